@@ -1,0 +1,3 @@
+#pragma once
+
+#define WARPFIT_API __attribute__((visibility("default")))

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+#include "warpfit/export.hpp"
+
+struct CUstream_st;
+
+namespace warpfit {
+
+/// A `cudaStream_t` or `CUstream`. Null is the default stream; host tensors ignore it.
+using Stream = CUstream_st*;
+
+enum class DType : std::uint8_t { fp32, fp16, bf16, e4m3, e8m0 };
+
+[[nodiscard]] constexpr int size_of(DType dtype) {
+  if (dtype == DType::fp32) return 4;
+  return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 1;
+}
+
+[[nodiscard]] WARPFIT_API std::string_view name_of(DType dtype);
+
+/// The `Tensor::device` of host memory. GPUs go by their CUDA ordinal.
+inline constexpr int kHost = -1;
+inline constexpr int kMaxRank = 8;
+
+/// A view that owns nothing. Strides count elements.
+struct Tensor {
+  void* data = nullptr;
+  DType dtype = DType::fp32;
+  int device = kHost;
+  int rank = 0;
+  std::array<std::int64_t, kMaxRank> shape{};
+  std::array<std::int64_t, kMaxRank> strides{};
+
+  /// A dense row-major view. `data` may be null in arguments that are only planned.
+  [[nodiscard]] WARPFIT_API static Tensor contiguous(const void* data, DType dtype,
+                                                     std::initializer_list<std::int64_t> shape, int device = kHost);
+};
+
+}  // namespace warpfit

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "warpfit/device.hpp"
+#include "warpfit/error.hpp"
+#include "warpfit/linear.hpp"
+#include "warpfit/plan.hpp"
+#include "warpfit/quantize.hpp"
+#include "warpfit/report.hpp"
+#include "warpfit/tensor.hpp"
+#include "warpfit/workspace.hpp"

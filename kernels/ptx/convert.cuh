@@ -1,0 +1,67 @@
+#pragma once
+
+#include "kernels/parts/types.hpp"
+
+namespace warpfit::kernels {
+
+struct Pair {
+  float low;
+  float high;
+};
+
+/// One fp16 or bf16 value.
+template <Type T>
+__device__ __forceinline__ float widen(u16 bits) {
+  if constexpr (T == Type::bf16) return __uint_as_float(static_cast<u32>(bits) << 16);
+  float value = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+template <Type T>
+__device__ __forceinline__ Pair widen_pair(u32 bits) {
+  if constexpr (T == Type::bf16) return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000U)};
+  return {widen<T>(static_cast<u16>(bits)), widen<T>(static_cast<u16>(bits >> 16))};
+}
+
+/// Rounds to two fp16 or bf16 values. Needs bf16 tensor cores' generation of instructions.
+template <Type T>
+__device__ __forceinline__ u32 narrow_pair(float low, float high) {
+  u32 bits = 0;
+  if constexpr (T == Type::bf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+  }
+  return bits;
+}
+
+/// Rounds to four saturated E4M3 values. Needs `fp8_convert`.
+__device__ __forceinline__ u32 narrow_to_e4m3(float first, float second, float third, float fourth) {
+  u32 bits = 0;
+  asm("{ .reg .b16 low, high;\n"
+      "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
+      "mov.b32 %0, {low, high}; }"
+      : "=r"(bits)
+      : "f"(first), "f"(second), "f"(third), "f"(fourth));
+  return bits;
+}
+
+/// Two E4M3 values as two fp16 or bf16 values, exactly. Needs `fp8_convert`.
+template <Type T>
+__device__ __forceinline__ u32 decode_e4m3_pair(u16 codes) {
+  u32 halves = 0;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(codes));
+  if constexpr (T == Type::fp16) return halves;
+  const Pair wide = widen_pair<Type::fp16>(halves);
+  return __byte_perm(__float_as_uint(wide.low), __float_as_uint(wide.high), 0x7632);
+}
+
+__device__ __forceinline__ float decode_e8m0(u8 code) {
+  // 0 is the one subnormal, 2^-127, and 255 is NaN: both set the top bit of the mantissa.
+  const u32 mantissa = code == 0 || code == 255 ? 1U << 22 : 0U;
+  return __uint_as_float((static_cast<u32>(code) << 23) | mantissa);
+}
+
+}  // namespace warpfit::kernels

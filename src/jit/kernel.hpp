@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "hardware/target.hpp"
+#include "jit/source.hpp"
+#include "warpfit/tensor.hpp"
+
+struct CUfunc_st;
+
+namespace warpfit::jit {
+
+struct LaunchShape {
+  std::array<unsigned, 3> grid{1, 1, 1};
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;         ///< Blocks along x.
+  bool dependent = false;  ///< May start before the previous kernel ends; the kernel waits for it itself.
+};
+
+/// A kernel loaded on one GPU for the life of the process, allowed all of that GPU's shared memory.
+class Kernel {
+ public:
+  /// Finds the image in memory or on disk, or compiles it. Safe during graph capture.
+  [[nodiscard]] static Kernel load(const Source& source, const hardware::Target& target, int ordinal);
+  /// An entry of kernels/built_in/`file`.cu, compiled with the library. It needs no compiler at run time.
+  [[nodiscard]] static Kernel built_in(std::string_view file, std::string_view entry, int ordinal);
+
+  /// The GPU's context must be current.
+  void launch(const LaunchShape& shape, const void* params, Stream stream) const;
+
+ private:
+  explicit Kernel(CUfunc_st* function) : function_(function) {}
+  CUfunc_st* function_;
+};
+
+}  // namespace warpfit::jit

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ops/matrix.hpp"
+#include "warpfit/linear.hpp"
+
+namespace warpfit::ops {
+
+/// Validated arguments, with leading axes folded into rows. Every size is below 2^31.
+struct LinearCall {
+  ScaledMatrix x;                  ///< [M, K]; quantised only if the weight is.
+  ScaledMatrix weight;             ///< [N, K]; of x's dtype unless quantised.
+  Matrix out;                      ///< [M, N], or [M, N/2] when gated.
+  std::optional<Matrix> bias;      ///< [1, N]
+  std::optional<Matrix> residual;  ///< Shaped as `out`; may be the same memory.
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool quantize_input = false;  ///< Round plain `x` to FP8 in 1x128 blocks before the product.
+  int device = kHost;
+};
+
+struct OperandLayout {
+  Layout values;
+  Scaling scaling = Scaling::none;
+  DType scale_dtype = DType::fp32;
+  [[nodiscard]] bool quantized() const { return scaling != Scaling::none; }
+  bool operator==(const OperandLayout&) const = default;
+};
+
+/// All of a call that planning may depend on: the key of the plan cache.
+struct LinearProblem {
+  std::int64_t m = 0;  ///< Rounded up to a bucket; for estimates only.
+  std::int64_t n = 0;  ///< The weight's rows, exactly.
+  std::int64_t k = 0;  ///< Exact.
+  OperandLayout x;
+  OperandLayout weight;
+  Layout out;
+  std::optional<Layout> bias;
+  std::optional<Layout> residual;
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool quantize_input = false;
+  bool operator==(const LinearProblem&) const = default;
+};
+
+}  // namespace warpfit::ops

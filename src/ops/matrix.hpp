@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "warpfit/tensor.hpp"
+
+namespace warpfit::ops {
+
+/// A validated two-dimensional view. Strides count elements and are not negative.
+struct Matrix {
+  void* data = nullptr;
+  DType dtype = DType::fp32;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 0;
+};
+
+/// The edge of a block of values that share a scale.
+inline constexpr int kScaleBlock = 128;
+
+/// Which values share a scale.
+enum class Scaling : std::uint8_t { none, block_128x128, block_1x128, per_row, per_tensor };
+
+/// Element (r, c) is `values(r, c) * scales(r / 128 or r, c / 128)`. Only `block_128x128` divides the row; along an
+/// axis where the scale is constant, its stride is 0.
+struct ScaledMatrix {
+  Matrix values;
+  Matrix scales{};
+  Scaling scaling = Scaling::none;
+};
+
+/// The axis along which elements are adjacent. `row_major` wins when both would do.
+enum class Order : std::uint8_t { row_major, column_major, strided };
+
+/// What a kernel may assume of a matrix, apart from its size.
+struct Layout {
+  DType dtype = DType::fp32;
+  Order order = Order::row_major;
+  /// The largest power of two up to 16 that divides, in bytes, the address and the stride between lines. A lone line's
+  /// stride does not count. Lines that overlap or repeat make the order `strided`.
+  std::uint8_t alignment = 0;
+  bool operator==(const Layout&) const = default;
+};
+
+[[nodiscard]] Layout layout_of(const Matrix& matrix);
+
+}  // namespace warpfit::ops

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "hardware/target.hpp"
+#include "jit/kernel.hpp"
+#include "jit/source.hpp"
+#include "warpfit/device.hpp"
+#include "warpfit/tensor.hpp"
+
+namespace warpfit::planning {
+
+struct Summary {
+  std::string config;
+  double estimated_us = 0;
+  int shared_bytes = 0;
+  int threads = 0;
+};
+
+/// One configuration of a family. It serves every call that has its problem, whatever the row count.
+template <class Call>
+class Candidate {
+ public:
+  Candidate() = default;
+  Candidate(const Candidate&) = delete;
+  Candidate(Candidate&&) = delete;
+  Candidate& operator=(const Candidate&) = delete;
+  Candidate& operator=(Candidate&&) = delete;
+  virtual ~Candidate() = default;
+
+  [[nodiscard]] virtual Summary summary() const = 0;
+  /// What must be compiled. `launch` receives the kernels in this order.
+  [[nodiscard]] virtual std::vector<jit::Source> sources() const { return {}; }
+  [[nodiscard]] virtual std::size_t workspace_bytes(const Call& /*call*/) const { return 0; }
+  /// The call's context is current, and its output is not empty.
+  virtual void launch(const Call& call, std::span<const jit::Kernel> kernels, void* workspace, Stream stream) const = 0;
+};
+
+template <class Call>
+using Candidates = std::vector<std::shared_ptr<const Candidate<Call>>>;
+
+template <class Call>
+using Offer = std::variant<Candidates<Call>, hardware::Refusal>;
+
+/// Where a family's code comes from.
+enum class Origin : std::uint8_t { compiled_at_run_time, built_in, vendor, host };
+
+/// One way to run an operation.
+template <class Problem, class Call>
+struct Family {
+  std::string_view name;
+  Origin origin;
+  FeatureSet needs;
+  /// Asked only about devices that have `needs`.
+  Offer<Call> (*offer)(const Problem& problem, const Device& device);
+};
+
+}  // namespace warpfit::planning
