@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "warpfit/device.hpp"
+#include "warpfit/linear.hpp"
+#include "warpfit/plan.hpp"
+
+namespace warpfit::ops {
+
+/// A linear call told by its sizes, as the command line and Python's `explain` take it.
+struct LinearShape {
+  std::int64_t m = 0;
+  std::int64_t n = 0;  ///< The weight's rows; a gated output has half as many columns.
+  std::int64_t k = 0;
+  DType dtype = DType::bf16;
+  std::optional<Format> format{};  ///< Of the weight, in 128x128 blocks with FP32 scales.
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool bias = false;
+  bool residual = false;
+  std::optional<bool> quantize_input{};
+};
+
+/// These ignore case and punctuation, and know the usual aliases ("float16", "torch.bfloat16", "swish").
+[[nodiscard]] DType dtype_named(std::string_view name);
+[[nodiscard]] Format format_named(std::string_view name);
+[[nodiscard]] Activation activation_named(std::string_view name);
+
+/// Such as "12 x 1024 x 512, bf16, fp8 weights".
+[[nodiscard]] std::string in_words(const LinearShape& shape);
+
+/// Dense arguments with null data: enough to plan, or to be given memory.
+[[nodiscard]] LinearArgs args_for(const LinearShape& shape, int device = kHost);
+
+/// The machines that `explain` is asked about, as the user named them.
+struct Machines {
+  std::vector<std::string> gpus{};      ///< Empty means this machine's best device.
+  std::optional<std::string> nvrtc{};   ///< Such as "13.0", or "none". Empty means this machine's, or a current one.
+  std::optional<std::string> driver{};  ///< The CUDA version. Empty means this machine's, or the newest.
+};
+
+struct Explanation {
+  LinearShape shape;
+  Toolchain toolchain;
+  std::vector<Decision> plans;  ///< One for each GPU, in the order asked.
+
+  /// Whether every GPU has a kernel.
+  [[nodiscard]] bool runs_everywhere() const;
+  /// {"op": "linear", "problem": "...", "nvrtc": "13.0", "driver": null, "plans": [...]}
+  [[nodiscard]] std::string json() const;
+};
+
+[[nodiscard]] Explanation explain(const LinearShape& shape, const Machines& machines);
+
+}  // namespace warpfit::ops
