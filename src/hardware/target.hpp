@@ -1,7 +1,9 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "warpfit/device.hpp"
 
@@ -23,5 +25,19 @@ struct Refusal {
 /// The best target that has `needs` and that the GPU, the compiler and the driver all accept.
 [[nodiscard]] std::variant<Target, Refusal> choose_target(const Device& device, const Toolchain& toolchain,
                                                           FeatureSet needs);
+
+/// The cubin targets that run on the GPU, best first. Empty for the CPU, and for a chip that only PTX reaches.
+[[nodiscard]] std::vector<Target> targets_that_run(const Device& device);
+
+/// What kernels that need no feature are compiled for ahead of time: a cubin for each common family, and last the
+/// oldest PTX that this compiler writes.
+[[nodiscard]] std::vector<Target> portable_targets(Version nvrtc);
+
+/// Relabels such PTX for the oldest GPU and driver that warpfit supports, and returns its new target.
+Target make_portable(std::string& ptx);
+
+/// The best of the `portable_targets` that `built_with` compiled, after `make_portable`.
+[[nodiscard]] std::variant<Target, Refusal> choose_prebuilt(const Device& device, const Toolchain& toolchain,
+                                                            std::span<const Target> available, Version built_with);
 
 }  // namespace warpfit::hardware

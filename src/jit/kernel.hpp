@@ -2,12 +2,13 @@
 
 #include <array>
 #include <string_view>
+#include <variant>
 
 #include "hardware/target.hpp"
 #include "jit/source.hpp"
 #include "warpfit/tensor.hpp"
 
-struct CUfunc_st;
+struct CUkern_st;
 
 namespace warpfit::jit {
 
@@ -29,10 +30,16 @@ class Kernel {
 
   /// The GPU's context must be current.
   void launch(const LaunchShape& shape, const void* params, Stream stream) const;
+  /// How many clusters of this shape the GPU runs at once. Its context must be current.
+  [[nodiscard]] int max_active_clusters(const LaunchShape& shape) const;
 
  private:
-  explicit Kernel(CUfunc_st* function) : function_(function) {}
-  CUfunc_st* function_;
+  explicit Kernel(CUkern_st* kernel) : kernel_(kernel) {}
+  CUkern_st* kernel_;
 };
+
+/// The image that `Kernel::built_in` would load on this GPU.
+[[nodiscard]] std::variant<hardware::Target, hardware::Refusal> built_in_target(const Device& device,
+                                                                                const Toolchain& toolchain);
 
 }  // namespace warpfit::jit

@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(warpfit VERSION 0.1.0 DESCRIPTION "Transformer kernels that fit any NVIDIA GPU" LANGUAGES CXX)
+
+option(WARPFIT_CLI "Build the warpfit command" ${PROJECT_IS_TOP_LEVEL})
+option(WARPFIT_PYTHON "Build the Python extension" OFF)
+option(WARPFIT_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(WARPFIT_SHARED "Build and install the shared library warpfit::warpfit" ON)
+
+include(GNUInstallDirs)
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
+
+# What all of our own C++ is compiled with.
+add_library(warpfit_options INTERFACE)
+target_compile_features(warpfit_options INTERFACE cxx_std_20)
+# Designated initialisers leave out fields that have defaults, which -Wextra would report.
+target_compile_options(warpfit_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_definitions(warpfit_options INTERFACE WARPFIT_VERSION="${PROJECT_VERSION}")
+target_include_directories(warpfit_options INTERFACE include src .)
+target_link_libraries(warpfit_options INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json warpfit_cuda_headers
+                                                Threads::Threads ${CMAKE_DL_LIBS})
+
+# The whole library with its internal headers, for the fronts and the tests.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(warpfit_core STATIC ${core_sources})
+target_link_libraries(warpfit_core PUBLIC warpfit_options PRIVATE Eigen3::Eigen warpfit_xxhash)
+
+if(WARPFIT_SHARED)
+  include(cmake/SharedLibrary.cmake)
+endif()
+if(WARPFIT_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  warpfit_find_cli11()
+  add_subdirectory(cli)
+endif()
+if(WARPFIT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(WARPFIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
