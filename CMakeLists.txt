@@ -21,9 +21,13 @@ target_include_directories(warpfit_options INTERFACE include src .)
 target_link_libraries(warpfit_options INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json warpfit_cuda_headers
                                                 Threads::Threads ${CMAKE_DL_LIBS})
 
+include(cmake/Kernels.cmake)
+
 # The whole library with its internal headers, for the fronts and the tests.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(warpfit_core STATIC ${core_sources})
+file(GLOB_RECURSE core_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.cpp)
+list(REMOVE_ITEM core_sources ${compiler_sources})
+add_library(warpfit_core STATIC ${core_sources} $<TARGET_OBJECTS:warpfit_compiler> ${embedded_headers_source}
+                                ${built_in_source})
 target_link_libraries(warpfit_core PUBLIC warpfit_options PRIVATE Eigen3::Eigen warpfit_xxhash)
 
 if(WARPFIT_SHARED)

@@ -19,7 +19,8 @@ struct CacheInfo {
 
 [[nodiscard]] WARPFIT_API CacheInfo cache_info();
 
-/// Removes warpfit's own entries and nothing else, and says what it removed. Loaded kernels stay loaded.
+/// Removes warpfit's own entries and nothing else, and says what it removed and what it could not. Loaded kernels stay
+/// loaded.
 WARPFIT_API CacheInfo clear_cache();
 
 }  // namespace warpfit

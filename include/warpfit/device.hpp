@@ -74,6 +74,7 @@ struct WARPFIT_API Device {
   [[nodiscard]] bool is_cpu() const { return capability == Version{}; }
 
   /// A product name in any usual spelling ("t4", "Tesla T4", "rtx-4090") or a capability ("10.3", "sm_103").
+  /// "cpu", "cuda" and "cuda:1" name this machine's devices. Throws `Error`, with near matches, for anything else.
   [[nodiscard]] static Device named(std::string_view name);
   /// The device behind a `Tensor::device`: a CUDA ordinal or `kHost`.
   [[nodiscard]] static const Device& at(int ordinal);

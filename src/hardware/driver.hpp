@@ -88,6 +88,12 @@ struct Driver {
 /// The CUDA version that the installed driver supports. Does not initialise CUDA.
 [[nodiscard]] std::optional<Version> driver_version();
 
+/// Throws `Error` if there is no such GPU.
+[[nodiscard]] CUdevice device_handle(int ordinal);
+
+/// The GPU of the calling thread's context; 0 if it has none.
+[[nodiscard]] int current_ordinal();
+
 [[noreturn]] void throw_driver_error(CUresult result, std::string_view what);
 
 /// Throws `Error`, naming `what` was being done, unless the call succeeded.
@@ -122,6 +128,7 @@ class RelaxedCapture {
 
  private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool exchanged_;
 };
 
 }  // namespace warpfit::hardware

@@ -22,6 +22,12 @@ struct Refusal {
   std::string remedy;
 };
 
+/// The oldest driver and NVRTC that warpfit works with.
+inline constexpr Version kOldestCuda{12, 0};
+
+[[nodiscard]] Refusal old_driver_refusal(Version driver);
+[[nodiscard]] Refusal missing_nvrtc_refusal(std::string reason);
+
 /// The best target that has `needs` and that the GPU, the compiler and the driver all accept.
 [[nodiscard]] std::variant<Target, Refusal> choose_target(const Device& device, const Toolchain& toolchain,
                                                           FeatureSet needs);

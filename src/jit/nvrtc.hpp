@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
 #include <variant>
 
 #include "hardware/target.hpp"
@@ -19,10 +20,8 @@ struct Compiler {
 /// The NVRTC that this process uses, or why there is none. It is looked for once.
 [[nodiscard]] const std::variant<Compiler, hardware::Refusal>& installed_compiler();
 
-struct Header {
-  const char* name;
-  const char* text;
-};
+/// All that decides the image besides the text: the compiler's build and its options. It holds no path.
+[[nodiscard]] std::string compiler_fingerprint(const hardware::Target& target);
 
 /// Compiles with `headers` as the only ones there are.
 [[nodiscard]] Compilation run_nvrtc(const Source& source, const hardware::Target& target,

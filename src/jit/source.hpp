@@ -12,4 +12,10 @@ struct Source {
   std::vector<std::string> instructions;  ///< PTX that the image must hold, such as "wgmma.mma_async".
 };
 
+/// A file that a source may include.
+struct Header {
+  const char* name;
+  const char* text;
+};
+
 }  // namespace warpfit::jit
