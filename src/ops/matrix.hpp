@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "warpfit/tensor.hpp"
 
 namespace warpfit::ops {
 
-/// A validated two-dimensional view. Strides count elements and are not negative.
+/// A validated two-dimensional view. Strides count elements and are not negative. The stride of an axis of size 1 is
+/// set to agree with the matrix's `Layout`.
 struct Matrix {
   void* data = nullptr;
   DType dtype = DType::fp32;
@@ -43,6 +45,22 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+struct OperandLayout {
+  Layout values;
+  Scaling scaling = Scaling::none;
+  DType scale_dtype = DType::fp32;
+  [[nodiscard]] bool quantized() const { return scaling != Scaling::none; }
+  bool operator==(const OperandLayout&) const = default;
+};
+
 [[nodiscard]] Layout layout_of(const Matrix& matrix);
+[[nodiscard]] OperandLayout layout_of(const ScaledMatrix& matrix);
+
+/// Rounds up to 8, 16, 32, 64 or 128, to a multiple of 64 up to 1024, and from there on to eight steps an octave.
+[[nodiscard]] std::int64_t row_bucket(std::int64_t rows);
+
+/// Such as "bf16", "fp16 column-major 2-byte aligned" or "e4m3 with 128x128 fp32 scales".
+[[nodiscard]] std::string in_words(const Layout& layout);
+[[nodiscard]] std::string in_words(const OperandLayout& layout);
 
 }  // namespace warpfit::ops

@@ -22,24 +22,33 @@ struct Summary {
   double estimated_us = 0;
   int shared_bytes = 0;
   int threads = 0;
+  std::vector<std::string> notes{};  ///< Such as what is emulated.
 };
 
-/// One configuration of a family. It serves every call that has its problem, whatever the row count.
-template <class Call>
-class Candidate {
+/// The part of a candidate that does not depend on the operation.
+class Configuration {
  public:
-  Candidate() = default;
-  Candidate(const Candidate&) = delete;
-  Candidate(Candidate&&) = delete;
-  Candidate& operator=(const Candidate&) = delete;
-  Candidate& operator=(Candidate&&) = delete;
-  virtual ~Candidate() = default;
+  Configuration() = default;
+  Configuration(const Configuration&) = delete;
+  Configuration(Configuration&&) = delete;
+  Configuration& operator=(const Configuration&) = delete;
+  Configuration& operator=(Configuration&&) = delete;
+  virtual ~Configuration() = default;
 
   [[nodiscard]] virtual Summary summary() const = 0;
   /// What must be compiled. `launch` receives the kernels in this order.
   [[nodiscard]] virtual std::vector<jit::Source> sources() const { return {}; }
+  /// Loads what needs no compiler: a vendor's library, or built-in kernels, which follow those of `sources`.
+  [[nodiscard]] virtual std::vector<jit::Kernel> load_prebuilt(int /*ordinal*/) const { return {}; }
+};
+
+/// One configuration of a family. It serves every call that has its problem, whatever the row count.
+template <class Call>
+class Candidate : public Configuration {
+ public:
   [[nodiscard]] virtual std::size_t workspace_bytes(const Call& /*call*/) const { return 0; }
-  /// The call's context is current, and its output is not empty.
+  /// The call's context is current, and its output is not empty. An `unsupported` error, thrown before any tensor is
+  /// written, hands the call to the next family.
   virtual void launch(const Call& call, std::span<const jit::Kernel> kernels, void* workspace, Stream stream) const = 0;
 };
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "ops/matrix.hpp"
 #include "warpfit/linear.hpp"
@@ -21,14 +24,6 @@ struct LinearCall {
   int device = kHost;
 };
 
-struct OperandLayout {
-  Layout values;
-  Scaling scaling = Scaling::none;
-  DType scale_dtype = DType::fp32;
-  [[nodiscard]] bool quantized() const { return scaling != Scaling::none; }
-  bool operator==(const OperandLayout&) const = default;
-};
-
 /// All of a call that planning may depend on: the key of the plan cache.
 struct LinearProblem {
   std::int64_t m = 0;  ///< Rounded up to a bucket; for estimates only.
@@ -44,5 +39,19 @@ struct LinearProblem {
   bool quantize_input = false;
   bool operator==(const LinearProblem&) const = default;
 };
+
+[[nodiscard]] LinearProblem problem_of(const LinearCall& call);
+
+/// What the two have in common: it has `first`'s row count, and the weaker of each alignment. Empty if they differ in
+/// anything else.
+[[nodiscard]] std::optional<LinearProblem> common_problem(LinearProblem first, LinearProblem second);
+
+[[nodiscard]] std::size_t hash_of(const LinearProblem& problem);
+[[nodiscard]] std::string in_words(const LinearProblem& problem);
+[[nodiscard]] std::vector<std::string> notes_on(const LinearProblem& problem);
+
+/// The least memory traffic and arithmetic that the problem needs.
+[[nodiscard]] double bytes_of(const LinearProblem& problem);
+[[nodiscard]] double flops_of(const LinearProblem& problem);
 
 }  // namespace warpfit::ops

@@ -1,0 +1,155 @@
+// The simt family's kernel for many rows. Each thread sums an 8x8 piece of a 128x128 tile in registers, while the next
+// eight columns of both operands travel from global memory to the other half of shared memory.
+#include "kernels/built_in/linear.hpp"
+#include "kernels/built_in/readers.cuh"
+
+namespace warpfit::kernels {
+
+inline constexpr int kEdge = kSquareTile.rows;
+inline constexpr int kDepth = kSquareTile.depth;
+inline constexpr int kHalfEdge = kEdge / 2;
+/// The padding puts the two quads of a row in different banks.
+inline constexpr int kPitch = kEdge + kQuad;
+inline constexpr int kPanel = kDepth * kPitch;
+inline constexpr int kPiece = 2 * kQuad;
+/// Tiles that run together come from this many rows of tiles, so that they share their operands in L2.
+inline constexpr u32 kBand = 8;
+
+/// One thread's part in moving an operand to shared memory, where it lies transposed.
+template <class Reader>
+struct Mover {
+  int slot;
+  int offset;
+  i64 row = 0;
+  RawQuad raw{};
+  float scale = 1.0F;
+
+  /// Neighbouring threads read along the operand's shorter stride.
+  __device__ __forceinline__ explicit Mover(const TypedView& view) {
+    const bool along_rows = view.row_stride < view.column_stride;
+    slot = static_cast<int>(along_rows ? threadIdx.x % kEdge : threadIdx.x / 2);
+    offset = static_cast<int>(along_rows ? threadIdx.x / kEdge : threadIdx.x % 2) * kQuad;
+  }
+
+  __device__ __forceinline__ void fetch(const ScaledView& view, i64 column, i64 depth) {
+    const Place place = place_at(row, column + offset, depth);
+    raw = Reader::fetch(view.values, place);
+    if constexpr (Reader::kScaled) {
+      if (column % kScaleBlock == 0) scale = scale_at(view, place);
+    }
+  }
+
+  __device__ __forceinline__ void deliver(const ScaledView& view, float* panel) const {
+    Quad quad = Reader::decode(view.values, raw);
+    if constexpr (Reader::kScaled) quad = times(quad, scale);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) panel[(offset + i) * kPitch + slot] = quad.at[i];
+  }
+};
+
+/// A piece is a quad from each half of the tile, which keeps a warp's 16-byte reads free of bank conflicts.
+__device__ __forceinline__ void read_piece(const float* line, float (&piece)[kPiece]) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const RawQuad raw = fetch_packed<4>(line + half * kHalfEdge);
+#pragma unroll
+    for (int i = 0; i < kQuad; ++i) piece[half * kQuad + i] = float_from_bits(raw.word[i]);
+  }
+}
+
+__device__ __forceinline__ void multiply(const float* x_panel, const float* weight_panel,
+                                         float (&sums)[kPiece][kPiece]) {
+#pragma unroll
+  for (int k = 0; k < kDepth; ++k) {
+    float x[kPiece];
+    float weight[kPiece];
+    read_piece(x_panel + k * kPitch, x);
+    read_piece(weight_panel + k * kPitch, weight);
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+#pragma unroll
+      for (int j = 0; j < kPiece; ++j) sums[i][j] = fmaf(x[i], weight[j], sums[i][j]);
+    }
+  }
+}
+
+/// Where a thread's piece starts. A warp covers 4x8 pieces.
+struct Seat {
+  int down;
+  int across;
+};
+
+__device__ __forceinline__ Seat seat_of(int thread) {
+  const int warp = thread / kWarp;
+  const int lane = thread % kWarp;
+  return {(warp / 2 * 4 + lane / 8) * kQuad, (warp % 2 * 8 + lane % 8) * kQuad};
+}
+
+/// Passes the sums through shared memory, two rows of each piece at a time, so that the epilogue is compiled once.
+__device__ __forceinline__ void finish_tile(const Epilogue& epilogue, i64 row, i64 column, Seat seat,
+                                            const float (&sums)[kPiece][kPiece], float* shared) {
+  constexpr int kStagedRows = 2 * kHalfEdge / kQuad;
+  static_assert(kStagedRows * kPitch <= kSquareTile.shared_floats);
+#pragma unroll 1
+  for (int pass = 0; pass < kPiece / 2; ++pass) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      if (i / 2 != pass) continue;
+      float* line = shared + (seat.down / 2 + i % 2) * kPitch + seat.across;
+#pragma unroll
+      for (int j = 0; j < kPiece; ++j) line[j / kQuad * kHalfEdge + j % kQuad] = sums[i][j];
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int staged = threadIdx.x / kWarp; staged < kStagedRows; staged += kSimtThreads / kWarp) {
+      const int in_tile = pass / 2 * kHalfEdge + staged / 2 * kQuad + pass % 2 * 2 + staged % 2;
+      finish_in_tile(epilogue, kEdge, row + in_tile, column, threadIdx.x % kWarp * kQuad, shared + staged * kPitch);
+    }
+  }
+}
+
+template <class Reader>
+__device__ __forceinline__ void linear_tiled(const SimtLinearParams& params) {
+  extern __shared__ __align__(16) float shared[];
+  const Epilogue& epilogue = params.epilogue;
+
+  const u32 band_tiles = kBand * params.tiles_across;
+  const u32 band_top = blockIdx.x / band_tiles * kBand;
+  const u32 band_rows = min(kBand, params.tiles_down - band_top);
+  const u32 in_band = blockIdx.x % band_tiles;
+  const i64 row = static_cast<i64>(band_top + in_band % band_rows) * kEdge;
+  const i64 column = static_cast<i64>(in_band / band_rows) * tile_columns(epilogue, kEdge);
+
+  Mover<Reader> x(params.x.values);
+  Mover<Reader> weight(params.weight.values);
+  x.row = smaller(row + x.slot, epilogue.rows - 1);
+  weight.row = weight_row(epilogue, kEdge, column, weight.slot);
+  x.fetch(params.x, 0, params.depth);
+  weight.fetch(params.weight, 0, params.depth);
+
+  const Seat seat = seat_of(threadIdx.x);
+  float sums[kPiece][kPiece] = {};
+#pragma unroll 1
+  for (u32 k = 0; k < params.depth; k += kDepth) {
+    // One barrier is enough: these panels were last read before the previous one.
+    float* panels = shared + k / kDepth % 2 * 2 * kPanel;
+    x.deliver(params.x, panels);
+    weight.deliver(params.weight, panels + kPanel);
+    x.fetch(params.x, k + kDepth, params.depth);
+    weight.fetch(params.weight, k + kDepth, params.depth);
+    __syncthreads();
+    multiply(panels + seat.down, panels + kPanel + seat.across, sums);
+  }
+  finish_tile(epilogue, row, column, seat, sums, shared);
+}
+
+extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_fp32(const SimtLinearParams params) {
+  linear_tiled<PackedReader<Type::fp32>>(params);
+}
+
+extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_any(const SimtLinearParams params) {
+  linear_tiled<AnyReader>(params);
+}
+
+}  // namespace warpfit::kernels

@@ -1,0 +1,125 @@
+#include "ops/linear/arguments.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <string_view>
+#include <variant>
+
+#include "ops/linear/epilogue.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/views.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+ScaledTensor check_operand(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand) {
+  if (const auto* quantized = std::get_if<Quantized>(&operand)) {
+    return check_quantized(checker, parts, *quantized, Access::read);
+  }
+  const auto& tensor = std::get<Tensor>(operand);
+  if (tensor.dtype == DType::e4m3) {
+    throw Error(ErrorKind::bad_type,
+                fmt::format("{} has dtype e4m3 and no scales; expected fp16, bf16, fp32 or a Quantized", name));
+  }
+  checker.add_floats(name, tensor, Access::read);
+  return {tensor};
+}
+
+Operands check(const LinearArgs& args, Purpose purpose) {
+  Checker checker(purpose);
+  Operands operands(checker, args.x, args.weight, args.activation, args.gated);
+  const Tensor like_out = operands.like_out();
+  checker.add_floats("out", args.out, Access::write, shape_of(like_out));
+  if (args.bias) checker.add_floats("bias", *args.bias, Access::read, std::array{operands.n()});
+  if (args.residual && !is_same_view(args.out, *args.residual)) {
+    checker.add_floats("residual", *args.residual, Access::read, shape_of(like_out));
+  }
+  if (args.pre_activation) {
+    checker.add_floats("pre_activation", *args.pre_activation, Access::write, shape_of(operands.like_sums()));
+  }
+  if (args.quantize_input.value_or(false) && operands.weight.scaling == Scaling::none) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("quantize_input is true, but weight is plain {}; expected a quantised weight",
+                            name_of(operands.weight.values.dtype)));
+  }
+  checker.check_overlaps();
+  return operands;
+}
+
+const Tensor* pointer_to(const std::optional<Tensor>& tensor) { return tensor ? &*tensor : nullptr; }
+
+}  // namespace
+
+Operands::Operands(Checker& checker, const Operand& x_argument, const Operand& weight_argument, Activation activation,
+                   bool is_gated)
+    : x(check_operand(checker, "x", {"x.data", "x.scales"}, x_argument)),
+      weight(check_operand(checker, "weight", {"weight.data", "weight.scales"}, weight_argument)),
+      gated(is_gated) {
+  if (weight.values.rank != 2 || columns_of(weight.values) != columns_of(x.values)) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("weight has shape {}; expected [N, {}] for x of shape {}",
+                            in_words(shape_of(weight.values)), columns_of(x.values), in_words(shape_of(x.values))));
+  }
+  if (weight.scaling == Scaling::none && x.scaling != Scaling::none) {
+    throw Error(ErrorKind::bad_type,
+                fmt::format("x is quantised, but weight is plain {}; expected a quantised weight, or a plain x",
+                            name_of(weight.values.dtype)));
+  }
+  if (weight.scaling == Scaling::none && weight.values.dtype != x.values.dtype) {
+    throw Error(ErrorKind::bad_type, fmt::format("weight has dtype {}; expected that of x, {}",
+                                                 name_of(weight.values.dtype), name_of(x.values.dtype)));
+  }
+  if (gated && n() % 2 != 0) {
+    throw Error(ErrorKind::bad_value, fmt::format("weight has {} rows; expected an even number when gated", n()));
+  }
+  if (activation > Activation::relu) {
+    throw Error(ErrorKind::bad_value, fmt::format("activation is {}; expected none, gelu, gelu_tanh, silu or relu",
+                                                  static_cast<int>(activation)));
+  }
+}
+
+LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
+    : args_(args),
+      operands_(check(args, purpose)),
+      slices_(operands_.x, {&args.out, pointer_to(args.residual), pointer_to(args.pre_activation)}) {}
+
+bool LinearCalls::quantizes_input(const Device& device) const {
+  if (operands_.weight.scaling == Scaling::none || operands_.x.scaling != Scaling::none) return false;
+  return args_.quantize_input.value_or(device.features.has(Feature::fp8_tensor_cores) &&
+                                       rows_of(args_.out) > kMostRowsKeptExact);
+}
+
+LinearCall LinearCalls::whole(std::int64_t slice) const {
+  return {.x = slices_.matrix(operands_.x, slice),
+          .weight = matrix_of(operands_.weight),
+          .out = slices_.matrix(args_.out, slice),
+          .bias = args_.bias ? std::optional{matrix_of(*args_.bias)} : std::nullopt,
+          .residual = args_.residual ? std::optional{slices_.matrix(*args_.residual, slice)} : std::nullopt,
+          .activation = args_.activation,
+          .gated = args_.gated,
+          .device = device()};
+}
+
+LinearCall LinearCalls::product(std::int64_t slice, bool quantize_input) const {
+  LinearCall call = whole(slice);
+  call.quantize_input = quantize_input;
+  if (args_.pre_activation) {
+    call.out = slices_.matrix(*args_.pre_activation, slice);
+    call.residual.reset();
+    call.activation = Activation::none;
+    call.gated = false;
+  }
+  return call;
+}
+
+void LinearCalls::finish(std::int64_t slice, Stream stream) const {
+  if (!args_.pre_activation) return;
+  LinearCall rest = whole(slice);
+  rest.bias.reset();
+  const kernels::ApplyParams params{scaled_view({slices_.matrix(*args_.pre_activation, slice)}), epilogue_of(rest)};
+  run_pointwise(params, device(), stream);
+}
+
+}  // namespace warpfit::ops

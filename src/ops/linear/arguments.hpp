@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ops/checks.hpp"
+#include "ops/linear/problem.hpp"
+#include "ops/row_slices.hpp"
+#include "ops/scales.hpp"
+#include "warpfit/device.hpp"
+#include "warpfit/linear.hpp"
+
+namespace warpfit::ops {
+
+/// By default x is quantised when it has more rows than this, on a chip with FP8 tensor cores. With fewer, reading the
+/// weight takes the time, and x may as well stay exact.
+inline constexpr std::int64_t kMostRowsKeptExact = 128;
+
+/// What the forward and the backward call have in common, checked.
+struct Operands {
+  ScaledTensor x;
+  ScaledTensor weight;
+  bool gated = false;
+
+  Operands(Checker& checker, const Operand& x_argument, const Operand& weight_argument, Activation activation,
+           bool is_gated);
+
+  [[nodiscard]] std::int64_t n() const { return weight.values.shape[0]; }
+  /// Views with the shapes of x @ weight^T and of the output.
+  [[nodiscard]] Tensor like_sums() const { return with_columns(x.values, n()); }
+  [[nodiscard]] Tensor like_out() const { return with_columns(x.values, gated ? n() / 2 : n()); }
+};
+
+/// Checked `LinearArgs`, which must outlive it, as one call for each slice of their leading axes.
+class LinearCalls {
+ public:
+  LinearCalls(const LinearArgs& args, Purpose purpose);
+
+  [[nodiscard]] int device() const { return args_.out.device; }
+  [[nodiscard]] bool empty() const { return is_empty(args_.out); }
+  [[nodiscard]] std::int64_t count() const { return slices_.count(); }
+
+  /// Whether x is to be quantised on that chip.
+  [[nodiscard]] bool quantizes_input(const Device& device) const;
+
+  /// What a family runs: the whole call, or with `pre_activation` only the product and the bias.
+  [[nodiscard]] LinearCall product(std::int64_t slice, bool quantize_input) const;
+  /// Runs what `product` leaves, if anything.
+  void finish(std::int64_t slice, Stream stream) const;
+
+ private:
+  [[nodiscard]] LinearCall whole(std::int64_t slice) const;
+
+  const LinearArgs& args_;
+  Operands operands_;
+  RowSlices slices_;
+};
+
+}  // namespace warpfit::ops

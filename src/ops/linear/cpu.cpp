@@ -1,0 +1,118 @@
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <memory>
+
+#include "kernels/built_in/linear.hpp"
+#include "kernels/built_in/quantize.hpp"
+#include "ops/linear/epilogue.hpp"
+#include "ops/linear/families.hpp"
+#include "ops/tensor.hpp"
+#include "ops/views.hpp"
+#include "plan/cost.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+using kernels::kQuad;
+using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// Three blocks of this edge are all the scratch memory, and widening is cheap beside their product.
+constexpr int kEdge = 3 * kScaleBlock;
+
+/// Fills `line` with `count` values of a row in fp32, and with zeros up to a whole quad.
+void widen(const kernels::ScaledView& view, std::int64_t row, std::int64_t column, std::int64_t count, float* line) {
+  for (std::int64_t i = 0; i < count; i += kQuad) {
+    kernels::write(line + i, kernels::load(view, kernels::place_at(row, column + i, column + count)));
+  }
+}
+
+void round_through_fp8(float* line, std::int64_t count) {
+  for (std::int64_t first = 0; first < count; first += kScaleBlock) {
+    const std::span block(line + first, std::min<std::int64_t>(kScaleBlock, count - first));
+    float amax = 0;
+    for (const float value : block) amax = std::max(amax, std::abs(value));
+    const float scale = kernels::scale_for(amax);
+    const float inverse = 1.0F / scale;
+    for (float& value : block) value = kernels::from_e4m3(kernels::to_e4m3(value * inverse)) * scale;
+  }
+}
+
+/// Computes the output one tile at a time.
+class Tiler {
+ public:
+  explicit Tiler(const LinearCall& call)
+      : call_(call),
+        epilogue_(epilogue_of(call)),
+        width_(static_cast<int>(std::min<std::int64_t>(kEdge, round_up(call.weight.values.rows, 2 * kQuad)))),
+        x_(std::min<std::int64_t>(kEdge, call.out.rows), kEdge),
+        weight_(width_, kEdge),
+        sums_(x_.rows(), width_) {}
+
+  void run() {
+    for (std::int64_t column = 0; column < epilogue_.columns; column += kernels::tile_columns(epilogue_, width_)) {
+      for (std::int64_t row = 0; row < epilogue_.rows; row += kEdge) {
+        run_tile(row, column, std::min<std::int64_t>(kEdge, epilogue_.rows - row));
+      }
+    }
+  }
+
+ private:
+  void run_tile(std::int64_t row, std::int64_t column, std::int64_t rows) {
+    const kernels::ScaledView x = scaled_view(call_.x);
+    const kernels::ScaledView weight = scaled_view(call_.weight);
+    sums_.setZero();
+    for (std::int64_t k = 0; k < call_.x.values.columns; k += kEdge) {
+      const std::int64_t depth = std::min<std::int64_t>(kEdge, call_.x.values.columns - k);
+      for (std::int64_t i = 0; i < rows; ++i) {
+        widen(x, row + i, k, depth, &x_(i, 0));
+        if (call_.quantize_input) round_through_fp8(&x_(i, 0), depth);
+      }
+      for (int slot = 0; slot < width_; ++slot) {
+        widen(weight, kernels::weight_row(epilogue_, width_, column, slot), k, depth, &weight_(slot, 0));
+      }
+      sums_.topRows(rows).noalias() += x_.topLeftCorner(rows, depth) * weight_.leftCols(depth).transpose();
+    }
+    for (std::int64_t i = 0; i < rows; ++i) {
+      for (int slot = 0; slot < width_; slot += kQuad) {
+        kernels::finish_in_tile(epilogue_, width_, row + i, column, slot, &sums_(i, 0));
+      }
+    }
+  }
+
+  const LinearCall& call_;
+  kernels::Epilogue epilogue_;
+  int width_;
+  Floats x_;
+  Floats weight_;
+  Floats sums_;
+};
+
+class CpuLinear final : public LinearCandidate {
+ public:
+  explicit CpuLinear(double estimated_us) : estimated_us_(estimated_us) {}
+
+  [[nodiscard]] planning::Summary summary() const override {
+    return {.config = "Eigen in fp32", .estimated_us = estimated_us_, .threads = 1};
+  }
+
+  void launch(const LinearCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
+              Stream /*stream*/) const override {
+    Tiler(call).run();
+  }
+
+ private:
+  double estimated_us_;
+};
+
+LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  const double estimate = planning::roofline_us(device, {.bytes = bytes_of(problem), .flops = flops_of(problem)});
+  return planning::Candidates<LinearCall>{std::make_shared<CpuLinear>(estimate)};
+}
+
+}  // namespace
+
+LinearFamily cpu_linear() { return {"cpu", planning::Origin::host, {}, offer}; }
+
+}  // namespace warpfit::ops

@@ -1,0 +1,151 @@
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "kernels/built_in/linear.hpp"
+#include "ops/checks.hpp"
+#include "ops/linear/epilogue.hpp"
+#include "ops/linear/families.hpp"
+#include "ops/quantize/simt.hpp"
+#include "ops/tensor.hpp"
+#include "ops/views.hpp"
+#include "plan/cost.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+/// One of the family's kernels, and the shares of the device's peaks that it is expected to reach.
+struct Variant {
+  std::string_view kind;
+  kernels::SimtTile tile;
+  std::string_view reads;  ///< The dtype of its vector loads, or "any".
+  double bandwidth_share;
+  double compute_share;
+};
+
+bool has_whole_quads(const Layout& layout, std::int64_t k) {
+  return layout.order == Order::row_major && layout.alignment >= kernels::kQuad * size_of(layout.dtype) &&
+         k % kernels::kQuad == 0;
+}
+
+Variant tiled_for(const LinearProblem& problem) {
+  const bool packed = problem.weight.values.dtype == DType::fp32 && has_whole_quads(problem.x.values, problem.k) &&
+                      has_whole_quads(problem.weight.values, problem.k);
+  return {"tiled", kernels::kSquareTile, packed ? "fp32" : "any", 0.5, packed ? 0.65 : 0.5};
+}
+
+Variant few_rows_for(const LinearProblem& problem) {
+  const Layout& weight = problem.weight.values;
+  if (has_whole_quads(weight, problem.k)) return {"few_rows", kernels::kFewRowsTile, name_of(weight.dtype), 0.7, 0.2};
+  return {"few_rows", kernels::kFewRowsTile, "any", 0.2, weight.order == Order::row_major ? 0.1 : 0.05};
+}
+
+double estimate_us(const Variant& variant, const LinearProblem& problem, const Device& device) {
+  LinearProblem padded = problem;
+  padded.m = round_up(problem.m, variant.tile.rows);
+  padded.n = round_up(problem.n, variant.tile.width);
+  const std::int64_t tiles = padded.m / variant.tile.rows * (padded.n / variant.tile.width);
+  const double fill = planning::wave_fill(device, static_cast<double>(tiles));
+  return planning::roofline_us(device, {.bytes = bytes_of(problem),
+                                        .flops = flops_of(padded),
+                                        .bandwidth_share = variant.bandwidth_share * fill,
+                                        .compute_share = variant.compute_share * fill,
+                                        .launches = problem.quantize_input ? 2 : 1});
+}
+
+/// Where quantised x lies in the workspace: its codes, then its scales.
+struct QuantizedInput {
+  std::int64_t pitch;
+  std::int64_t blocks;
+  std::int64_t code_bytes;
+  std::int64_t bytes;
+
+  explicit QuantizedInput(const Matrix& x)
+      : pitch(round_up(x.columns, 16)),
+        blocks(divide_up(x.columns, kScaleBlock)),
+        code_bytes(x.rows * pitch),
+        bytes(code_bytes + x.rows * blocks * size_of(DType::fp32)) {}
+
+  [[nodiscard]] ScaledMatrix in(void* workspace, const Matrix& x) const {
+    return {{workspace, DType::e4m3, x.rows, x.columns, pitch, 1},
+            {static_cast<char*>(workspace) + code_bytes, DType::fp32, x.rows, blocks, blocks, 1},
+            Scaling::block_1x128};
+  }
+};
+
+class SimtLinear final : public LinearCandidate {
+ public:
+  SimtLinear(const Variant& variant, const LinearProblem& problem, const Device& device)
+      : variant_(variant),
+        estimated_us_(estimate_us(variant, problem, device)),
+        decodes_fp8_(problem.weight.quantized()),
+        quantizes_(problem.quantize_input && problem.k > 0) {}
+
+  [[nodiscard]] planning::Summary summary() const override {
+    const kernels::SimtTile& tile = variant_.tile;
+    planning::Summary summary{
+        fmt::format("{} {}x{}x{}, {} loads", variant_.kind, tile.rows, tile.width, tile.depth, variant_.reads),
+        estimated_us_, shared_bytes(), kernels::kSimtThreads};
+    summary.notes.emplace_back(decodes_fp8_ ? "FP8 is emulated: decoded in software, multiplied in fp32 on CUDA cores"
+                                            : "multiplied in fp32 on CUDA cores");
+    return summary;
+  }
+
+  [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int ordinal) const override {
+    std::vector kernels{jit::Kernel::built_in(fmt::format("linear_{}", variant_.kind),
+                                              fmt::format("warpfit_{}_{}", variant_.kind, variant_.reads), ordinal)};
+    if (quantizes_) kernels.push_back(load_quantizer(Scaling::block_1x128, ordinal).front());
+    return kernels;
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes(const LinearCall& call) const override {
+    return quantizes_ ? QuantizedInput(call.x.values).bytes : 0;
+  }
+
+  void launch(const LinearCall& call, std::span<const jit::Kernel> kernels, void* workspace,
+              Stream stream) const override {
+    const kernels::Epilogue epilogue = epilogue_of(call);
+    const std::int64_t down = divide_up(call.out.rows, variant_.tile.rows);
+    const std::int64_t across = divide_up(call.out.columns, kernels::tile_columns(epilogue, variant_.tile.width));
+    if (down * across > kLargestSize) {
+      throw Error(ErrorKind::unsupported,
+                  fmt::format("out needs {} thread blocks; a grid holds {}", down * across, kLargestSize));
+    }
+    ScaledMatrix x = call.x;
+    if (quantizes_) {
+      x = QuantizedInput(call.x.values).in(workspace, call.x.values);
+      launch_quantizer({call.x.values, x, call.device}, kernels.subspan(1), nullptr, stream);
+    }
+    const kernels::SimtLinearParams params{.x = scaled_view(x),
+                                           .weight = scaled_view(call.weight),
+                                           .epilogue = epilogue,
+                                           .depth = call.x.values.columns,
+                                           .tiles_down = static_cast<unsigned>(down),
+                                           .tiles_across = static_cast<unsigned>(across)};
+    kernels[0].launch({{static_cast<unsigned>(down * across), 1, 1}, kernels::kSimtThreads, shared_bytes()}, &params,
+                      stream);
+  }
+
+ private:
+  [[nodiscard]] int shared_bytes() const { return variant_.tile.shared_floats * size_of(DType::fp32); }
+
+  Variant variant_;
+  double estimated_us_;
+  bool decodes_fp8_;
+  bool quantizes_;
+};
+
+LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  return planning::Candidates<LinearCall>{std::make_shared<SimtLinear>(tiled_for(problem), problem, device),
+                                          std::make_shared<SimtLinear>(few_rows_for(problem), problem, device)};
+}
+
+}  // namespace
+
+LinearFamily simt_linear() { return {"simt", planning::Origin::built_in, {}, offer}; }
+
+}  // namespace warpfit::ops

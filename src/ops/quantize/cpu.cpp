@@ -1,0 +1,41 @@
+#include <memory>
+
+#include "ops/quantize/families.hpp"
+#include "ops/quantize/params.hpp"
+#include "plan/cost.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+class CpuQuantize final : public QuantizeCandidate {
+ public:
+  explicit CpuQuantize(double estimated_us) : estimated_us_(estimated_us) {}
+
+  [[nodiscard]] planning::Summary summary() const override {
+    return {.config = "any layout", .estimated_us = estimated_us_, .threads = 1};
+  }
+
+  void launch(const QuantizeCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
+              Stream /*stream*/) const override {
+    constexpr kernels::Lane kAlone{0, 1};
+    const kernels::QuantizeParams params = quantize_params(call);
+    for (std::int64_t index = 0; index < params.blocks; ++index) {
+      const kernels::Block block = kernels::block_at(params, index);
+      kernels::write_block(params, block, kAlone, kernels::amax_of(params, block, kAlone));
+    }
+  }
+
+ private:
+  double estimated_us_;
+};
+
+QuantizeOffer offer(const QuantizeProblem& problem, const Device& device) {
+  const double estimate = planning::roofline_us(device, {.bytes = problem.bytes()});
+  return planning::Candidates<QuantizeCall>{std::make_shared<CpuQuantize>(estimate)};
+}
+
+}  // namespace
+
+QuantizeFamily cpu_quantize() { return {"cpu", planning::Origin::host, {}, offer}; }
+
+}  // namespace warpfit::ops

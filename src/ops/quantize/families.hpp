@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/matrix.hpp"
+#include "plan/family.hpp"
+
+namespace warpfit::ops {
+
+/// One matrix in both its forms. Quantising reads `plain`, and dequantising writes it. Every size is below 2^31.
+struct QuantizeCall {
+  Matrix plain;
+  ScaledMatrix quantized;
+  int device = kHost;
+};
+
+/// All of a call that planning may depend on.
+struct QuantizeProblem {
+  std::int64_t rows = 0;     ///< Rounded up to a bucket; for estimates only.
+  std::int64_t columns = 0;  ///< Exact. It is 0 only when quantising with one scale a row or a tensor.
+  Layout plain;
+  OperandLayout quantized;
+  bool operator==(const QuantizeProblem&) const = default;
+
+  /// What reading one form and writing the other moves.
+  [[nodiscard]] double bytes() const {
+    return static_cast<double>(rows) * static_cast<double>(columns) * (size_of(plain.dtype) + 1);
+  }
+};
+
+using QuantizeFamily = planning::Family<QuantizeProblem, QuantizeCall>;
+using QuantizeCandidate = planning::Candidate<QuantizeCall>;
+using QuantizeOffer = planning::Offer<QuantizeCall>;
+
+[[nodiscard]] QuantizeFamily simt_quantize();
+[[nodiscard]] QuantizeFamily cpu_quantize();
+
+[[nodiscard]] QuantizeFamily simt_dequantize();
+[[nodiscard]] QuantizeFamily cpu_dequantize();
+
+}  // namespace warpfit::ops

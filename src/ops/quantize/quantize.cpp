@@ -1,0 +1,87 @@
+#include "warpfit/quantize.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "ops/checks.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/quantize/families.hpp"
+#include "ops/row_slices.hpp"
+#include "ops/scales.hpp"
+#include "ops/temporary.hpp"
+#include "plan/planner.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit {
+namespace ops {
+namespace {
+
+using QuantizePlanner = planning::Planner<QuantizeProblem, QuantizeCall>;
+
+std::size_t hash(const QuantizeProblem& problem) {
+  return planning::hash_words({problem.rows, problem.columns, static_cast<int>(problem.quantized.scaling)});
+}
+
+std::string problem_in_words(const QuantizeProblem& problem) {
+  return fmt::format("rows<={} columns={}, {} and {}", problem.rows, problem.columns, in_words(problem.plain),
+                     in_words(problem.quantized));
+}
+
+/// Never destroyed: other threads may still call at exit.
+QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily> families) {
+  return new QuantizePlanner(
+      {.name = name, .families = std::move(families), .hash = hash, .in_words = problem_in_words, .auxiliary = true});
+}
+
+QuantizePlanner& quantize_planner() {
+  static auto* const planner = make_planner("quantize", {simt_quantize(), cpu_quantize()});
+  return *planner;
+}
+
+QuantizePlanner& dequantize_planner() {
+  static auto* const planner = make_planner("dequantize", {simt_dequantize(), cpu_dequantize()});
+  return *planner;
+}
+
+void run_slices(QuantizePlanner& planner, const Tensor& plain, const ScaledTensor& quantized, Stream stream) {
+  const RowSlices slices(quantized, {&plain});
+  for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
+    const QuantizeCall call{slices.matrix(plain, slice), slices.matrix(quantized, slice), plain.device};
+    planner.run({row_bucket(call.plain.rows), call.plain.columns, layout_of(call.plain), layout_of(call.quantized)},
+                call, stream);
+  }
+}
+
+}  // namespace
+}  // namespace ops
+
+void quantize(const Tensor& x, const Quantized& out, Stream stream) {
+  ops::Checker checker(ops::Purpose::run);
+  const ops::ScaledTensor quantized = check_quantized(checker, {"out.data", "out.scales"}, out, ops::Access::write);
+  checker.add_floats("x", x, ops::Access::read, ops::shape_of(out.data));
+  checker.check_overlaps();
+  if (ops::is_empty(out.scales)) return;
+
+  // A scale for the whole tensor must see all of it in one call.
+  const bool one_scale = quantized.scaling == ops::Scaling::per_tensor && !quantized.by_matrix;
+  if (one_scale && !ops::folded(out.data)) {
+    throw Error(ErrorKind::bad_value,
+                "out.data has leading axes that do not fold into rows; with one scale, expected evenly spaced rows");
+  }
+  std::optional<ops::Temporary> gathered;
+  if (one_scale && !ops::folded(x)) ops::copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
+  ops::run_slices(ops::quantize_planner(), gathered ? gathered->tensor() : x, quantized, stream);
+}
+
+void dequantize(const Quantized& x, const Tensor& out, Stream stream) {
+  ops::Checker checker(ops::Purpose::run);
+  const ops::ScaledTensor quantized = check_quantized(checker, {"x.data", "x.scales"}, x, ops::Access::read);
+  checker.add_floats("out", out, ops::Access::write, ops::shape_of(x.data));
+  checker.check_overlaps();
+  if (!ops::is_empty(out)) ops::run_slices(ops::dequantize_planner(), out, quantized, stream);
+}
+
+}  // namespace warpfit

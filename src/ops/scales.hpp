@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string_view>
+
+#include "ops/checks.hpp"
+#include "ops/matrix.hpp"
+#include "warpfit/quantize.hpp"
+
+namespace warpfit::ops {
+
+/// Checked values, and their scales if they have any.
+struct ScaledTensor {
+  Tensor values;
+  /// Of the values' rank, with stride 0 along each axis where the scale is constant. Its shape is not used.
+  Tensor scales{};
+  Scaling scaling = Scaling::none;
+  /// The scales describe the matrix in the last two axes as a whole, so its rows cannot join another matrix's.
+  bool by_matrix = false;
+};
+
+/// How errors name the parts of a `Quantized`.
+struct QuantizedNames {
+  std::string_view data;
+  std::string_view scales;
+};
+
+/// Adds both parts to `checker`, and reads the scaling from their shapes. Where several scalings have the same shape
+/// they mean the same, and the one that is constant along more axes is taken.
+[[nodiscard]] ScaledTensor check_quantized(Checker& checker, QuantizedNames names, const Quantized& quantized,
+                                           Access access);
+
+}  // namespace warpfit::ops

@@ -1,0 +1,77 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "hardware/architecture.hpp"
+#include "warpfit/plan.hpp"
+
+namespace warpfit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const Choice& choice) {
+  return {{"family", choice.family},
+          {"config", choice.config},
+          {"target", choice.target ? Json(*choice.target) : Json()},
+          {"shared_bytes", choice.shared_bytes},
+          {"threads", choice.threads},
+          {"evidence", name_of(choice.evidence)},
+          {"estimated_us", choice.estimated_us},
+          {"notes", choice.notes}};
+}
+
+std::string lines_of(const Choice& choice) {
+  std::string text = fmt::format("  runs on {}: {}\n    ", choice.family, choice.config);
+  if (choice.target) {
+    text +=
+        fmt::format("{}, {} threads, {} bytes of shared memory, ", *choice.target, choice.threads, choice.shared_bytes);
+  }
+  text += fmt::format("evidence: {}, estimated {:.1f} us\n", name_of(choice.evidence), choice.estimated_us);
+  for (const std::string& note : choice.notes) text += fmt::format("    note: {}\n", note);
+  return text;
+}
+
+}  // namespace
+
+std::string_view name_of(Evidence evidence) {
+  switch (evidence) {
+    case Evidence::proven:
+      return "proven";
+    case Evidence::rehearsed:
+      return "rehearsed";
+    case Evidence::compiled:
+      return "compiled";
+    case Evidence::vendor:
+      return "vendor";
+  }
+  return "unknown";
+}
+
+std::string Decision::explanation() const {
+  std::string text = fmt::format("{} on {}", op, device.name);
+  if (!device.is_cpu()) text += fmt::format(" ({}, {} SMs)", hardware::to_string(device.capability), device.sms);
+  text += "\n";
+  text += chosen ? lines_of(*chosen) : "  no family can run it\n";
+  for (const auto& [family, reason, remedy] : rejected) {
+    text += fmt::format("  not {}: {}\n    remedy: {}\n", family, reason, remedy);
+  }
+  return text;
+}
+
+std::string Decision::json() const {
+  Json rejections = Json::array();
+  for (const auto& [family, reason, remedy] : rejected) {
+    rejections.push_back({{"family", family}, {"reason", reason}, {"remedy", remedy}});
+  }
+  const Json plan{{"op", op},
+                  {"gpu", device.name},
+                  {"capability", device.is_cpu() ? Json() : Json(hardware::to_string(device.capability))},
+                  {"sms", device.sms},
+                  {"chosen", chosen ? json_of(*chosen) : Json()},
+                  {"rejected", rejections}};
+  // A reason may quote a path or a compiler's log, which need not be UTF-8.
+  return plan.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace warpfit

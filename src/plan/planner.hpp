@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "plan/family.hpp"
+#include "plan/plan.hpp"
+#include "plan/ranking.hpp"
+#include "plan/switches.hpp"
+
+namespace warpfit::planning {
+
+/// A planner that holds this many plans forgets them all. Their kernels stay loaded, so planning again is quick.
+inline constexpr std::size_t kMostPlans = 4096;
+
+[[nodiscard]] inline std::size_t hash_words(std::initializer_list<std::int64_t> words) {
+  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(words.begin()), words.size() * 8});
+}
+
+template <class Problem, class Call>
+struct Operation {
+  std::string_view name;
+  std::vector<Family<Problem, Call>> families;
+  std::size_t (*hash)(const Problem&);
+  std::string (*in_words)(const Problem&);
+  std::vector<std::string> (*notes)(const Problem&) = nullptr;
+  /// It prepares data for other operations, so `Only` and WARPFIT_DISABLE leave it its built-in and host families.
+  bool auxiliary = false;
+};
+
+/// Plans one operation, and remembers the plans for this machine's devices. Thread-safe.
+template <class Problem, class Call>
+class Planner {
+ public:
+  explicit Planner(Operation<Problem, Call> operation) : operation_(std::move(operation)) {}
+
+  [[nodiscard]] Request request(const Problem& problem, const Device& device, const Toolchain& toolchain) const {
+    Request request{.op = std::string(operation_.name),
+                    .problem = operation_.in_words(problem),
+                    .notes = operation_.notes ? operation_.notes(problem) : std::vector<std::string>{},
+                    .device = device,
+                    .toolchain = toolchain,
+                    .switches = Switches::current()};
+    for (const auto& family : operation_.families) request.contenders.push_back(bind(family, problem));
+    return request;
+  }
+
+  /// When warm: one look-up, and the launch.
+  void run(const Problem& problem, const Call& call, Stream stream) {
+    plan_for({problem, call.device, allowed_families(), operation_.hash(problem)})->run(call, {}, stream);
+  }
+
+  [[nodiscard]] std::size_t plan_count() {
+    const std::scoped_lock lock(mutex_);
+    return plans_.size();
+  }
+
+ private:
+  struct Key {
+    Problem problem;
+    int ordinal;
+    FamilySet allowed;
+    std::size_t hash;
+    bool operator==(const Key&) const = default;
+  };
+
+  struct Hash {
+    std::size_t operator()(const Key& key) const { return key.hash; }
+  };
+
+  [[nodiscard]] Contender bind(const Family<Problem, Call>& family, const Problem& problem) const {
+    const auto offer = [ask = family.offer, problem](const Device& device) -> decltype(Contender::offer)::result_type {
+      const Offer<Call> answer = ask(problem, device);
+      if (const auto* refusal = std::get_if<hardware::Refusal>(&answer)) return *refusal;
+      const auto& candidates = std::get<Candidates<Call>>(answer);
+      return Configurations(candidates.begin(), candidates.end());
+    };
+    const bool general = family.origin == Origin::built_in || family.origin == Origin::host;
+    return {family.name, family.origin, family.needs, offer, operation_.auxiliary && general};
+  }
+
+  std::shared_ptr<const Plan> plan_for(const Key& key) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    }
+    // Asking for the toolchain loads the compiler, which host calls must not wait for.
+    const Toolchain toolchain = key.ordinal == kHost ? Toolchain{} : Toolchain::installed();
+    auto plan = Plan::best(request(key.problem, Device::at(key.ordinal), toolchain));
+    const std::scoped_lock lock(mutex_);
+    if (plans_.size() == kMostPlans) plans_.clear();
+    return plans_.emplace(key, std::move(plan)).first->second;
+  }
+
+  Operation<Problem, Call> operation_;
+  std::mutex mutex_;
+  std::unordered_map<Key, std::shared_ptr<const Plan>, Hash> plans_;
+};
+
+}  // namespace warpfit::planning

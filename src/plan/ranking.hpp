@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "plan/family.hpp"
+#include "plan/switches.hpp"
+#include "warpfit/plan.hpp"
+
+namespace warpfit::planning {
+
+using Configurations = std::vector<std::shared_ptr<const Configuration>>;
+
+/// A family bound to one problem.
+struct Contender {
+  std::string_view name;
+  Origin origin;
+  FeatureSet needs;
+  std::function<std::variant<Configurations, hardware::Refusal>(const Device&)> offer;
+  bool exempt = false;                         ///< From `Only` and WARPFIT_DISABLE.
+  std::optional<hardware::Refusal> failure{};  ///< Why it did not load or launch when it was tried.
+};
+
+/// All that a decision depends on.
+struct Request {
+  std::string op;
+  std::string problem;
+  std::vector<std::string> notes;
+  std::vector<Contender> contenders;
+  Device device;
+  Toolchain toolchain;
+  Switches switches;
+};
+
+/// The order of the groups of families; within a group the estimate decides.
+enum class Tier : std::uint8_t { proven, vendor, rest };
+
+/// A configuration that can run.
+struct Option {
+  std::shared_ptr<const Configuration> configuration;
+  Tier tier = Tier::rest;
+  Choice choice;
+};
+
+/// The family that would have gone first, had its code been there.
+struct Setback {
+  Rejection rejection;
+  double estimated_us = 0;
+};
+
+struct Ranking {
+  std::vector<Option> options;     ///< Best first.
+  std::vector<Rejection> refused;  ///< The families with no option.
+  std::optional<Setback> setback;
+};
+
+/// Loads and compiles nothing.
+[[nodiscard]] Ranking rank(const Request& request);
+
+/// The decision to run `chosen`, which is one of the ranking's options, or null if there are none.
+[[nodiscard]] Decision decide(const Request& request, const Ranking& ranking, const Option* chosen);
+
+}  // namespace warpfit::planning
