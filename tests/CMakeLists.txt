@@ -1,9 +1,21 @@
 warpfit_find_test_libraries()
 
+# Tests load this in place of the driver, from beside their own binary.
+file(GLOB fake_driver_sources CONFIGURE_DEPENDS hardware/fakes/*.cpp)
+add_library(warpfit_fake_driver MODULE ${fake_driver_sources})
+target_include_directories(warpfit_fake_driver PRIVATE .)
+target_link_libraries(warpfit_fake_driver PRIVATE warpfit_options)
+target_link_options(warpfit_fake_driver PRIVATE LINKER:-soname,libcuda.so.1)
+set_target_properties(warpfit_fake_driver PROPERTIES
+  OUTPUT_NAME cuda
+  SUFFIX .so.1
+  CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fakes)
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-# These are libraries that tests load in place of NVIDIA's.
-list(FILTER test_sources EXCLUDE REGEX "/fakes/[^/]*$")
+list(REMOVE_ITEM test_sources ${fake_driver_sources})
 add_executable(warpfit_tests ${test_sources})
+add_dependencies(warpfit_tests warpfit_fake_driver)
 target_include_directories(warpfit_tests PRIVATE .)
 target_link_libraries(warpfit_tests PRIVATE warpfit_core Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
 # Test code is most of the build and little of the run time.

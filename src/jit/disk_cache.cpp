@@ -118,12 +118,14 @@ std::optional<std::string> DiskCache::read(const std::string& key) const {
   if (!why_untrusted().empty()) return std::nullopt;
   const fs::path path = entry_path(folder_, key);
   std::error_code error;
-  const std::uintmax_t size = fs::file_size(path, error);
-  if (error || size < kDigestLength || size > kLargestEntry) return std::nullopt;
+  if (!fs::is_regular_file(path, error)) return std::nullopt;
+  // The size is that of the open file, since another process may replace the entry at any time.
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const auto size = static_cast<std::uintmax_t>(file.tellg());
+  if (!file || size < kDigestLength || size > kLargestEntry) return std::nullopt;
   std::string sum(kDigestLength, '\0');
   std::string bytes(size - kDigestLength, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.read(sum.data(), std::ssize(sum)).read(bytes.data(), std::ssize(bytes));
+  file.seekg(0).read(sum.data(), std::ssize(sum)).read(bytes.data(), std::ssize(bytes));
   if (!file || sum != checksum(key, bytes)) return std::nullopt;
   return bytes;
 }
