@@ -83,8 +83,8 @@ Gpu& gpu_at(int ordinal) {
   Cuda& state = cuda();
   if (ordinal >= 0 && ordinal < std::ssize(state.gpus)) return state.gpus[ordinal];
   if (state.problem) {
-    throw Error(ErrorKind::unsupported, fmt::format("device is {}, but there is no GPU: {}; {}", ordinal,
-                                                    state.problem->reason, state.problem->remedy));
+    throw_refusal(
+        {fmt::format("device is {}, but there is no GPU: {}", ordinal, state.problem->reason), state.problem->remedy});
   }
   throw Error(ErrorKind::bad_value,
               fmt::format("device is {}; expected a CUDA ordinal from 0 to {}", ordinal, state.gpus.size() - 1));
@@ -94,7 +94,7 @@ Gpu& gpu_at(int ordinal) {
 
 const Driver& driver() {
   const Cuda& state = cuda();
-  if (state.problem) throw Error(ErrorKind::unsupported, state.problem->reason + "; " + state.problem->remedy);
+  if (state.problem) throw_refusal(*state.problem);
   return state.table;
 }
 
@@ -140,18 +140,19 @@ ContextGuard::ContextGuard(int ordinal) {
   }
   check(table.cuCtxGetCurrent(&previous_), "reading the current context");
   check(table.cuCtxSetCurrent(primary), "switching to the GPU's context");
-  switched_ = true;
+  switched_with_ = &table;
 }
 
 ContextGuard::~ContextGuard() {
-  if (switched_) cuda().table.cuCtxSetCurrent(previous_);
+  if (switched_with_ != nullptr) switched_with_->cuCtxSetCurrent(previous_);
 }
 
 // With no context current the exchange may be refused, and then this thread has no capture to protect.
-RelaxedCapture::RelaxedCapture() : exchanged_(driver().cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
+RelaxedCapture::RelaxedCapture()
+    : driver_(&driver()), exchanged_(driver_->cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS) {}
 
 RelaxedCapture::~RelaxedCapture() {
-  if (exchanged_) cuda().table.cuThreadExchangeStreamCaptureMode(&mode_);
+  if (exchanged_) driver_->cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
 }  // namespace hardware

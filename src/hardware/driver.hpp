@@ -74,9 +74,11 @@ namespace warpfit::hardware {
 
 /// libcuda's functions, under their own names: `driver().cuMemAlloc(&pointer, bytes)`.
 struct Driver {
+  // NOLINTBEGIN(readability-identifier-naming)
   WARPFIT_DRIVER_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)
   /// Bound to the first version, because the header's needs a 12.8 driver.
   WARPFIT_DECLARE_FUNCTION(cuEventElapsedTime)
+  // NOLINTEND(readability-identifier-naming)
 };
 
 /// Loads and initialises CUDA on first use. Throws `Error` if there is no usable GPU.
@@ -113,7 +115,7 @@ class ContextGuard {
 
  private:
   CUcontext previous_ = nullptr;
-  bool switched_ = false;
+  const Driver* switched_with_ = nullptr;  ///< Null if there is nothing to restore.
 };
 
 /// While it lives, this thread may load code and allocate without invalidating a graph capture.
@@ -128,6 +130,7 @@ class RelaxedCapture {
 
  private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  const Driver* driver_;
   bool exchanged_;
 };
 

@@ -152,7 +152,7 @@ std::string complaint_about(std::string_view name) {
   while (take_prefix(text, kBrandWords)) {
   }
   std::vector<std::string_view> matches;
-  if (text.size() > 1) matches = partial_matches(text);
+  if (text.size() > 2) matches = partial_matches(text);
   if (matches.size() > 1) return fmt::format("GPU '{}' is ambiguous: it could be {}", name, fmt::join(matches, ", "));
   if (matches.empty()) matches = near_matches(text);
   const std::string hint = matches.empty() ? "" : fmt::format(" (nearest: {})", fmt::join(matches, ", "));

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "hardware/architecture.hpp"
 #include "hardware/table.hpp"
@@ -63,11 +64,11 @@ std::vector<Option> options_for(Version capability) {
   for (const Architecture& row : rows) {
     if (lends_cubins(row) && row.capability >= kFirstWithFamilyTargets) options.push_back({&row, Kind::family});
   }
-  for (auto row = rows.rbegin(); row != rows.rend(); ++row) {
-    if (lends_cubins(*row)) options.push_back({&*row, Kind::plain});
+  for (const Architecture& row : std::views::reverse(rows)) {
+    if (lends_cubins(row)) options.push_back({&row, Kind::plain});
   }
-  for (auto row = rows.rbegin(); row != rows.rend(); ++row) {
-    if (row->capability <= capability && !row->tegra) options.push_back({&*row, Kind::ptx});
+  for (const Architecture& row : std::views::reverse(rows)) {
+    if (row.capability <= capability && !row.tegra) options.push_back({&row, Kind::ptx});
   }
   return options;
 }
@@ -177,6 +178,10 @@ std::variant<Target, Refusal> choose_prebuilt(const Device& device, const Toolch
   }
   return Refusal{fmt::format("this build has no image for capability {}", to_string(device.capability)),
                  "rebuild warpfit"};
+}
+
+void throw_refusal(const Refusal& refusal) {
+  throw Error(ErrorKind::unsupported, refusal.reason + "; " + refusal.remedy);
 }
 
 Refusal old_driver_refusal(Version driver) {

@@ -22,6 +22,8 @@ struct Refusal {
   std::string remedy;
 };
 
+[[noreturn]] void throw_refusal(const Refusal& refusal);
+
 /// The oldest driver and NVRTC that warpfit works with.
 inline constexpr Version kOldestCuda{12, 0};
 

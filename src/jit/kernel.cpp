@@ -94,9 +94,7 @@ Kernel Kernel::built_in(std::string_view file, std::string_view entry, int ordin
   static auto& kernels = *new hardware::OncePerKey<std::tuple<std::string, std::string, int>, CUkernel>;
   return Kernel(kernels.get({std::string(file), std::string(entry), ordinal}, [&] {
     const auto target = built_in_target(Device::at(ordinal), {.driver = hardware::driver_version()});
-    if (const auto* refusal = std::get_if<hardware::Refusal>(&target)) {
-      throw Error(ErrorKind::unsupported, refusal->reason + "; " + refusal->remedy);
-    }
+    if (const auto* refusal = std::get_if<hardware::Refusal>(&target)) hardware::throw_refusal(*refusal);
     for (const BuiltInImage& image : built_in_images()) {
       if (image.file != file || image.target != std::get<hardware::Target>(target).name) continue;
       // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a null follows the bytes.

@@ -33,7 +33,7 @@ using hardware::Library;
 using hardware::Refusal;
 
 struct Nvrtc {
-  WARPFIT_NVRTC_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)
+  WARPFIT_NVRTC_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
   std::variant<Compiler, Refusal> status;
   std::uintmax_t file_bytes = 0;  ///< Tells patch releases apart, which report the same version.
 };
@@ -77,9 +77,7 @@ const Nvrtc& nvrtc() {
 }
 
 const Compiler& required_compiler() {
-  if (const auto* refusal = std::get_if<Refusal>(&nvrtc().status)) {
-    throw Error(ErrorKind::unsupported, refusal->reason + "; " + refusal->remedy);
-  }
+  if (const auto* refusal = std::get_if<Refusal>(&nvrtc().status)) hardware::throw_refusal(*refusal);
   return std::get<Compiler>(nvrtc().status);
 }
 
