@@ -1,0 +1,188 @@
+#include "ops/linear/describe.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "hardware/architecture.hpp"
+#include "ops/checks.hpp"
+#include "ops/matrix.hpp"
+#include "ops/tensor.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+/// The one that PyTorch's wheels bring.
+constexpr Version kAssumedNvrtc{.major = 13, .minor = 0};
+
+template <class Value>
+struct Name {
+  std::string_view text;
+  Value value;
+};
+
+constexpr auto kDTypes = std::to_array<Name<DType>>({
+    {"fp16", DType::fp16},
+    {"f16", DType::fp16},
+    {"float16", DType::fp16},
+    {"half", DType::fp16},
+    {"bf16", DType::bf16},
+    {"bfloat16", DType::bf16},
+    {"fp32", DType::fp32},
+    {"f32", DType::fp32},
+    {"float32", DType::fp32},
+    {"float", DType::fp32},
+});
+
+constexpr auto kFormats = std::to_array<Name<Format>>({
+    {"fp8", Format::fp8},
+    {"e4m3", Format::fp8},
+    {"fp8_e4m3", Format::fp8},
+    {"float8_e4m3fn", Format::fp8},
+});
+
+constexpr auto kActivations = std::to_array<Name<Activation>>({
+    {"gelu", Activation::gelu},
+    {"gelu_tanh", Activation::gelu_tanh},
+    {"silu", Activation::silu},
+    {"relu", Activation::relu},
+    {"none", Activation::none},
+    {"gelu_new", Activation::gelu_tanh},
+    {"gelu_pytorch_tanh", Activation::gelu_tanh},
+    {"swish", Activation::silu},
+});
+
+std::string folded(std::string_view name) {
+  std::string letters;
+  for (const unsigned char letter : name) {
+    if (std::string_view(" _-.").find(static_cast<char>(letter)) == std::string_view::npos) {
+      letters += static_cast<char>(std::tolower(letter));
+    }
+  }
+  return letters.starts_with("torch") ? letters.substr(std::string_view("torch").size()) : letters;
+}
+
+template <class Value>
+Value look_up(std::span<const Name<Value>> names, std::string_view name, std::string_view argument,
+              std::string_view expected) {
+  // Python passes an activation's name on every call, so the exact spelling is tried first.
+  auto found = std::ranges::find(names, name, &Name<Value>::text);
+  if (found == names.end()) {
+    found = std::ranges::find(names, folded(name), [](const Name<Value>& known) { return folded(known.text); });
+  }
+  if (found == names.end()) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is '{:.40}'; expected {}", argument, name, expected));
+  }
+  return found->value;
+}
+
+/// The first name in a table is the usual one.
+template <class Value>
+std::string_view usual_name(std::span<const Name<Value>> names, Value value) {
+  return std::ranges::find(names, value, &Name<Value>::value)->text;
+}
+
+void check_size(std::string_view name, std::int64_t size) {
+  if (size < 1 || size > kLargestSize) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is {}; expected 1 to {}", name, size, kLargestSize));
+  }
+}
+
+Toolchain toolchain_of(const Machines& machines) {
+  Toolchain toolchain = Toolchain::installed();
+  if (machines.nvrtc && folded(*machines.nvrtc) == "none") {
+    toolchain.nvrtc.reset();
+  } else if (machines.nvrtc) {
+    toolchain.nvrtc = hardware::parse_version(*machines.nvrtc, "nvrtc");
+  } else if (!toolchain.nvrtc && !machines.gpus.empty()) {
+    toolchain.nvrtc = kAssumedNvrtc;
+  }
+  if (machines.driver) toolchain.driver = hardware::parse_version(*machines.driver, "driver");
+  return toolchain;
+}
+
+nlohmann::ordered_json to_json(const std::optional<Version>& version) {
+  if (!version) return nullptr;
+  return hardware::to_string(*version);
+}
+
+}  // namespace
+
+DType dtype_named(std::string_view name) {
+  return look_up<DType>(kDTypes, name, "dtype", "fp16, bf16 or fp32 (FP8 weights are a format)");
+}
+
+Format format_named(std::string_view name) { return look_up<Format>(kFormats, name, "format", "fp8"); }
+
+Activation activation_named(std::string_view name) {
+  return look_up<Activation>(kActivations, name, "activation", "gelu, gelu_tanh, silu or relu");
+}
+
+std::string in_words(const LinearShape& shape) {
+  std::string words = fmt::format("{} x {} x {}, {}", shape.m, shape.n, shape.k, name_of(shape.dtype));
+  if (shape.format) words += fmt::format(", {} weights", usual_name<Format>(kFormats, *shape.format));
+  if (shape.bias) words += ", bias";
+  if (shape.activation != Activation::none) {
+    words += fmt::format(", {}", usual_name<Activation>(kActivations, shape.activation));
+  }
+  if (shape.gated) words += ", gated";
+  if (shape.residual) words += ", residual";
+  return words;
+}
+
+LinearArgs args_for(const LinearShape& shape, int device) {
+  check_size("m", shape.m);
+  check_size("n", shape.n);
+  check_size("k", shape.k);
+  const auto matrix = [&](DType dtype, std::int64_t rows, std::int64_t columns) {
+    return Tensor::contiguous(nullptr, dtype, {rows, columns}, device);
+  };
+
+  LinearArgs args{.x = matrix(shape.dtype, shape.m, shape.k),
+                  .weight = matrix(shape.dtype, shape.n, shape.k),
+                  .out = matrix(shape.dtype, shape.m, shape.gated ? shape.n / 2 : shape.n),
+                  .activation = shape.activation,
+                  .gated = shape.gated,
+                  .quantize_input = shape.quantize_input};
+  if (shape.format) {
+    args.weight =
+        Quantized{.data = matrix(DType::e4m3, shape.n, shape.k),
+                  .scales = matrix(DType::fp32, divide_up(shape.n, kScaleBlock), divide_up(shape.k, kScaleBlock)),
+                  .format = *shape.format};
+  }
+  if (shape.bias) args.bias = Tensor::contiguous(nullptr, shape.dtype, {shape.n}, device);
+  if (shape.residual) args.residual = args.out;
+  return args;
+}
+
+bool Explanation::runs_everywhere() const {
+  return std::ranges::all_of(plans, [](const Decision& decision) { return decision.chosen.has_value(); });
+}
+
+std::string Explanation::json() const {
+  nlohmann::ordered_json answer{{"op", "linear"},
+                                {"problem", in_words(shape)},
+                                {"nvrtc", to_json(toolchain.nvrtc)},
+                                {"driver", to_json(toolchain.driver)},
+                                {"plans", nlohmann::ordered_json::array()}};
+  for (const Decision& decision : plans) answer["plans"].push_back(nlohmann::ordered_json::parse(decision.json()));
+  return answer.dump();
+}
+
+Explanation explain(const LinearShape& shape, const Machines& machines) {
+  const LinearArgs args = args_for(shape);
+  Explanation explanation{.shape = shape, .toolchain = toolchain_of(machines), .plans = {}};
+  const auto add = [&](const Device& device) {
+    explanation.plans.push_back(plan(args, device, explanation.toolchain).decision());
+  };
+  if (machines.gpus.empty()) add(Device::current());
+  for (const std::string& name : machines.gpus) add(Device::named(name));
+  return explanation;
+}
+
+}  // namespace warpfit::ops
