@@ -14,8 +14,18 @@ enum class Type : u8 { fp32, fp16, bf16, e4m3, e8m0 };
 /// In the order of `warpfit::Activation`.
 enum class Activation : u8 { none, gelu, gelu_tanh, silu, relu };
 
+constexpr int bytes_of(Type type) {
+  if (type == Type::fp32) return 4;
+  return type == Type::fp16 || type == Type::bf16 ? 2 : 1;
+}
+
 template <Type T>
-inline constexpr int kBytes = T == Type::fp32 ? 4 : (T == Type::fp16 || T == Type::bf16 ? 2 : 1);
+inline constexpr int kBytes = bytes_of(T);
+
+template <class Integer>
+constexpr Integer ceil_div(Integer value, Integer divisor) {
+  return (value / divisor) + (value % divisor != 0 ? 1 : 0);
+}
 
 inline constexpr int kWarp = 32;
 inline constexpr int kScaleBlock = 128;
@@ -28,6 +38,11 @@ struct View {
   void* data;
   i64 row_stride;
   i64 column_stride;
+};
+
+/// A `CUtensorMap`: tells the copy engine a matrix's shape and the box that one copy moves.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
 };
 
 }  // namespace warpfit::kernels

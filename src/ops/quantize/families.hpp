@@ -32,6 +32,7 @@ using QuantizeFamily = planning::Family<QuantizeProblem, QuantizeCall>;
 using QuantizeCandidate = planning::Candidate<QuantizeCall>;
 using QuantizeOffer = planning::Offer<QuantizeCall>;
 
+[[nodiscard]] QuantizeFamily wgmma_quantize();
 [[nodiscard]] QuantizeFamily simt_quantize();
 [[nodiscard]] QuantizeFamily cpu_quantize();
 

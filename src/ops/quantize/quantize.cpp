@@ -37,7 +37,7 @@ QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily>
 }
 
 QuantizePlanner& quantize_planner() {
-  static auto* const planner = make_planner("quantize", {simt_quantize(), cpu_quantize()});
+  static auto* const planner = make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()});
   return *planner;
 }
 

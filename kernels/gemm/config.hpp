@@ -1,0 +1,60 @@
+#pragma once
+
+#include "kernels/parts/types.hpp"
+
+// What the GEMM kernels have in common with each other and with the host. A `Config` is compiled in; `Params` arrive
+// with each launch.
+namespace warpfit::kernels {
+
+inline constexpr int kWarpgroup = 128;
+inline constexpr int kMmaRows = 64;
+/// Every staged row spans the swizzle: 64 values of 16 bits, or 128 of FP8, in four wgmma steps.
+inline constexpr int kRowBytes = 128;
+inline constexpr int kMmaSteps = 4;
+
+/// How an operand's tile is cut into the boxes that the copy engine moves.
+struct TileConfig {
+  int rows = 0;
+  bool transposed = false;  ///< Contiguous along its rows' axis, not along K. 16-bit types only.
+  bool gated = false;       ///< Its second half comes from the weight's second half.
+  int sharers = 1;          ///< Blocks of a cluster that need the same tile.
+
+  [[nodiscard]] constexpr int box_rows() const {
+    if (transposed) return kMmaRows;
+    return gated || sharers > 1 ? rows / 2 : rows;
+  }
+  [[nodiscard]] constexpr int bytes() const { return rows * kRowBytes; }
+};
+
+struct EpilogueConfig {
+  Type out = Type::bf16;
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool has_bias = false;
+  Type bias = Type::fp32;
+  bool has_residual = false;
+  Type residual = Type::fp32;
+};
+
+struct EpilogueParams {
+  View out;
+  View bias;
+  View residual;
+  int rows;
+  int columns;  ///< Of the output: half the weight's rows when gated.
+};
+
+/// Row r's scale for block b of K is `view(r >> row_shift, b)`.
+struct Scales {
+  View view;
+  int row_shift;
+};
+
+/// The order in which tiles are visited: down a band of `band` rows of tiles, then across.
+struct Raster {
+  u32 rows;
+  u32 columns;
+  u32 band;
+};
+
+}  // namespace warpfit::kernels

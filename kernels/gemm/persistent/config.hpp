@@ -1,0 +1,99 @@
+#pragma once
+
+#include "kernels/gemm/config.hpp"
+
+namespace warpfit::kernels {
+
+/// How finished tiles reach global memory.
+enum class Store : u8 {
+  boxes,     ///< Through the copy engine: 16-bit rows that are 16-byte aligned.
+  rows,      ///< Through shared memory, a row at a time: 16-bit rows of any alignment.
+  pairs,     ///< Straight from registers: FP32 rows that are 8-byte aligned.
+  elements,  ///< The same for anything else.
+};
+
+/// A consumer warp stages its output 16 rows by 64 columns at a time.
+inline constexpr int kChunkRows = 16;
+inline constexpr int kChunkColumns = 64;
+inline constexpr int kChunkBytes = kChunkRows * kChunkColumns * 2;
+
+struct PersistentConfig {
+  Type input = Type::bf16;
+  int consumers = 2;    ///< Warpgroups.
+  int group_rows = 64;  ///< Rows of x that each takes.
+  int width = 128;      ///< Rows of the weight in a tile.
+  /// Each consumer owns a whole tile and they take turns on the tensor cores, which hides a long epilogue.
+  bool ping_pong = false;
+  int cluster_rows = 1;  ///< 2: two blocks, one above the other, share the weight's tile.
+  int cluster_columns = 1;
+  int stages = 0;
+  int blocks_per_sm = 1;
+  bool x_transposed = false;
+  bool weight_transposed = false;
+
+  Type x_scale = Type::fp32;
+  Type weight_scale = Type::fp32;
+  bool scales_columns = false;  ///< The weight has one scale a row, which the epilogue applies.
+  bool x_in_registers = false;  ///< FP8: both halves of a 256-wide tile use one read of x.
+
+  Store store = Store::boxes;
+  int chunk_buffers = 1;         ///< For each consumer warp.
+  bool deferred_store = false;   ///< A tile waits in registers, and leaves during the next tile's products.
+  bool paired_residual = false;  ///< Two neighbouring residuals are one aligned access.
+  EpilogueConfig epilogue{};
+
+  [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
+  [[nodiscard]] constexpr bool stages_output() const { return store == Store::boxes || store == Store::rows; }
+  [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(input); }
+  [[nodiscard]] constexpr int groups_per_tile() const { return ping_pong ? 1 : consumers; }
+  [[nodiscard]] constexpr int height() const { return group_rows * groups_per_tile(); }
+  [[nodiscard]] constexpr int out_width() const { return epilogue.gated ? width / 2 : width; }
+  [[nodiscard]] constexpr int cluster() const { return cluster_rows * cluster_columns; }
+  /// FP8 needs a second set of accumulators, so the widest tile takes two passes.
+  [[nodiscard]] constexpr int mma_width() const { return is_fp8() && width > 192 ? width / 2 : width; }
+  /// The most columns that are sure to share a weight scale: the greatest common divisor of a tile and a block.
+  [[nodiscard]] constexpr int scale_span() const {
+    const int power_of_two = out_width() & -out_width();
+    return power_of_two < kScaleBlock ? power_of_two : kScaleBlock;
+  }
+
+  [[nodiscard]] constexpr TileConfig x_tile() const { return {height(), x_transposed, false, cluster_columns}; }
+  [[nodiscard]] constexpr TileConfig weight_tile() const {
+    return {width, weight_transposed, epilogue.gated, cluster_rows};
+  }
+
+  /// Producers give registers to consumers, which takes a whole warpgroup; otherwise two warps are enough.
+  [[nodiscard]] constexpr bool moves_registers() const { return consumers > 1 && blocks_per_sm == 1; }
+  [[nodiscard]] constexpr int threads() const {
+    return (consumers * kWarpgroup) + (moves_registers() ? kWarpgroup : 2 * kWarp);
+  }
+
+  // Shared memory, in order: stages, chunk buffers, each stage's scales, each consumer's column values, barriers.
+  [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
+  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 16) : 0; }
+  [[nodiscard]] constexpr int column_bytes() const {
+    return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
+  }
+  [[nodiscard]] constexpr int chunks_offset() const { return stages * stage_bytes(); }
+  [[nodiscard]] constexpr int scales_offset() const {
+    return chunks_offset() + (stages_output() ? consumers * 4 * chunk_buffers * kChunkBytes : 0);
+  }
+  [[nodiscard]] constexpr int columns_offset() const { return scales_offset() + (stages * stage_scale_bytes()); }
+  [[nodiscard]] constexpr int barriers_offset() const { return columns_offset() + (consumers * column_bytes()); }
+  [[nodiscard]] constexpr int shared_bytes() const { return barriers_offset() + (16 * stages); }
+};
+
+struct PersistentParams {
+  TensorMap x;
+  TensorMap weight;
+  TensorMap out;       ///< A whole chunk.
+  TensorMap out_tail;  ///< A tile's last chunk, where that is narrower.
+  EpilogueParams epilogue;
+  Scales x_scales;
+  Scales weight_scales;
+  Raster raster;  ///< Of clusters' tiles.
+  int k_blocks;
+  int prefetch_blocks;
+};
+
+}  // namespace warpfit::kernels

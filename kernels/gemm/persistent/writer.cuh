@@ -1,0 +1,135 @@
+#pragma once
+
+#include "kernels/gemm/persistent/finisher.cuh"
+#include "kernels/gemm/persistent/staging.cuh"
+
+namespace warpfit::kernels {
+
+/// Adds the residual to one warp's outputs and writes them, a chunk at a time.
+///
+/// With `deferred_store`, a finished tile waits in registers. While the next tile is multiplied, each chunk leaves, and
+/// its registers take the new tile's residual. Neither then costs the tensor cores any time.
+template <PersistentConfig C>
+class Writer {
+ public:
+  __device__ __forceinline__ Writer(const PersistentParams& params, int warp)
+      : bounds_(params.epilogue), staging_(params, warp) {}
+
+  /// `origin` is the warp's.
+  __device__ __forceinline__ void begin_tile(Origin origin) {
+    origin_ = origin;
+    next_chunk_ = 0;
+    if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual();
+  }
+
+  /// Called while the tensor cores are busy.
+  __device__ __forceinline__ void use_spare_time() {
+    if (next_chunk_ == kChunks) return;
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (chunk == next_chunk_) exchange(chunk);
+    }
+    ++next_chunk_;
+  }
+
+  __device__ __forceinline__ void end_tile(const Finisher<C>& finisher, const Sums<C>& sums) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (C.deferred_store && chunk >= next_chunk_) exchange(chunk);
+    }
+    if constexpr (C.column_bytes() > 0) finisher.stage();
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) finish(finisher, sums, chunk);
+    held_origin_ = origin_;
+    holds_tile_ = C.deferred_store;
+  }
+
+  __device__ __forceinline__ void close() {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) write_held(chunk);
+    staging_.close();
+  }
+
+ private:
+  static constexpr EpilogueConfig kE = C.epilogue;
+  static constexpr int kOutWidth = C.out_width();
+  static constexpr int kChunksAcross = ceil_div(kOutWidth, kChunkColumns);
+  static constexpr int kChunks = kChunksAcross * C.group_rows / kMmaRows;
+  static constexpr bool kStaged = C.stages_output();
+  static constexpr bool kHoldsResidual = C.deferred_store && C.paired_residual && kBytes<kE.residual> == 2;
+  using Residual = ChunkAccess<kE.residual, C.paired_residual>;
+
+  __device__ __forceinline__ static int first_column(int chunk) { return (chunk % kChunksAcross) * kChunkColumns; }
+  __device__ __forceinline__ static int columns(int chunk) { return min(kChunkColumns, kOutWidth - first_column(chunk)); }
+  __device__ __forceinline__ static Origin corner(Origin origin, int chunk) {
+    return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk)};
+  }
+
+  __device__ __forceinline__ void write_held(int chunk) {
+    if (C.deferred_store && holds_tile_) staging_.write(held_[chunk], corner(held_origin_, chunk), columns(chunk));
+  }
+
+  __device__ __forceinline__ void exchange(int chunk) {
+    write_held(chunk);
+    if constexpr (kHoldsResidual) {
+      const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
+#pragma unroll
+      for (int i = 0; i < kPairsPerChunk; ++i) {
+        if (4 * i < columns(chunk)) held_[chunk][i] = residual.load_word(i);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void finish(const Finisher<C>& finisher, const Sums<C>& sums, int chunk) {
+    // All of a chunk's loads start before its first store, which they could not pass: the residual may be the output.
+    Pair added[kPairsPerChunk];
+    if constexpr (kE.has_residual) {
+      const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
+#pragma unroll
+      for (int i = 0; i < kPairsPerChunk; ++i) {
+        if (4 * i >= columns(chunk)) break;
+        added[i] = kHoldsResidual ? widen_pair<kE.residual>(held_[chunk][i]) : residual.load(i);
+      }
+    }
+    const ChunkAccess<kE.out, C.store == Store::pairs> out(bounds_.out, bounds_, corner(origin_, chunk));
+#pragma unroll
+    for (int group = 0; group < kChunkColumns / 8; ++group) {
+      if (8 * group >= columns(chunk)) break;
+      Pair pairs[2];
+      finisher.finish(sums[chunk / kChunksAcross], (first_column(chunk) / 8) + group, pairs);
+#pragma unroll
+      for (int lower = 0; lower < 2; ++lower) {
+        const int i = (2 * group) + lower;
+        Pair pair = pairs[lower];
+        if constexpr (kE.has_residual) pair = {pair.low + added[i].low, pair.high + added[i].high};
+        if constexpr (kStaged) {
+          held_[chunk][i] = narrow_pair<kE.out>(pair.low, pair.high);
+        } else {
+          out.store(i, pair);
+        }
+      }
+    }
+    if constexpr (kStaged && !C.deferred_store) staging_.write(held_[chunk], corner(origin_, chunk), columns(chunk));
+  }
+
+  __device__ __forceinline__ void prefetch_residual() const {
+    constexpr int kLinesPerRow = kChunkColumns * kBytes<kE.residual> / 128;
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const Origin first = corner(origin_, chunk);
+      const int column = first.column + ((lane_index() % kLinesPerRow) * kChunkColumns / 2);
+      prefetch_line(address_of<kE.residual>(bounds_.residual, min(first.row + (lane_index() / 2), bounds_.rows - 1),
+                                            min(column, bounds_.columns - 1)));
+    }
+  }
+
+  const EpilogueParams& bounds_;
+  ChunkStaging<C> staging_;
+  Origin origin_{};
+  Origin held_origin_{};
+  bool holds_tile_ = false;
+  int next_chunk_ = 0;
+  u32 held_[kChunks][kPairsPerChunk]{};
+};
+
+}  // namespace warpfit::kernels

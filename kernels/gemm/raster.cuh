@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernels/gemm/config.hpp"
+
+namespace warpfit::kernels {
+
+struct TileIndex {
+  int row;
+  int column;
+};
+
+/// Tiles that run together form a near square, so they share operands in L2. Odd bands run backward, and so start on
+/// the weights that the last band left there.
+__device__ __forceinline__ TileIndex tile_at(const Raster& raster, u32 index) {
+  const u32 band = index / (raster.band * raster.columns);
+  const u32 first_row = band * raster.band;
+  const u32 height = min(raster.band, raster.rows - first_row);
+  const u32 within = index - (first_row * raster.columns);
+  const u32 column = within / height;
+  return {static_cast<int>(first_row + (within % height)),
+          static_cast<int>(band % 2 == 0 ? column : raster.columns - 1 - column)};
+}
+
+}  // namespace warpfit::kernels

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "kernels/gemm/config.hpp"
+
+namespace warpfit::kernels {
+
+/// What the tensor cores multiply.
+enum class Product : u8 {
+  plain,    ///< 16-bit weight and x.
+  decoded,  ///< An FP8 weight, widened in registers, and 16-bit x.
+  fp8,      ///< An FP8 weight and FP8 x.
+  rounded,  ///< An FP8 weight and 16-bit x, which the kernel rounds to FP8.
+};
+
+inline constexpr int kMaxSplits = 8;
+/// One warp's sums for 8 tokens: the unit in which a cluster shares out its reduction.
+inline constexpr int kPatchBytes = kWarp * 16;
+
+struct SplitConfig {
+  Product product = Product::plain;
+  Type x = Type::bf16;
+  int consumers = 1;  ///< Warpgroups, each with 64 rows of the weight.
+  int tokens = 8;     ///< Rows of x in a tile.
+  int stages = 0;
+  int blocks_per_sm = 1;
+  bool x_transposed = false;
+  bool weight_transposed = false;
+  Type x_scale = Type::fp32;
+  Type weight_scale = Type::fp32;
+  EpilogueConfig epilogue{};
+
+  [[nodiscard]] constexpr int depth() const { return product == Product::plain ? kRowBytes / 2 : kRowBytes; }
+  [[nodiscard]] constexpr int width() const { return consumers * kMmaRows; }
+  [[nodiscard]] constexpr int halves() const { return epilogue.gated ? 2 : 1; }
+  [[nodiscard]] constexpr int out_width() const { return width() / halves(); }
+  [[nodiscard]] constexpr bool scales_tokens() const { return product == Product::fp8 || product == Product::rounded; }
+  /// Beside an FP8 weight, 16-bit x needs two tiles to cover the same K.
+  [[nodiscard]] constexpr int x_tiles() const { return depth() * bytes_of(x) / kRowBytes; }
+  [[nodiscard]] constexpr TileConfig x_tile() const { return {tokens, x_transposed}; }
+  [[nodiscard]] constexpr TileConfig weight_tile() const { return {width(), weight_transposed, epilogue.gated}; }
+
+  /// Warps that bring x's scales, or round x and so make them.
+  [[nodiscard]] constexpr int scaling_warps() const {
+    if (product == Product::rounded) return tokens < 16 ? tokens / 4 : 4;
+    return product == Product::fp8 ? 1 : 0;
+  }
+  /// Two sets of 128 tokens' sums need registers from the producers, who must then fill a warpgroup.
+  [[nodiscard]] constexpr bool moves_registers() const {
+    return consumers == 2 && tokens == 128 && (product == Product::decoded || product == Product::fp8);
+  }
+  [[nodiscard]] constexpr int threads() const {
+    return (consumers * kWarpgroup) + (moves_registers() ? kWarpgroup : (scaling_warps() + 1) * kWarp);
+  }
+
+  // Shared memory, in order: stages, which the reduction reuses; each stage's scales; barriers.
+  [[nodiscard]] constexpr int stage_bytes() const { return weight_tile().bytes() + (x_tiles() * x_tile().bytes()); }
+  [[nodiscard]] constexpr int patches() const { return (out_width() / 16) * (tokens / 8); }
+  [[nodiscard]] constexpr int scales_offset() const {
+    const int reduction_bytes = (patches() + kMaxSplits - 1) * halves() * kPatchBytes;
+    return stages * stage_bytes() > reduction_bytes ? stages * stage_bytes() : reduction_bytes;
+  }
+  [[nodiscard]] constexpr int barriers_offset() const {
+    return scales_offset() + (scales_tokens() ? stages * tokens * 4 : 0);
+  }
+  [[nodiscard]] constexpr int shared_bytes() const { return barriers_offset() + (32 * stages) + 8; }
+};
+
+struct SplitParams {
+  TensorMap x;
+  TensorMap weight;
+  EpilogueParams epilogue;
+  Scales x_scales;
+  Scales weight_scales;
+  Raster raster;
+  int k_blocks;
+  int splits;  ///< The cluster's size; at most `k_blocks`.
+  int prefetch_blocks;
+  int flags;
+};
+
+}  // namespace warpfit::kernels

@@ -1,0 +1,172 @@
+#pragma once
+
+#include "kernels/gemm/operand_tile.cuh"
+#include "kernels/gemm/scales.cuh"
+#include "kernels/gemm/split/config.hpp"
+#include "kernels/parts/pipeline.cuh"
+#include "kernels/ptx/wgmma.cuh"
+
+namespace warpfit::kernels {
+
+/// One block's share of the product.
+template <SplitConfig C>
+struct SplitWork {
+  OperandTile<C.x_tile()> x;
+  OperandTile<C.weight_tile()> weight;
+  int first_block;
+  int end_block;
+};
+
+/// One consumer's product of 64 weight rows and the tile's tokens. The weight is wgmma's left operand, whose 64 rows are
+/// fixed, so that the tokens can be as few as 8.
+template <SplitConfig C, class Mma>
+class SplitMainloop {
+ public:
+  using Sums = float[C.tokens / 2];
+
+  __device__ __forceinline__ SplitMainloop(const SplitParams& params, const SplitWork<C>& work, int warp)
+      : params_(params), work_(work), warp_(warp) {}
+
+  __device__ __forceinline__ void run(Pipeline<C.stages> pipeline, Sums& sums) const {
+    if constexpr (C.product == Product::plain) {
+      wait_for_previous_kernel();
+      run_plain(pipeline, sums);
+    } else {
+      run_scaled(pipeline, sums);
+    }
+  }
+
+ private:
+  static constexpr int kStageBytes = C.stage_bytes();
+  static constexpr int kXOffset = C.weight_tile().bytes();
+  static constexpr int kXTileBytes = C.x_tile().bytes();
+
+  __device__ __forceinline__ void multiply(Sums& sums, int stage, bool accumulate) const {
+    const MatrixDescriptor tiles(shared_base());
+    const int weight = (stage * kStageBytes) + ((warp_ / 4) * kMmaRows * kRowBytes);
+    begin_mma();
+#pragma unroll
+    for (int step = 0; step < kMmaSteps; ++step) {
+      Mma::run(sums, tiles.at(weight + (step * decltype(work_.weight)::kStepBytes)),
+               tiles.at((stage * kStageBytes) + kXOffset + (step * decltype(work_.x)::kStepBytes)),
+               accumulate || step > 0);
+    }
+    commit_mma();
+  }
+
+  /// Widens the weight exactly and leaves its scale for the FP32 sums. Each half of the block is decoded while the
+  /// half before it is multiplied.
+  __device__ __forceinline__ void decode_and_multiply(Sums& sums, int stage) const {
+    const MatrixDescriptor tiles(shared_base());
+    const u32 weight = shared_base() + (stage * kStageBytes);
+    u32 fragments[2][kMmaSteps][4];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      u16 codes[kMmaSteps * 4];
+#pragma unroll
+      for (int i = 0; i < kMmaSteps * 4; ++i) {
+        const u32 chunk = swizzled(thread_row(), (64 * half) + (16 * (i / 4))) + (2 * (lane_index() % 4));
+        codes[i] = load_shared_u16(weight + chunk + ((i % 2) * 8 * kRowBytes) + (8 * ((i / 2) % 2)));
+      }
+#pragma unroll
+      for (int i = 0; i < kMmaSteps * 4; ++i) fragments[half][i / 4][i % 4] = decode_e4m3_pair<C.x>(codes[i]);
+      pin(fragments[half]);
+      begin_mma();
+#pragma unroll
+      for (int step = 0; step < kMmaSteps; ++step) {
+        Mma::run(sums, fragments[half][step],
+                 tiles.at((stage * kStageBytes) + kXOffset + (half * kXTileBytes) + (32 * step)), half > 0 || step > 0);
+      }
+      commit_mma();
+    }
+  }
+
+  __device__ __forceinline__ void run_plain(Pipeline<C.stages>& pipeline, Sums& sums) const {
+    int previous = 0;
+#pragma unroll 1
+    for (int block = work_.first_block; block < work_.end_block; ++block, pipeline.advance()) {
+      pipeline.wait_until_full();
+      multiply(sums, pipeline.stage(), block > work_.first_block);
+      // Few tokens wait on memory, so their stage is freed at once; many wait on the tensor cores, so keep those busy.
+      if constexpr (C.tokens <= 64) {
+        wait_for_mma<0>();
+        pipeline.release(pipeline.stage());
+      } else {
+        wait_for_mma<1>();
+        if (block > work_.first_block) pipeline.release(previous);
+        previous = pipeline.stage();
+      }
+    }
+    wait_for_mma<0>();
+    pin(sums);
+  }
+
+  __device__ __forceinline__ void run_scaled(Pipeline<C.stages>& pipeline, Sums& sums) const {
+    constexpr int kHalves = C.halves();
+    constexpr Type kScale = C.weight_scale;
+    const u8* scale_at[2];
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      scale_at[lower] = scale_address<kScale>(params_.weight_scales, work_.weight.source_row(thread_row() + (8 * lower)),
+                                              params_.epilogue.columns * kHalves, work_.first_block);
+      prefetch_line(scale_at[lower]);
+    }
+    const i64 scale_step = params_.weight_scales.view.column_stride * kBytes<kScale>;
+    Sums partial;
+#pragma unroll
+    for (float& sum : sums) sum = 0;
+
+    wait_for_previous_kernel();
+    u32 next_scales[2] = {load_bits<kScale>(scale_at[0]), load_bits<kScale>(scale_at[1])};
+#pragma unroll 1
+    for (int block = work_.first_block; block < work_.end_block; ++block, pipeline.advance()) {
+      pipeline.wait_until_full();
+      pin(partial);
+      if constexpr (C.product == Product::decoded) {
+        decode_and_multiply(partial, pipeline.stage());
+      } else {
+        multiply(partial, pipeline.stage(), false);
+      }
+      float scales[2];
+#pragma unroll
+      for (int lower = 0; lower < 2; ++lower) {
+        scales[lower] = to_float<kScale>(next_scales[lower]);
+        if (block + 1 < work_.end_block) scale_at[lower] += scale_step;
+        next_scales[lower] = load_bits<kScale>(scale_at[lower]);
+      }
+      wait_for_mma<0>();
+      pin(partial);
+      if constexpr (!C.scales_tokens()) pipeline.release(pipeline.stage());
+      add_scaled(sums, partial, scales, pipeline.stage());
+      if constexpr (C.scales_tokens()) {
+        __syncwarp();
+        pipeline.release(pipeline.stage());
+      }
+    }
+  }
+
+  __device__ __forceinline__ static void add_scaled(Sums& sums, const Sums& partial, const float (&weight)[2],
+                                                    int stage) {
+    constexpr int kOffset = C.scales_offset();
+    const u32 token_scales = shared_base() + kOffset + (4 * ((stage * C.tokens) + (2 * (lane_index() % 4))));
+#pragma unroll
+    for (int group = 0; group < C.tokens / 8; ++group) {
+      float2 token{1.0F, 1.0F};
+      if constexpr (C.scales_tokens()) token = load_shared_float2(token_scales + (32 * group));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float scale = weight[i / 2] * (i % 2 == 0 ? token.x : token.y);
+        sums[(4 * group) + i] = fmaf(partial[(4 * group) + i], scale, sums[(4 * group) + i]);
+      }
+    }
+  }
+
+  /// The upper of this thread's two rows of the weight's tile.
+  [[nodiscard]] __device__ __forceinline__ int thread_row() const { return (16 * warp_) + (lane_index() / 4); }
+
+  const SplitParams& params_;
+  const SplitWork<C>& work_;
+  int warp_;
+};
+
+}  // namespace warpfit::kernels

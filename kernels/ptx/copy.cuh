@@ -1,0 +1,85 @@
+#pragma once
+
+#include "kernels/ptx/barrier.cuh"
+
+// Asynchronous copies between global and shared memory.
+namespace warpfit::kernels {
+
+/// A box's first element: `inner` counts along the contiguous axis.
+struct Corner {
+  int inner;
+  int outer;
+};
+
+/// How long L2 should keep what a copy reads.
+struct CachePolicy {
+  u64 bits;
+
+  __device__ __forceinline__ static CachePolicy normal() {
+    CachePolicy policy{};
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy.bits));
+    return policy;
+  }
+
+  __device__ __forceinline__ static CachePolicy read_once() {
+    CachePolicy policy{};
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy.bits));
+    return policy;
+  }
+};
+
+__device__ __forceinline__ void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ void prefetch_box(const TensorMap& map, Corner corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(corner.inner),
+               "r"(corner.outer));
+}
+
+/// Elements outside the tensor arrive as zeros, and count as bytes all the same.
+__device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
+                                         CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
+      "l"(&map), "r"(corner.inner), "r"(corner.outer), "r"(barrier.address), "l"(policy.bits)
+      : "memory");
+}
+
+/// Writes the box, and signals the barrier, at the same place in each block of the mask.
+__device__ __forceinline__ void multicast_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
+                                              u16 blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
+      "l"(&map), "r"(corner.inner), "r"(corner.outer), "r"(barrier.address), "h"(blocks)
+      : "memory");
+}
+
+/// Elements outside the tensor are dropped.
+__device__ __forceinline__ void store_box(const TensorMap& map, Corner corner, u32 source) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(corner.inner), "r"(corner.outer), "r"(source)
+      : "memory");
+}
+
+/// Returns when all but this thread's last `Pending` calls of `store_box` have read their source.
+template <int Pending>
+__device__ __forceinline__ void wait_for_stored_boxes() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ __forceinline__ void copy_word_async(u32 destination, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
+}
+
+__device__ __forceinline__ void wait_for_copied_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+}  // namespace warpfit::kernels

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/parts/types.hpp"
+
+// What surrounds a wgmma. The instruction lists every accumulator register, so the host writes it for each width and
+// passes it to the kernel as a type `Mma` with `run(d, a, b, accumulate)`; `a` is a descriptor or four registers.
+//
+// In `d`, a thread holds four values of each group j of 8 columns: d[4j + 2h + e] is row 16 warp + lane / 4 + 8h and
+// column 8j + 2 (lane % 4) + e.
+namespace warpfit::kernels {
+
+/// Describes an operand in shared memory, in rows of 128 swizzled bytes.
+class MatrixDescriptor {
+ public:
+  __device__ __forceinline__ explicit MatrixDescriptor(u32 address) : low_(((address & 0x3ffffU) >> 4) | kLeading) {}
+
+  /// Only the low word changes, which keeps the arithmetic to one uniform add.
+  [[nodiscard]] __device__ __forceinline__ u64 at(int byte_offset) const {
+    return (static_cast<u64>(kHigh) << 32) | (low_ + (byte_offset >> 4));
+  }
+
+ private:
+  /// From one 64x64 box of a transposed operand to the next; other operands ignore it.
+  static constexpr u32 kLeading = (8192U >> 4) << 16;
+  /// The 128-byte swizzle, with 1024 bytes from one group of 8 rows to the next.
+  static constexpr u32 kHigh = (1U << 30) | (1024U >> 4);
+  u32 low_;
+};
+
+__device__ __forceinline__ void begin_mma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_mma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Pending>
+__device__ __forceinline__ void wait_for_mma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Stops the compiler from moving uses of these registers across a wgmma's start or wait.
+template <int Count>
+__device__ __forceinline__ void pin(float (&registers)[Count]) {
+#pragma unroll
+  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+}
+
+template <int Count>
+__device__ __forceinline__ void pin(u32 (&registers)[Count]) {
+#pragma unroll
+  for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
+}
+
+template <class Element, int Outer, int Inner>
+__device__ __forceinline__ void pin(Element (&registers)[Outer][Inner]) {
+#pragma unroll
+  for (auto& inner : registers) pin(inner);
+}
+
+}  // namespace warpfit::kernels

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "jit/source.hpp"
+#include "kernels/parts/types.hpp"
+#include "warpfit/device.hpp"
+
+// Writes the few lines that instantiate an embedded kernel. Only numbers and enumerators go into them.
+namespace warpfit::ops {
+
+/// The enumerator as device code spells it.
+[[nodiscard]] std::string literal(kernels::Type type);
+[[nodiscard]] std::string literal(kernels::Activation activation);
+
+struct Instantiation {
+  std::string_view entry;
+  std::string_view header;
+  std::string definitions;  ///< Stand before the entry, in the kernels' namespace.
+  std::string kernel;       ///< A class with a static `run(params)`.
+  std::string_view params;
+  int threads = 0;
+  int blocks_per_sm = 1;
+  std::vector<std::string> instructions;
+};
+
+[[nodiscard]] jit::Source source_of(const Instantiation& instantiation);
+
+/// What every kernel of the `wgmma` family may use.
+inline constexpr FeatureSet kWgmmaNeeds{Feature::wgmma, Feature::tma, Feature::clusters, Feature::dependent_launch,
+                                        Feature::fp8_convert};
+
+struct WgmmaShape {
+  kernels::Type input = kernels::Type::bf16;
+  int width = 0;
+  bool left_in_registers = false;
+  bool left_transposed = false;
+  bool right_transposed = false;
+};
+
+/// Defines the `Mma` type that kernels/ptx/wgmma.cuh describes.
+[[nodiscard]] std::string define_wgmma(const WgmmaShape& shape);
+
+}  // namespace warpfit::ops

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "jit/kernel.hpp"
+#include "ops/matrix.hpp"
+
+namespace warpfit::ops {
+
+/// The kernel that rounds a matrix to FP8 in 1x128 blocks with FP32 scales, at memory speed.
+[[nodiscard]] jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_t columns);
+
+void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, Stream stream);
+
+}  // namespace warpfit::ops

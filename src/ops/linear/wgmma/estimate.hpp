@@ -1,0 +1,15 @@
+#pragma once
+
+#include "kernels/gemm/persistent/config.hpp"
+#include "kernels/gemm/split/config.hpp"
+#include "ops/linear/problem.hpp"
+
+// The cost model of the family's kernels.
+namespace warpfit::ops::wgmma {
+
+[[nodiscard]] double estimate_us(const kernels::PersistentConfig& config, const LinearProblem& problem,
+                                 const Device& device);
+[[nodiscard]] double estimate_us(const kernels::SplitConfig& config, int splits, const LinearProblem& problem,
+                                 const Device& device);
+
+}  // namespace warpfit::ops::wgmma

@@ -1,0 +1,153 @@
+#include "ops/linear/wgmma/operands.hpp"
+
+#include <algorithm>
+
+#include "kernels/prepare/params.hpp"
+#include "ops/compiled/kernel_text.hpp"
+#include "ops/compiled/round_rows.hpp"
+#include "ops/compiled/tensor_map.hpp"
+#include "ops/kernel_types.hpp"
+#include "plan/cost.hpp"
+#include "warpfit/workspace.hpp"
+
+namespace warpfit::ops::wgmma {
+namespace {
+
+using kernels::ceil_div;
+
+/// Lines that start on a cache line make each row of a box one request.
+constexpr std::int64_t kLineBytes = 128;
+
+bool stays_transposed(const Layout& layout, bool allowed) {
+  return allowed && layout.order == Order::column_major && size_of(layout.dtype) == 2;
+}
+
+bool is_readable(const Layout& layout, bool transposed) {
+  return layout.alignment == kTensorMapAlignment && (transposed || layout.order == Order::row_major);
+}
+
+/// Hands out consecutive matrices of a workspace.
+class Arena {
+ public:
+  explicit Arena(void* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
+  [[nodiscard]] std::size_t used() const { return used_; }
+
+  Matrix take(DType dtype, std::int64_t rows, std::int64_t columns, bool column_major) {
+    const std::int64_t lines = column_major ? columns : rows;
+    const std::int64_t pitch = ceil_div((column_major ? rows : columns) * size_of(dtype), kLineBytes) * kLineBytes;
+    const std::int64_t stride = pitch / size_of(dtype);
+    void* data = reinterpret_cast<void*>(base_ + used_);
+    used_ += ceil_div(static_cast<std::size_t>(lines * pitch), kWorkspaceAlignment) * kWorkspaceAlignment;
+    return {data, dtype, rows, columns, column_major ? 1 : stride, column_major ? stride : 1};
+  }
+
+ private:
+  std::uintptr_t base_;
+  std::size_t used_ = 0;
+};
+
+kernels::RepackJob repack_job(const Matrix& source, const Matrix& destination, bool column_major) {
+  const Matrix from = column_major ? transposed(source) : source;
+  const Matrix to = column_major ? transposed(destination) : destination;
+  const int bytes = size_of(from.dtype);
+  return {.source = view_of(from),
+          .destination = to.data,
+          .lines = static_cast<kernels::u32>(from.rows),
+          .length = static_cast<int>(from.columns),
+          .vectors_per_line = static_cast<kernels::u32>(ceil_div<std::int64_t>(from.columns * bytes, 16)),
+          .pitch = static_cast<kernels::u32>(to.row_stride * bytes / 16),
+          .element_bytes = bytes};
+}
+
+}  // namespace
+
+OperandPasses::OperandPasses(const LinearProblem& problem, Abilities abilities) : problem_(problem) {
+  weight_transposed_ = stays_transposed(problem.weight.values, abilities.transposed_weight);
+  if (!is_readable(problem.weight.values, weight_transposed_)) weight_pass_ = Pass::repack;
+
+  const Layout& x = problem.x.values;
+  const bool gemm_rounds = abilities.rounds_x && size_of(x.dtype) == 2 && is_readable(x, false);
+  if (problem.quantize_input && !gemm_rounds) {
+    x_pass_ = Pass::round;
+  } else {
+    x_transposed_ = stays_transposed(x, abilities.transposed_x && !problem.weight.quantized());
+    if (!is_readable(x, x_transposed_)) x_pass_ = Pass::repack;
+  }
+}
+
+std::string OperandPasses::description() const {
+  std::string text;
+  if (x_pass_ != Pass::none) text += x_pass_ == Pass::round ? ", x rounded first" : ", x repacked";
+  if (weight_pass_ != Pass::none) text += ", weight repacked";
+  return text;
+}
+
+double OperandPasses::estimated_us(const Device& device) const {
+  const auto bytes_moved = [&](Pass pass, const OperandLayout& operand, std::int64_t rows) {
+    const int read = size_of(operand.values.dtype);
+    return pass == Pass::none ? 0.0 : static_cast<double>(rows * problem_.k) * (read + (pass == Pass::round ? 1 : read));
+  };
+  const double bytes = bytes_moved(x_pass_, problem_.x, problem_.m) + bytes_moved(weight_pass_, problem_.weight, problem_.n);
+  const int launches = (x_pass_ == Pass::round ? 1 : 0) + (repacks() ? 1 : 0);
+  return launches == 0 ? 0 : planning::roofline_us(device, {.bytes = bytes, .launches = launches});
+}
+
+std::vector<jit::Source> OperandPasses::sources() const {
+  std::vector<jit::Source> sources;
+  if (x_pass_ == Pass::round) {
+    sources.push_back(round_rows_source(problem_.x.values, {DType::e4m3, Order::row_major, 16}, problem_.k));
+  }
+  if (repacks()) {
+    sources.push_back(source_of({.entry = "warpfit_repack",
+                                 .header = "kernels/prepare/repack.cuh",
+                                 .kernel = "Repack",
+                                 .params = "RepackParams",
+                                 .threads = kernels::kPrepareThreads,
+                                 .blocks_per_sm = 4,
+                                 .instructions = {"griddepcontrol.wait"}}));
+  }
+  return sources;
+}
+
+std::size_t OperandPasses::place(LinearCall& call, void* workspace) const {
+  Arena arena(workspace);
+  Matrix& x = call.x.values;
+  Matrix& weight = call.weight.values;
+  if (x_pass_ != Pass::none) x = arena.take(x_dtype(), x.rows, x.columns, x_transposed_);
+  if (x_pass_ == Pass::round) {
+    // A tile's scales for one block of K lie side by side.
+    call.x.scales = arena.take(DType::fp32, x.rows, ceil_div<std::int64_t>(x.columns, kScaleBlock), true);
+    call.x.scaling = Scaling::block_1x128;
+  }
+  if (weight_pass_ != Pass::none) weight = arena.take(weight.dtype, weight.rows, weight.columns, weight_transposed_);
+  return arena.used();
+}
+
+std::size_t OperandPasses::workspace_bytes(const LinearCall& call) const {
+  LinearCall placed = call;
+  return place(placed, nullptr);
+}
+
+LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Kernel> kernels, void* workspace,
+                                 Stream stream) const {
+  LinearCall placed = call;
+  place(placed, workspace);
+  if (x_pass_ == Pass::round) launch_round_rows(kernels.front(), call.x.values, placed.x, stream);
+  if (repacks()) {
+    kernels::RepackParams params{};
+    unsigned jobs = 0;
+    if (x_pass_ == Pass::repack) params.jobs[jobs++] = repack_job(call.x.values, placed.x.values, x_transposed_);
+    if (weight_pass_ == Pass::repack) {
+      params.jobs[jobs++] = repack_job(call.weight.values, placed.weight.values, weight_transposed_);
+    }
+    kernels::u32 vectors = 0;
+    for (const kernels::RepackJob& job : params.jobs) vectors = std::max(vectors, job.lines * job.vectors_per_line);
+    kernels.back().launch({.grid = {ceil_div<unsigned>(vectors, kernels::kPrepareThreads), jobs, 1},
+                           .threads = kernels::kPrepareThreads,
+                           .dependent = true},
+                          &params, stream);
+  }
+  return placed;
+}
+
+}  // namespace warpfit::ops::wgmma

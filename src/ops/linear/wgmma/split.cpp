@@ -1,0 +1,150 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/gemm/split/config.hpp"
+#include "ops/compiled/kernel_text.hpp"
+#include "ops/kernel_types.hpp"
+#include "ops/linear/wgmma/estimate.hpp"
+#include "ops/linear/wgmma/gemm.hpp"
+
+namespace warpfit::ops::wgmma {
+namespace {
+
+using kernels::ceil_div;
+using kernels::Product;
+using kernels::SplitConfig;
+
+std::string literal(const SplitConfig& c) {
+  return fmt::format(
+      "{{.product = Product({}), .x = {}, .consumers = {}, .tokens = {}, .stages = {}, .blocks_per_sm = {}, "
+      ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .epilogue = {}}}",
+      static_cast<int>(c.product), ops::literal(c.x), c.consumers, c.tokens, c.stages, c.blocks_per_sm, c.x_transposed,
+      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), wgmma::literal(c.epilogue));
+}
+
+class SplitCandidate final : public GemmCandidate {
+ public:
+  SplitCandidate(const OperandPasses& passes, const SplitConfig& config, int splits, const LinearProblem& problem,
+                 const Device& device)
+      : GemmCandidate(passes),
+        config_(config),
+        splits_(splits),
+        clusters_(std::max(1, device.sms * config.blocks_per_sm / splits)),
+        estimated_us_(passes.estimated_us(device) + estimate_us(config, splits, problem, device)) {}
+
+  [[nodiscard]] planning::Summary summary() const override {
+    const SplitConfig& c = config_;
+    return {.config = fmt::format("split {}x{}, K in {}, {} stages{}{}", c.tokens, c.width(), splits_, c.stages,
+                                  c.blocks_per_sm > 1 ? " half" : "", passes().description()),
+            .estimated_us = estimated_us_,
+            .shared_bytes = c.shared_bytes(),
+            .threads = c.threads()};
+  }
+
+ private:
+  [[nodiscard]] jit::Source gemm_source() const override {
+    const SplitConfig& c = config_;
+    const WgmmaShape shape{.input = c.scales_tokens() ? kernels::Type::e4m3 : c.x,
+                           .width = c.tokens,
+                           .left_in_registers = c.product == Product::decoded,
+                           .left_transposed = c.weight_transposed,
+                           .right_transposed = c.x_transposed};
+    return source_of({.entry = "warpfit_split_gemm",
+                      .header = "kernels/gemm/split/kernel.cuh",
+                      .definitions = define_wgmma(shape) + fmt::format("constexpr SplitConfig kConfig{};", literal(c)),
+                      .kernel = "SplitGemm<kConfig, Mma>",
+                      .params = "SplitParams",
+                      .threads = c.threads(),
+                      .blocks_per_sm = c.blocks_per_sm,
+                      .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
+  }
+
+  void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
+    const SplitConfig& c = config_;
+    const kernels::SplitParams params{
+        .x = operand_map(call.x.values, c.x_tile()),
+        .weight = operand_map(call.weight.values, c.weight_tile()),
+        .epilogue = epilogue_params(call),
+        .x_scales = scales_of(call.x),
+        .weight_scales = scales_of(call.weight),
+        .raster = raster_of(call.out, c.tokens, c.out_width(), static_cast<double>(c.width()) / (c.tokens * c.x_tiles()),
+                            clusters_),
+        .k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth()),
+        .splits = splits_,
+        .prefetch_blocks = tweak("WF_PREFETCH", c.stages),
+        .flags = tweak("WF_FLAGS", 0)};
+    kernel.launch({.grid = {params.raster.rows * params.raster.columns * splits_, 1, 1},
+                   .threads = c.threads(),
+                   .shared_bytes = c.shared_bytes(),
+                   .cluster = splits_,
+                   .dependent = tweak("WF_PDL", 1) != 0},
+                  &params, stream);
+  }
+
+  SplitConfig config_;
+  int splits_;
+  int clusters_;
+  double estimated_us_;
+};
+
+Product product_for(const LinearProblem& problem, const OperandPasses& passes) {
+  if (!problem.weight.quantized()) return Product::plain;
+  if (passes.x_dtype() == DType::e4m3) return Product::fp8;
+  return problem.quantize_input ? Product::rounded : Product::decoded;
+}
+
+bool has_registers(const SplitConfig& c) {
+  if (c.moves_registers()) return c.blocks_per_sm == 1;
+  constexpr int kRegistersPerScheduler = 512;
+  const int warps = ceil_div(c.threads() / kernels::kWarp * c.blocks_per_sm, 4);
+  const int sums = c.product == Product::plain ? c.tokens / 2 : c.tokens;
+  return sums + (c.product == Product::decoded ? 32 : 0) + 32 <= kRegistersPerScheduler / warps / 8 * 8;
+}
+
+bool fit_stages(SplitConfig& c, const Device& device) {
+  constexpr int kMostStages = 12;
+  constexpr int kFewestStages = 3;
+  c.stages = kMostStages;
+  while (c.stages >= kFewestStages && c.shared_bytes() > shared_bytes_for(device, c.blocks_per_sm)) --c.stages;
+  return c.stages >= kFewestStages;
+}
+
+}  // namespace
+
+void add_split_candidates(const LinearProblem& problem, const Device& device,
+                          planning::Candidates<LinearCall>& candidates) {
+  const int most_tokens = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(problem.m, 8, 128)));
+  for (int tokens = most_tokens; tokens >= std::max(8, most_tokens / 4); tokens /= 2) {
+    for (const int consumers : {1, 2, 3, 4}) {
+      const int out_width = consumers * kernels::kMmaRows / (problem.gated ? 2 : 1);
+      const OperandPasses passes(problem,
+                                 {.transposed_x = tokens % kernels::kMmaRows == 0,
+                                  .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
+                                  .rounds_x = problem.m <= 128});
+      for (const int blocks_per_sm : {1, 2}) {
+        SplitConfig c{.product = product_for(problem, passes),
+                      .x = type_of(passes.x_dtype()),
+                      .consumers = consumers,
+                      .tokens = tokens,
+                      .blocks_per_sm = blocks_per_sm,
+                      .x_transposed = passes.x_transposed(),
+                      .weight_transposed = passes.weight_transposed(),
+                      .x_scale = type_of(passes.x_scale_dtype()),
+                      .weight_scale = type_of(problem.weight.scale_dtype),
+                      .epilogue = epilogue_config(problem)};
+        if (!has_registers(c) || !fit_stages(c, device)) continue;
+        const std::int64_t tiles =
+            ceil_div<std::int64_t>(problem.m, tokens) * ceil_div<std::int64_t>(out_columns(problem), out_width);
+        const std::int64_t k_blocks = ceil_div<std::int64_t>(problem.k, c.depth());
+        for (int splits = 1; splits <= std::min<std::int64_t>(kernels::kMaxSplits, k_blocks); ++splits) {
+          if (splits > 1 && tiles * splits > 2 * device.sms) break;
+          candidates.push_back(std::make_shared<SplitCandidate>(passes, c, splits, problem, device));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace warpfit::ops::wgmma
