@@ -22,3 +22,5 @@ target_link_libraries(warpfit_tests PRIVATE warpfit_core Eigen3::Eigen GTest::gm
 target_compile_options(warpfit_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_test(NAME warpfit_tests COMMAND warpfit_tests)
+# The build's NVRTC may be in a wheel, off the loader's path.
+set_tests_properties(warpfit_tests PROPERTIES ENVIRONMENT WARPFIT_NVRTC=${WARPFIT_BUILD_NVRTC})
