@@ -13,7 +13,7 @@ _NUMBER = r"(?:Version\s*)?[{(]?\s*(?:\d|\.major)"
 ARCHITECTURE_CHECK = re.compile(
     "|".join(
         [
-            r"(?<![a-z])(?:sm|compute)_?\d{2,3}[af]?(?!\d)",
+            r"(?<![a-z])(?:sm_?|(?-i:compute_))\d{2,3}[af]?(?!\d)",  # CUBLAS_COMPUTE_32F is a type.
             r"__CUDA_ARCH\w*",
             _CAPABILITY + _COMPARISON + _NUMBER,
             r"\d[})]?" + _COMPARISON + r"[\w.:>()-]*capability",
@@ -23,21 +23,25 @@ ARCHITECTURE_CHECK = re.compile(
     re.IGNORECASE,
 )
 
-# What each folder may include besides itself and the public headers.
-_BELOW_OPS = {"src/plan", "src/expr", "src/jit", "src/hardware", "kernels"}
+# What each folder may include besides itself.
+_BELOW_JIT = {"src/hardware", "include"}
+_BELOW_PLAN = {"src/jit", *_BELOW_JIT}
+_BELOW_OPS = {"src/plan", "src/expr", "kernels", *_BELOW_PLAN}
 _BELOW_FRONTS = {"src/ops", "src/inspect", *_BELOW_OPS}
 MAY_INCLUDE = {
     "cli": _BELOW_FRONTS,
     "python": _BELOW_FRONTS,
     "src/ops": _BELOW_OPS,
-    "src/plan": {"src/jit", "src/hardware"},
-    "src/expr": {"src/jit", "src/hardware"},
-    "src/jit": {"src/hardware"},
-    "src/inspect": {"src/hardware"},
-    "src/hardware": set(),
+    "src/plan": _BELOW_PLAN,
+    "src/expr": _BELOW_PLAN,
+    "src/jit": _BELOW_JIT,
+    "src/inspect": _BELOW_JIT,
+    "src/hardware": {"include"},
     "include": set(),
     "kernels": set(),
 }
+# These include no CUDA or third-party header.
+SELF_CONTAINED = ("include", "kernels")
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]')
 STANDARD_HEADER = re.compile(r"[a-z_]+")
@@ -74,11 +78,9 @@ def wrong_includes(root: Path) -> list[str]:
 def _may_include(root: Path, path: PurePosixPath, header: str) -> bool:
     layer = _layer(path)
     target = _resolve(root, path, header)
-    if layer == "kernels":  # The run-time compiler sees the embedded sources and nothing else.
-        return target is not None and _layer(target) == "kernels"
     if target is None:
-        return layer != "include" or STANDARD_HEADER.fullmatch(header) is not None
-    return _layer(target) in {layer, "include", *MAY_INCLUDE[layer]}
+        return layer not in SELF_CONTAINED or STANDARD_HEADER.fullmatch(header) is not None
+    return _layer(target) == layer or _layer(target) in MAY_INCLUDE[layer]
 
 
 def _resolve(root: Path, path: PurePosixPath, header: str) -> PurePosixPath | None:

@@ -61,6 +61,7 @@ def test_a_planted_architecture_number_is_found(tmp_path, path, line):
         ("src/hardware/a.cpp", 'if (capability.major == 9) return "sm_90a";'),
         ("src/ops/a.cpp", '// Such as "sm_90a".\n/* or\ncompute_80 */'),
         ("src/ops/a.cpp", 'if (device.sms >= 16 && name.starts_with("sm_")) return;'),
+        ("src/ops/a.cpp", "create(CUBLAS_COMPUTE_32F);"),
         ("src/ops/a.cpp", "return capability == Version{} || a.capability == b.capability;"),
         ("python/warpfit/a.py", 'def f():\n    """Takes "t4" or\n    "sm_103"."""  # or sm_90'),
     ],
