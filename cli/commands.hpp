@@ -1,0 +1,34 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "ops/linear/describe.hpp"
+
+namespace warpfit::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// What a command has to say, to a person and to a program.
+struct Answer {
+  std::string text;
+  Json json;
+  bool fine = true;  ///< False when the answer is no, or a check failed.
+};
+
+[[nodiscard]] Answer list_gpus();
+[[nodiscard]] Answer describe_gpu(const std::string& name);
+
+[[nodiscard]] Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines);
+/// A line for each plan of each explanation.
+[[nodiscard]] std::string plans_table(std::span<const ops::Explanation> explanations);
+
+[[nodiscard]] Answer run_linear(const ops::LinearShape& shape);
+[[nodiscard]] Answer run_founding_cases();
+
+[[nodiscard]] Answer show_cache();
+[[nodiscard]] Answer empty_cache();
+
+}  // namespace warpfit::cli

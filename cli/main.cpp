@@ -1,0 +1,156 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <optional>
+#include <string>
+
+#include "cli/commands.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit::cli {
+namespace {
+
+constexpr int kFine = 0;
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+
+/// Decimal only: CLI11 would read 010 as eight, and saturate what overflows.
+std::int64_t size_from(const std::string& text, std::string_view name) {
+  std::int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is '{:.40}'; expected a whole number below 2^31", name, text));
+  }
+  return size;
+}
+
+/// What the command line said. `answer` is set by the command that it named.
+struct Request {
+  bool json = false;
+  ops::LinearShape shape;
+  ops::Machines machines;
+  std::string gpu;
+  std::optional<Answer> answer;
+};
+
+CLI::App* add_command(CLI::App& parent, const std::string& name, const std::string& description, Request& request) {
+  CLI::App* command = parent.add_subcommand(name, description);
+  command->add_flag_callback("--json", [&request] { request.json = true; }, "Print JSON");
+  return command;
+}
+
+CLI::App* add_linear(CLI::App& parent, Request& request) {
+  CLI::App* linear = add_command(parent, "linear", "activation(x @ weight^T + bias) + residual", request);
+  ops::LinearShape& shape = request.shape;
+  const auto add_size = [&](const std::string& name, std::int64_t& size, const std::string& description) {
+    linear->add_option("--" + name, description)
+        ->each([&size, name](const std::string& text) { size = size_from(text, name); })
+        ->type_name("SIZE")
+        ->required();
+  };
+  add_size("m", shape.m, "Rows of x");
+  add_size("n", shape.n, "Rows of the weight");
+  add_size("k", shape.k, "Columns of both");
+  const auto add_name = [&](const std::string& option, auto& value, auto named, const std::string& description) {
+    linear->add_option(option, description)
+        ->each([&value, named](const std::string& name) { value = named(name); })
+        ->type_name("NAME");
+  };
+  add_name("--dtype", shape.dtype, ops::dtype_named, "bf16 (the default), fp16 or fp32");
+  add_name("--format", shape.format, ops::format_named, "fp8: E4M3 weights with a scale for each 128x128 block");
+  add_name("--activation", shape.activation, ops::activation_named, "gelu, gelu_tanh, silu or relu");
+  linear->add_flag("--gated", shape.gated, "activation(first half) x second half");
+  linear->add_flag("--bias", shape.bias, "Add a bias");
+  linear->add_flag("--residual", shape.residual, "Add a residual");
+  linear->add_flag_function(
+      "--quantize-input,!--no-quantize-input", [&shape](std::int64_t count) { shape.quantize_input = count > 0; },
+      "Round x to the weight's format, or do not; the default follows the chip and M");
+  return linear;
+}
+
+void add_machines(CLI::App& command, ops::Machines& machines) {
+  command.add_option("--gpu", "Names or capabilities, such as t4,a10,10.7; the default is this machine's best device")
+      ->each([&machines](const std::string& name) { machines.gpus.push_back(name); })
+      ->delimiter(',')
+      ->take_all()
+      ->type_name("A,B");
+  command.add_option("--nvrtc", "The compiler's version, or none; the default is this machine's, or a current one")
+      ->each([&machines](const std::string& version) { machines.nvrtc = version; })
+      ->type_name("VERSION");
+  command.add_option("--driver", "The driver's CUDA version; the default is this machine's, or the newest")
+      ->each([&machines](const std::string& version) { machines.driver = version; })
+      ->type_name("VERSION");
+}
+
+void add_commands(CLI::App& app, Request& request) {
+  CLI::App* gpus = add_command(app, "gpus", "List the GPUs that warpfit knows, or describe one", request);
+  const CLI::Option* name = gpus->add_option("name", request.gpu, "A product name or a capability");
+  gpus->callback([&request, name] { request.answer = name->count() > 0 ? describe_gpu(request.gpu) : list_gpus(); });
+
+  CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
+  CLI::App* explained = add_linear(*explaining, request);
+  add_machines(*explained, request.machines);
+  explaining->callback([&request, explained] {
+    if (!explained->parsed()) throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear");
+    request.answer = explain_linear(request.shape, request.machines);
+  });
+
+  CLI::App* running = add_command(app, "run", "Run, check and time an operation, or the founding cases", request);
+  const CLI::App* linear = add_linear(*running, request);
+  running->callback(
+      [&request, linear] { request.answer = linear->parsed() ? run_linear(request.shape) : run_founding_cases(); });
+
+  CLI::App* cache = add_command(app, "cache", "Show where compiled kernels are kept", request);
+  const CLI::App* clear = add_command(*cache, "clear", "Remove them", request);
+  cache->callback([&request, clear] { request.answer = clear->parsed() ? empty_cache() : show_cache(); });
+}
+
+int answer(int argc, const char* const* argv) {
+  CLI::App app("Fast transformer kernels that fit whatever NVIDIA GPU you have, and say why.", "warpfit");
+  Request request;
+  app.add_flag_callback("--json", [&request] { request.json = true; }, "Print JSON");
+  app.set_version_flag("--version", "warpfit " WARPFIT_VERSION);
+  app.require_subcommand(0, 1);
+  add_commands(app, request);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kFine : kBadInput;
+  }
+  if (!request.answer) {
+    fmt::print(stderr, "{}", app.help());
+    return kBadInput;
+  }
+  // A path need not be UTF-8.
+  const Answer& answer = *request.answer;
+  fmt::print("{}", request.json ? answer.json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n' : answer.text);
+  if (std::fflush(stdout) != 0) throw Error(ErrorKind::runtime, "the output could not be written");
+  return answer.fine ? kFine : kFailed;
+}
+
+int fail(const std::exception& error, int status) {
+  std::fputs("warpfit: ", stderr);
+  std::fputs(error.what(), stderr);
+  std::fputs("\n", stderr);
+  return status;
+}
+
+}  // namespace
+}  // namespace warpfit::cli
+
+int main(int argc, char** argv) {
+  using warpfit::ErrorKind;
+  namespace cli = warpfit::cli;
+  try {
+    return cli::answer(argc, argv);
+  } catch (const warpfit::Error& error) {
+    const bool is_bad_input = error.kind() == ErrorKind::bad_value || error.kind() == ErrorKind::bad_type;
+    return cli::fail(error, is_bad_input ? cli::kBadInput : cli::kFailed);
+  } catch (const std::exception& error) {
+    return cli::fail(error, cli::kFailed);
+  }
+}

@@ -1,0 +1,31 @@
+import pytest
+from command import answer
+
+
+@pytest.fixture(scope="module")
+def runs_of():
+    runs = answer("run")["runs"]
+    return lambda case: [run for run in runs if run["case"] == case]
+
+
+def test_new_chip(runs_of):
+    """FP8 block-scale linear is right here, and capability 10.7 gets a kernel that an older compiler can build."""
+    runs = runs_of("New chip")
+    assert [(run["m"], run["k"], run["n"]) for run in runs] == [(12, 512, 1024), (1, 7168, 2048), (128, 7168, 2048)]
+    for run in runs:
+        assert "fp8" in run["problem"]
+        assert 0 < run["error"] <= run["tolerance"] < 0.01
+        (plan,) = run["explain"]["plans"]
+        assert (plan["capability"], run["explain"]["nvrtc"]) == ("10.7", "13.0")
+        assert plan["chosen"]["target"] in ("sm_100f", "sm_100")
+
+
+def test_small_gpu(runs_of):
+    """ModernBERT-base's GEMMs are right here, and a T4 and an A10 get plans whose times can be compared."""
+    runs = runs_of("Small GPU")
+    assert [(run["n"], run["k"]) for run in runs] == [(2304, 768), (768, 768), (2304, 768), (768, 1152)]
+    for run in runs:
+        assert 0 < run["error"] <= run["tolerance"] < 0.002
+        t4, a10 = run["explain"]["plans"]
+        assert (t4["sms"], a10["sms"]) == (40, 72)
+        assert t4["chosen"]["estimated_us"] > a10["chosen"]["estimated_us"]
