@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ops/linear/describe.hpp"
+#include "torch.hpp"
+
+namespace warpfit::python {
+
+/// The core is called with the GIL released, so that no thread holds it while waiting for one of the core's locks: the
+/// thread that has the lock may need the GIL for its workspace.
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Runs `operation(stream)` on torch's current stream of `device`, with the GIL released.
+template <class Operation>
+void launch(int device, const Operation& operation) {
+  Stream stream = Torch::get().current_stream(device);
+  const nb::gil_scoped_release released;
+  operation(stream);
+}
+
+using ActivationName = std::optional<std::string_view>;
+
+[[nodiscard]] inline Activation activation_of(ActivationName name) {
+  return name ? ops::activation_named(*name) : Activation::none;
+}
+
+void use_torch_allocator();
+void bind_linear(nb::module_& module);
+void bind_plans(nb::module_& module);
+void bind_report(nb::module_& module);
+
+}  // namespace warpfit::python

@@ -1,0 +1,123 @@
+// Plans as Python objects: `explain`, and every candidate of one call, for sweeps that time them all.
+#include <fmt/format.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bindings.hpp"
+#include "ops/linear/describe.hpp"
+#include "views.hpp"
+#include "warpfit/error.hpp"
+#include "warpfit/linear.hpp"
+
+namespace warpfit::python {
+namespace {
+
+using namespace nb::literals;
+
+ops::LinearShape shape_of(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
+                          std::optional<std::string_view> format) {
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .dtype = ops::dtype_named(dtype),
+          .format = format ? std::optional(ops::format_named(*format)) : std::nullopt};
+}
+
+std::string explain_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
+                           std::optional<std::string_view> format, ActivationName activation, bool gated, bool bias,
+                           bool residual, std::optional<bool> quantize_input, std::vector<std::string> gpus,
+                           std::optional<std::string> nvrtc, std::optional<std::string> driver) {
+  ops::LinearShape shape = shape_of(m, n, k, dtype, format);
+  shape.activation = activation_of(activation);
+  shape.gated = gated;
+  shape.bias = bias;
+  shape.residual = residual;
+  shape.quantize_input = quantize_input;
+  return ops::explain(shape, {.gpus = std::move(gpus), .nvrtc = std::move(nvrtc), .driver = std::move(driver)}).json();
+}
+
+std::string decide_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
+                          std::optional<std::string_view> format, int device) {
+  return plan(ops::args_for(shape_of(m, n, k, dtype, format), device), Device::at(device)).decision().json();
+}
+
+/// `operand` is a tensor or a `warpfit.Quantized`.
+Operand read_operand(Inputs& inputs, nb::handle operand, std::string_view name) {
+  if (Torch::get().is_tensor(operand)) return inputs.read(operand, name);
+  return inputs.read_operand(operand.attr("data"), operand.attr("scales"), name);
+}
+
+LinearArgs read_args(Inputs& inputs, nb::handle x, nb::handle weight, nb::handle out, nb::handle bias,
+                     ActivationName activation, bool gated, nb::handle residual, std::optional<bool> quantize_input) {
+  return {.x = read_operand(inputs, x, "x"),
+          .weight = read_operand(inputs, weight, "weight"),
+          .out = view_of(out, "out"),
+          .bias = inputs.read_optional(bias, "bias"),
+          .activation = activation_of(activation),
+          .gated = gated,
+          .residual = inputs.read_optional(residual, "residual"),
+          .quantize_input = quantize_input};
+}
+
+std::vector<LinearPlan> linear_plans(nb::handle x, nb::handle weight, nb::handle out, nb::handle bias,
+                                     ActivationName activation, bool gated, nb::handle residual,
+                                     std::optional<bool> quantize_input) {
+  Inputs inputs;
+  const LinearArgs args = read_args(inputs, x, weight, out, bias, activation, gated, residual, quantize_input);
+  const nb::gil_scoped_release released;
+  return all_plans(args, Device::at(args.out.device));
+}
+
+void run(const LinearPlan& plan, nb::handle x, nb::handle weight, nb::handle out, nb::handle bias,
+         ActivationName activation, bool gated, nb::handle residual, std::optional<bool> quantize_input,
+         nb::handle workspace) {
+  const std::size_t bytes = workspace.is_none() ? 0 : nb::cast<std::size_t>(workspace.attr("nbytes"));
+  if (bytes < plan.workspace_bytes()) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("workspace has {} bytes; expected at least {}", bytes, plan.workspace_bytes()));
+  }
+  void* memory = bytes == 0 ? nullptr : PyLong_AsVoidPtr(workspace.attr("data_ptr")().ptr());
+  Inputs inputs;
+  const LinearArgs args = read_args(inputs, x, weight, out, bias, activation, gated, residual, quantize_input);
+  launch(args.out.device, [&](Stream stream) { plan.run(args, memory, stream); });
+}
+
+const Choice& choice_of(const LinearPlan& plan) {
+  const std::optional<Choice>& chosen = plan.decision().chosen;
+  if (!chosen) throw Error(ErrorKind::unsupported, plan.explanation());
+  return *chosen;
+}
+
+}  // namespace
+
+void bind_plans(nb::module_& module) {
+  module.def("explain_linear", explain_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "activation"_a.none(),
+             "gated"_a, "bias"_a, "residual"_a, "quantize_input"_a.none(), "gpus"_a, "nvrtc"_a.none(),
+             "driver"_a.none(), WithoutGil());
+  module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a,
+             WithoutGil());
+  module.def("features", [](int device) { return Device::at(device).features.names(); }, WithoutGil());
+
+  nb::class_<LinearPlan>(module, "LinearPlan")
+      .def_prop_ro("family", [](const LinearPlan& plan) { return choice_of(plan).family; })
+      .def_prop_ro("config", [](const LinearPlan& plan) { return choice_of(plan).config; })
+      .def_prop_ro("estimated_us", [](const LinearPlan& plan) { return choice_of(plan).estimated_us; })
+      .def_prop_ro("workspace_bytes", &LinearPlan::workspace_bytes)
+      .def("prepare", &LinearPlan::prepare, WithoutGil())
+      .def("run", run, "x"_a, "weight"_a, "out"_a, "bias"_a = nb::none(), "activation"_a = nb::none(),
+           "gated"_a = false, "residual"_a = nb::none(), "quantize_input"_a = nb::none(), "workspace"_a = nb::none());
+  module.def("linear_plans", linear_plans, "x"_a, "weight"_a, "out"_a, "bias"_a = nb::none(),
+             "activation"_a = nb::none(), "gated"_a = false, "residual"_a = nb::none(),
+             "quantize_input"_a = nb::none());
+}
+
+}  // namespace warpfit::python

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "torch.hpp"
+#include "warpfit/linear.hpp"
+#include "warpfit/tensor.hpp"
+
+namespace warpfit::python {
+
+/// A torch tensor's memory as it lies. Anything that has no such view gets an error that says `name`.
+[[nodiscard]] Tensor view_of(nb::handle tensor, std::string_view name);
+/// Empty for None.
+[[nodiscard]] std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name);
+/// Empty for what has no view, such as a sparse, nested or meta tensor.
+[[nodiscard]] std::optional<Tensor> try_view_of(nb::handle tensor);
+
+/// Reads the inputs of one call. It copies negated views and scattered rows, and holds the copies.
+class Inputs {
+ public:
+  [[nodiscard]] Tensor read(nb::handle tensor, std::string_view name);
+  [[nodiscard]] std::optional<Tensor> read_optional(nb::handle tensor, std::string_view name);
+  /// Quantised unless `scales` is None.
+  [[nodiscard]] Operand read_operand(nb::handle values, nb::handle scales, std::string_view name);
+  /// `read`, when the caller already has the tensor's view.
+  [[nodiscard]] Tensor admit(nb::handle tensor, const Tensor& view);
+
+ private:
+  std::vector<nb::object> copies_;
+};
+
+}  // namespace warpfit::python

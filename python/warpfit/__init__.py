@@ -1,0 +1,34 @@
+"""Fast transformer kernels that fit whatever NVIDIA GPU you have, and say why."""
+
+from _warpfit_command import nvidia_library_folders
+
+from . import _core, dropin, nn
+from ._accelerate import accelerate
+from ._explain import explain, features
+from ._linear import linear
+from ._only import only
+from ._quantized import Quantized, dequantize, quantize
+from ._report import Entry, Rejection, Report, Skipped, report, reset_report
+
+__version__ = _core.version
+__all__ = [
+    "Entry",
+    "Quantized",
+    "Rejection",
+    "Report",
+    "Skipped",
+    "accelerate",
+    "dequantize",
+    "dropin",
+    "explain",
+    "features",
+    "linear",
+    "nn",
+    "only",
+    "quantize",
+    "report",
+    "reset_report",
+]
+
+for _folder in nvidia_library_folders():
+    _core.add_library_folder(_folder)

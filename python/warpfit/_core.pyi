@@ -1,0 +1,113 @@
+from pathlib import Path
+
+from torch import Tensor
+
+from ._quantized import Quantized
+
+version: str
+
+def add_library_folder(folder: Path, /) -> None: ...
+def is_direct(*tensors: Tensor | None) -> bool: ...
+def try_linear(
+    x: object,
+    weight: object,
+    weight_scales: object,
+    bias: object,
+    residual: object,
+    activation: object,
+    gated: object,
+    quantize_input: object,
+    /,
+) -> Tensor | None: ...
+def linear_into(
+    out: Tensor,
+    pre_activation: Tensor | None,
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    quantize_input: bool | None,
+    /,
+) -> None: ...
+def linear_backward_into(
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+    grad_out: Tensor,
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    pre_activation: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    /,
+) -> None: ...
+def quantize_into(data: Tensor, scales: Tensor, x: Tensor, /) -> None: ...
+def dequantize_into(out: Tensor, data: Tensor, scales: Tensor, /) -> None: ...
+def explain_linear(
+    m: int,
+    n: int,
+    k: int,
+    dtype: str,
+    format: str | None,
+    activation: str | None,
+    gated: bool,
+    bias: bool,
+    residual: bool,
+    quantize_input: bool | None,
+    gpus: list[str],
+    nvrtc: str | None,
+    driver: str | None,
+) -> str: ...
+def decide_linear(m: int, n: int, k: int, dtype: str, format: str | None, device: int) -> str: ...
+def features(device: int, /) -> list[str]: ...
+
+class LinearPlan:
+    family: str
+    config: str
+    estimated_us: float
+    workspace_bytes: int
+    def prepare(self) -> None: ...
+    def run(
+        self,
+        x: Tensor | Quantized,
+        weight: Tensor | Quantized,
+        out: Tensor,
+        bias: Tensor | None = None,
+        activation: str | None = None,
+        gated: bool = False,
+        residual: Tensor | None = None,
+        quantize_input: bool | None = None,
+        workspace: Tensor | None = None,
+    ) -> None: ...
+
+def linear_plans(
+    x: Tensor | Quantized,
+    weight: Tensor | Quantized,
+    out: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    gated: bool = False,
+    residual: Tensor | None = None,
+    quantize_input: bool | None = None,
+) -> list[LinearPlan]: ...
+
+class ReportEntry:
+    op: str
+    decision: str
+    ordinal: int
+    problem: str
+    calls: int
+
+def report() -> list[ReportEntry]: ...
+def reset_report() -> None: ...
+def family_names() -> list[str]: ...
+
+class Restriction:
+    def __init__(self, families: list[str], /) -> None: ...
+    def lift(self) -> None: ...

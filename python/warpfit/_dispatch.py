@@ -1,0 +1,47 @@
+"""What the operations share in dealing with torch's dispatcher.
+
+An eager call on ordinary tensors goes straight to the core, because the dispatcher costs more than a launch. Compilers,
+tracers, modes and tensor subclasses get the same function as an operator in `torch.ops.warpfit`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from . import _core
+
+library = torch.library.Library("warpfit", "DEF")  # type: ignore[no-untyped-call]
+
+
+def define[**P, R](schema: str, run: Callable[P, R], fake: Callable[..., Any]) -> Callable[P, R]:
+    """Makes `run` an operator. `fake` only allocates its results."""
+    name = library.define(schema)  # type: ignore[no-untyped-call]
+    library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"warpfit::{name}", fake, lib=library)
+    operator: Callable[P, R] = getattr(torch.ops.warpfit, name).default
+    return operator
+
+
+def is_direct(first: Tensor, *others: Tensor | None) -> bool:
+    """Whether a call on these tensors may skip the dispatcher."""
+    return not is_dynamo_compiling() and _core.is_direct(first, *others) and not first.is_meta
+
+
+def check_tensor(name: str, value: object, expected: str = "a tensor") -> None:
+    """Refuses what has no plain shape and strides, before anything asks for them."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} is a {type(value).__name__}; expected {expected}")
+    if value.is_nested or value.layout != torch.strided:
+        kind = "is a nested tensor" if value.is_nested else f"has layout {value.layout}"
+        raise TypeError(f"{name} {kind}; expected a dense tensor")
+
+
+def check_devices(**tensors: Tensor | None) -> None:
+    """For fake kernels: one meta argument sends a whole call there, and it would return uninitialised memory."""
+    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
+    if len(set(devices.values())) > 1:
+        places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
+        raise ValueError(f"{places}; expected one device")

@@ -1,0 +1,130 @@
+"""`linear`: argument checks, and torch's rules of autocast, promotion and broadcasting."""
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from ._core import try_linear
+from ._dispatch import check_tensor
+from ._linear_operator import out_shape, run_linear
+from ._quantized import FLOAT_DTYPES, Quantized
+
+
+def linear(
+    x: Tensor | Quantized,
+    weight: Tensor | Quantized,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    gated: bool = False,
+    residual: Tensor | None = None,
+    quantize_input: bool | None = None,
+) -> Tensor:
+    """activation(x @ weight.T + bias) + residual, summed in float32 and rounded once.
+
+    Args:
+        x: `[.., K]`. It may be quantised if the weight is; the result then has the bias's dtype, or bfloat16.
+        weight: `[N, K]`.
+        bias: `[N]`.
+        activation: "gelu", "gelu_tanh", "silu" or "relu".
+        gated: Gives activation(first half) x second half, in N/2 columns.
+        residual: Added last, with torch's type promotion and broadcasting.
+        quantize_input: With a quantised weight, whether to round `x` to its format. None follows the chip and the
+            row count.
+    """
+    values, scales = (weight.data, weight.scales) if isinstance(weight, Quantized) else (weight, None)
+    if not is_dynamo_compiling():
+        out = try_linear(x, values, scales, bias, residual, activation, gated, quantize_input)
+        if out is not None:
+            return out
+    return general_linear(x, values, scales, bias, residual, activation, gated, quantize_input)
+
+
+def general_linear(
+    x: Tensor | Quantized,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    quantize_input: bool | None,
+) -> Tensor:
+    """Serves every call that `try_linear` declines."""
+    x, x_scales = (x.data, x.scales) if isinstance(x, Quantized) else (x, None)
+    _check_tensors(x, weight, bias, residual)
+    _check_options(activation, gated, quantize_input)
+
+    dtype = x.dtype
+    if x_scales is not None:
+        dtype = torch.bfloat16 if bias is None else bias.dtype
+    if (autocast := _autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
+        dtype = autocast
+        x, weight = _cast(x, dtype), _cast(weight, dtype)
+        bias = None if bias is None else _cast(bias, dtype)
+
+    unfused = None
+    if residual is not None:
+        shape = out_shape(x, weight, gated)
+        if _fits(residual, shape) and residual.dtype in FLOAT_DTYPES and residual.device == x.device:
+            if residual.dim() > 0:
+                dtype = torch.promote_types(dtype, residual.dtype) if dtype in FLOAT_DTYPES else dtype
+            residual = residual.expand(shape)
+        else:
+            residual, unfused = None, residual
+
+    out = run_linear(x, x_scales, weight, weight_scales, bias, residual, activation, gated, quantize_input, dtype)
+    return out if unfused is None else out + unfused
+
+
+def _check_tensors(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> None:
+    check_tensor("x", x, "a tensor or a Quantized")
+    check_tensor("weight", weight, "a tensor or a Quantized")
+    if bias is not None:
+        check_tensor("bias", bias)
+    if residual is not None:
+        check_tensor("residual", residual)
+        if residual.device != x.device and not (residual.is_cpu and residual.dim() == 0):
+            raise ValueError(f"residual is on {residual.device}; expected x's device, {x.device}")
+    if x.dim() == 0:
+        raise ValueError("x has no axes; expected [.., K]")
+    if weight.dim() != 2:
+        raise ValueError(f"weight has shape {list(weight.shape)}; expected [N, K]")
+    # An operator with no forward-mode rule would drop the tangents in silence.
+    if forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+        for tensor in (x, weight, bias, residual)
+    ):
+        raise NotImplementedError("warpfit.linear has no forward-mode derivative; use backward()")
+
+
+def _check_options(activation: object, gated: object, quantize_input: object) -> None:
+    if activation is not None and not isinstance(activation, str):
+        raise TypeError(f"activation is {activation!r}; expected None or a name such as 'gelu'")
+    if not isinstance(gated, bool):
+        raise TypeError(f"gated is {gated!r}; expected True or False")
+    if quantize_input is not None and not isinstance(quantize_input, bool):
+        raise TypeError(f"quantize_input is {quantize_input!r}; expected None, True or False")
+
+
+def _autocast_dtype(x: Tensor) -> torch.dtype | None:
+    device_type = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype) if tensor.dtype != dtype and tensor.dtype in FLOAT_DTYPES else tensor
+
+
+def _fits(residual: Tensor, shape: list[int]) -> bool:
+    """Whether `residual` broadcasts to `shape`, and not `shape` to something larger."""
+    fits = residual.dim() <= len(shape)
+    for size, wanted in zip(reversed(residual.shape), reversed(shape), strict=False):
+        if size != wanted and size != 1:
+            if wanted != 1:
+                raise ValueError(
+                    f"residual has shape {list(residual.shape)}; expected one that broadcasts with {shape}"
+                )
+            fits = False
+    return fits

@@ -1,0 +1,166 @@
+"""The operators behind `linear`, and its gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _core
+from ._dispatch import check_devices, define, is_direct, library
+from ._only import restricted_to, scope
+
+
+def out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
+    return [*x.shape[:-1], weight.shape[0] // 2 if gated else weight.shape[0]]
+
+
+def run_linear(
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    quantize_input: bool | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Takes the cheapest route that serves the call. `residual` has the result's shape, and `dtype` is the result's."""
+    trains = torch.is_grad_enabled() and (
+        x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    )
+    tensors = (x, x_scales, weight, weight_scales, bias, residual)
+    keep = trains and (gated or activation is not None)
+    arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.families)
+    if not is_direct(*tensors):
+        return _forward_operator(*arguments)[0]
+    if trains or (residual is not None and residual.requires_grad):
+        out: Tensor = _EagerLinear.apply(*arguments)  # type: ignore[no-untyped-call]
+        return out
+    return _forward(*arguments)[0]
+
+
+def _allocate(x: Tensor, weight: Tensor, gated: bool, dtype: torch.dtype, keep: bool) -> list[Tensor]:
+    """The result, and the pre-activation if it is kept for the backward pass."""
+    out = x.new_empty(out_shape(x, weight, gated), dtype=dtype)
+    return [out, x.new_empty(out_shape(x, weight, False), dtype=dtype)] if keep else [out]
+
+
+def _forward(
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    quantize_input: bool | None,
+    dtype: torch.dtype,
+    keep: bool,
+    _families: str,
+) -> list[Tensor]:
+    results = _allocate(x, weight, gated, dtype, keep)
+    out, pre_activation = results[0], results[1] if keep else None
+    _core.linear_into(
+        out, pre_activation, x, x_scales, weight, weight_scales, bias, residual, activation, gated, quantize_input
+    )
+    return results
+
+
+def _fake_forward(*arguments: Any) -> list[Tensor]:
+    x, x_scales, weight, weight_scales, bias, residual, _, gated, _, dtype, keep, _ = arguments
+    check_devices(x=x, x_scales=x_scales, weight=weight, weight_scales=weight_scales, bias=bias, residual=residual)
+    return _allocate(x, weight, gated, dtype, keep)
+
+
+def _allocate_gradients(x: Tensor, weight: Tensor, dtypes: list[torch.dtype | None]) -> list[Tensor | None]:
+    shapes = (x.shape, weight.shape, weight.shape[:1])
+    return [
+        None if dtype is None else x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
+
+
+def _backward(
+    grad_out: Tensor,
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    pre_activation: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    x_dtype: torch.dtype | None,
+    weight_dtype: torch.dtype | None,
+    bias_dtype: torch.dtype | None,
+    families: str,
+) -> list[Tensor]:
+    """The gradients of those among x, weight and bias whose dtype is given."""
+    grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
+    operands = (grad_out, x, x_scales, weight, weight_scales, pre_activation)
+    with restricted_to(families):
+        _core.linear_backward_into(grad_x, grad_weight, grad_bias, *operands, activation, gated)
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+def _fake_backward(*arguments: Any) -> list[Tensor]:
+    _, x, _, weight, *_, x_dtype, weight_dtype, bias_dtype, _ = arguments
+    gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    x, x_scales, weight, weight_scales, bias, _, ctx.activation, ctx.gated, _, _, keep, ctx.families = inputs
+    ctx.bias_dtype = None if bias is None else bias.dtype
+    ctx.save_for_backward(x, x_scales, weight, weight_scales, output[1] if keep else None)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("warpfit.linear has no second derivative, which create_graph=True asks for")
+    x, x_scales, weight, weight_scales, pre_activation = ctx.saved_tensors
+    saved = (x, x_scales, weight, weight_scales, pre_activation)
+    needs_x, _, needs_weight, _, needs_bias, needs_residual = ctx.needs_input_grad[:6]
+    dtypes = (
+        x.dtype if needs_x and x_scales is None else None,
+        weight.dtype if needs_weight and weight_scales is None else None,
+        ctx.bias_dtype if needs_bias else None,
+    )
+    computed = []
+    if any(dtypes):
+        run = _backward if is_direct(grad_out, *saved) else _backward_operator
+        computed = run(grad_out, *saved, ctx.activation, ctx.gated, *dtypes, ctx.families)
+    remaining = iter(computed)
+    grad_x, grad_weight, grad_bias = [None if dtype is None else next(remaining) for dtype in dtypes]
+    return grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None, *[None] * 6
+
+
+class _EagerLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        results = _forward(*arguments)
+        _save(ctx, arguments, results)
+        return results[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _differentiate(ctx, grads[0])
+
+
+_OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
+_forward_operator = define(
+    f"linear({_OPERANDS}, Tensor? bias, Tensor? residual, str? activation, bool gated, bool? quantize_input, "
+    "ScalarType dtype, bool keep, str families) -> Tensor[]",
+    _forward,
+    _fake_forward,
+)
+_backward_operator = define(
+    f"linear_backward(Tensor grad_out, {_OPERANDS}, Tensor? pre_activation, str? activation, bool gated, "
+    "ScalarType? x_dtype, ScalarType? weight_dtype, ScalarType? bias_dtype, str families) -> Tensor[]",
+    _backward,
+    _fake_backward,
+)
+torch.library.register_autograd(
+    "warpfit::linear", lambda ctx, grads: _differentiate(ctx, grads[0]), setup_context=_save, lib=library
+)

@@ -1,0 +1,5 @@
+"""Other libraries' functions, with their signatures and conventions, on warpfit's kernels."""
+
+from . import deep_gemm
+
+__all__ = ["deep_gemm"]
