@@ -3,6 +3,7 @@
 // What NVRTC declares by itself, so that clang-tidy can parse kernels/ without CUDA's headers.
 #pragma clang system_header
 
+#define __CUDACC__ 1
 #define __host__ __attribute__((host))
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
@@ -26,6 +27,7 @@ WARPFIT_VECTORS(float, float)
 WARPFIT_VECTORS(int, int)
 WARPFIT_VECTORS(uint, unsigned)
 
+__device__ float erfcf(float);
 __device__ float erff(float);
 __device__ float exp2f(float);
 __device__ float expf(float);
@@ -44,6 +46,7 @@ __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ void __syncwarp(unsigned mask = ~0U);
 __device__ void __threadfence();
+__device__ void __nanosleep(unsigned);
 
 template <class T>
 __device__ T min(T, T);

@@ -26,7 +26,9 @@ def test_any_call_agrees_with_the_reference(shape):
 
 
 def test_the_error_is_that_of_the_dtype():
-    errors = [answer("run", *linear(64, 64, 64, "--dtype", name))["runs"][0]["error"] for name in ("fp32", "fp16", "bf16")]
+    errors = [
+        answer("run", *linear(64, 64, 64, "--dtype", name))["runs"][0]["error"] for name in ("fp32", "fp16", "bf16")
+    ]
     assert 0 < errors[0] < 2**-20 < errors[1] < 2**-10 < errors[2] < 2**-7
 
 
