@@ -8,9 +8,10 @@ struct SimtLinearParams {
   ScaledView x;
   ScaledView weight;
   Epilogue epilogue;
-  i64 depth;
+  u32 depth;
   u32 tiles_down;
   u32 tiles_across;
+  bool packed;  ///< The weight's rows are whole, aligned quads.
 };
 
 /// A thread block multiplies `rows` rows of x by `width` rows of the weight, `depth` columns at a time.

@@ -34,14 +34,14 @@ struct Batch {
   RawQuad raw[Count][kRowsPerWarp];
   float scales[kRowsPerWarp];  ///< Lane b holds those of block b.
 
-  __device__ __forceinline__ Batch(const SimtLinearParams& params, const i64 (&rows)[kRowsPerWarp], i64 column) {
+  __device__ __forceinline__ Batch(const SimtLinearParams& params, const i64 (&rows)[kRowsPerWarp], u32 column) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll
     for (int w = 0; w < kRowsPerWarp; ++w) {
 #pragma unroll
       for (int b = 0; b < Count; ++b) {
         const Place place = place_at(rows[w], column + b * kScaleBlock + lane * kQuad, params.depth);
-        raw[b][w] = Reader::fetch(params.weight.values, place);
+        raw[b][w] = Reader::fetch(row_of(params.weight.values, rows[w]), place);
       }
       if constexpr (Reader::kScaled) {
         scales[w] = scale_at(params.weight, place_at(rows[w], column + lane % Count * kScaleBlock, params.depth));
@@ -72,65 +72,65 @@ struct Batch {
   }
 };
 
+/// What a thread block multiplies, and the rows of the weight that are this warp's.
+struct Share {
+  i64 first_row;
+  int rows;
+  i64 weight_rows[kRowsPerWarp];
+};
+
 template <class Reader, int Count>
-__device__ __forceinline__ void linear_few_rows(const SimtLinearParams& params) {
+__device__ __forceinline__ void accumulate(const SimtLinearParams& params, const Share& share, float* shared,
+                                           Sums& sums) {
+#pragma unroll 1
+  for (u32 k = 0; k < params.depth; k += Count * kScaleBlock) {
+    const Batch<Reader, Count> batch(params, share.weight_rows, k);
+    if (k % kChunk == 0) stage_x(params, share.first_row, share.rows, k, shared);
+    batch.multiply(params.weight.values, shared + k % kChunk + threadIdx.x % kWarp * kQuad, share.rows, sums);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows(const SimtLinearParams params) {
   extern __shared__ __align__(16) float shared[];
   const Epilogue& epilogue = params.epilogue;
   const int warp = threadIdx.x / kWarp;
-  const int lane = threadIdx.x % kWarp;
   // Neighbouring thread blocks read the same rows of the weight, so all but one find them in L2.
-  const i64 first_row = static_cast<i64>(blockIdx.x % params.tiles_down) * kRows;
-  const i64 column = static_cast<i64>(blockIdx.x / params.tiles_down) * tile_columns(epilogue, kWidth);
-  const int rows = static_cast<int>(smaller(kRows, epilogue.rows - first_row));
-
-  i64 weight_rows[kRowsPerWarp];
+  const u32 column = blockIdx.x / params.tiles_down * tile_columns(epilogue, kWidth);
+  Share share{blockIdx.x % params.tiles_down * kRows};
+  share.rows = static_cast<int>(smaller(kRows, epilogue.rows - share.first_row));
 #pragma unroll
-  for (int w = 0; w < kRowsPerWarp; ++w) weight_rows[w] = weight_row(epilogue, kWidth, column, w * kWarps + warp);
+  for (int w = 0; w < kRowsPerWarp; ++w) share.weight_rows[w] = weight_row(epilogue, kWidth, column, w * kWarps + warp);
 
   Sums sums = {};
-#pragma unroll 1
-  for (u32 k = 0; k < params.depth; k += Count * kScaleBlock) {
-    const Batch<Reader, Count> batch(params, weight_rows, k);
-    if (k % kChunk == 0) stage_x(params, first_row, rows, k, shared);
-    batch.multiply(params.weight.values, shared + k % kChunk + lane * kQuad, rows, sums);
+  const Type type = params.weight.values.type;
+  if (!params.packed) {
+    accumulate<AnyReader, 1>(params, share, shared, sums);
+  } else if (type == Type::fp32) {
+    accumulate<PackedReader<Type::fp32>, kBlocks / 2>(params, share, shared, sums);
+  } else if (type == Type::fp16) {
+    accumulate<PackedReader<Type::fp16>, kBlocks>(params, share, shared, sums);
+  } else if (type == Type::bf16) {
+    accumulate<PackedReader<Type::bf16>, kBlocks>(params, share, shared, sums);
+  } else {
+    accumulate<PackedReader<Type::e4m3>, kBlocks>(params, share, shared, sums);
   }
 
   __syncthreads();
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    if (row >= rows) break;
+    if (row >= share.rows) break;
 #pragma unroll
     for (int w = 0; w < kRowsPerWarp; ++w) {
       const float sum = reduce_warp(sums[w][row], [](float first, float second) { return first + second; });
-      if (lane == 0) shared[row * kWidth + w * kWarps + warp] = sum;
+      if (threadIdx.x % kWarp == 0) shared[row * kWidth + w * kWarps + warp] = sum;
     }
   }
   __syncthreads();
   constexpr int kQuadsPerRow = kWidth / kQuad;
-  if (const int row = threadIdx.x / kQuadsPerRow; row < rows) {
-    finish_in_tile(epilogue, kWidth, first_row + row, column, threadIdx.x % kQuadsPerRow * kQuad,
+  if (const int row = threadIdx.x / kQuadsPerRow; row < share.rows) {
+    finish_in_tile(epilogue, kWidth, share.first_row + row, column, threadIdx.x % kQuadsPerRow * kQuad,
                    shared + row * kWidth);
   }
-}
-
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows_fp32(const SimtLinearParams params) {
-  linear_few_rows<PackedReader<Type::fp32>, kBlocks / 2>(params);
-}
-
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows_fp16(const SimtLinearParams params) {
-  linear_few_rows<PackedReader<Type::fp16>, kBlocks>(params);
-}
-
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows_bf16(const SimtLinearParams params) {
-  linear_few_rows<PackedReader<Type::bf16>, kBlocks>(params);
-}
-
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows_e4m3(const SimtLinearParams params) {
-  linear_few_rows<PackedReader<Type::e4m3>, kBlocks>(params);
-}
-
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_few_rows_any(const SimtLinearParams params) {
-  linear_few_rows<AnyReader, 1>(params);
 }
 
 }  // namespace warpfit::kernels

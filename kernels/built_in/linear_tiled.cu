@@ -20,7 +20,8 @@ template <class Reader>
 struct Mover {
   int slot;
   int offset;
-  i64 row = 0;
+  u32 row = 0;
+  TypedView line{};
   RawQuad raw{};
   float scale = 1.0F;
 
@@ -31,16 +32,22 @@ struct Mover {
     offset = static_cast<int>(along_rows ? threadIdx.x / kEdge : threadIdx.x % 2) * kQuad;
   }
 
-  __device__ __forceinline__ void fetch(const ScaledView& view, i64 column, i64 depth) {
+  __device__ __forceinline__ void start(const ScaledView& view, i64 own_row, i64 depth) {
+    row = static_cast<u32>(own_row);
+    line = row_of(view.values, own_row);
+    fetch(view, 0, depth);
+  }
+
+  __device__ __forceinline__ void fetch(const ScaledView& view, u32 column, i64 depth) {
     const Place place = place_at(row, column + offset, depth);
-    raw = Reader::fetch(view.values, place);
+    raw = Reader::fetch(line, place);
     if constexpr (Reader::kScaled) {
       if (column % kScaleBlock == 0) scale = scale_at(view, place);
     }
   }
 
-  __device__ __forceinline__ void deliver(const ScaledView& view, float* panel) const {
-    Quad quad = Reader::decode(view.values, raw);
+  __device__ __forceinline__ void deliver(float* panel) const {
+    Quad quad = Reader::decode(line, raw);
     if constexpr (Reader::kScaled) quad = times(quad, scale);
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) panel[(offset + i) * kPitch + slot] = quad.at[i];
@@ -118,15 +125,13 @@ __device__ __forceinline__ void linear_tiled(const SimtLinearParams& params) {
   const u32 band_top = blockIdx.x / band_tiles * kBand;
   const u32 band_rows = min(kBand, params.tiles_down - band_top);
   const u32 in_band = blockIdx.x % band_tiles;
-  const i64 row = static_cast<i64>(band_top + in_band % band_rows) * kEdge;
-  const i64 column = static_cast<i64>(in_band / band_rows) * tile_columns(epilogue, kEdge);
+  const u32 row = (band_top + in_band % band_rows) * kEdge;
+  const u32 column = in_band / band_rows * tile_columns(epilogue, kEdge);
 
   Mover<Reader> x(params.x.values);
   Mover<Reader> weight(params.weight.values);
-  x.row = smaller(row + x.slot, epilogue.rows - 1);
-  weight.row = weight_row(epilogue, kEdge, column, weight.slot);
-  x.fetch(params.x, 0, params.depth);
-  weight.fetch(params.weight, 0, params.depth);
+  x.start(params.x, smaller(row + x.slot, epilogue.rows - 1), params.depth);
+  weight.start(params.weight, weight_row(epilogue, kEdge, column, weight.slot), params.depth);
 
   const Seat seat = seat_of(threadIdx.x);
   float sums[kPiece][kPiece] = {};
@@ -134,8 +139,8 @@ __device__ __forceinline__ void linear_tiled(const SimtLinearParams& params) {
   for (u32 k = 0; k < params.depth; k += kDepth) {
     // One barrier is enough: these panels were last read before the previous one.
     float* panels = shared + k / kDepth % 2 * 2 * kPanel;
-    x.deliver(params.x, panels);
-    weight.deliver(params.weight, panels + kPanel);
+    x.deliver(panels);
+    weight.deliver(panels + kPanel);
     x.fetch(params.x, k + kDepth, params.depth);
     weight.fetch(params.weight, k + kDepth, params.depth);
     __syncthreads();
@@ -144,11 +149,11 @@ __device__ __forceinline__ void linear_tiled(const SimtLinearParams& params) {
   finish_tile(epilogue, row, column, seat, sums, shared);
 }
 
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_fp32(const SimtLinearParams params) {
+extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_packed(const SimtLinearParams params) {
   linear_tiled<PackedReader<Type::fp32>>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_any(const SimtLinearParams params) {
+extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled(const SimtLinearParams params) {
   linear_tiled<AnyReader>(params);
 }
 

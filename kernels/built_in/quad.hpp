@@ -47,7 +47,8 @@ WARPFIT_PORTABLE i64 smaller(i64 first, i64 second) { return first < second ? fi
 
 /// The quad at `column` of a row that ends before `end`; its count is 0 or less past that.
 WARPFIT_PORTABLE Place place_at(i64 row, i64 column, i64 end) {
-  return {row, column, static_cast<int>(smaller(end - column, kQuad))};
+  const auto left = static_cast<int>(end - column);
+  return {row, column, left < kQuad ? left : kQuad};
 }
 
 template <int Size>
@@ -95,6 +96,12 @@ WARPFIT_PORTABLE void store_as(const TypedView& view, const Place& place, const 
   for (int i = 0; i < kQuad; ++i) {
     if (i < place.count) write(address + i * view.column_stride * kSize, static_cast<Element>(codes[i]));
   }
+}
+
+/// One row as a matrix of its own, which spares a main loop the row's offset.
+WARPFIT_PORTABLE TypedView row_of(const TypedView& view, i64 row) {
+  const int size = view.type == Type::fp32 ? 4 : (view.type == Type::e4m3 ? 1 : 2);
+  return {static_cast<char*>(view.data) + row * view.row_stride * size, 0, view.column_stride, view.type};
 }
 
 WARPFIT_PORTABLE RawQuad fetch(const TypedView& view, const Place& place) {

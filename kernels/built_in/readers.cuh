@@ -2,7 +2,7 @@
 
 #include "kernels/built_in/quad.hpp"
 
-// How a main loop reads an operand.
+// How a main loop reads one row of an operand, as `row_of` gives it.
 namespace warpfit::kernels {
 
 struct AnyReader {
@@ -20,8 +20,8 @@ template <Type T>
 struct PackedReader {
   static constexpr bool kScaled = T == Type::e4m3;
   static __device__ __forceinline__ RawQuad fetch(const TypedView& view, const Place& place) {
-    const char* row = address_of<kBytes<T>>(view, place.row, 0);
-    return place.count > 0 ? fetch_packed<kBytes<T>>(row + place.column * kBytes<T>) : RawQuad{};
+    const char* address = static_cast<const char*>(view.data) + place.column * kBytes<T>;
+    return place.count > 0 ? fetch_packed<kBytes<T>>(address) : RawQuad{};
   }
   static __device__ __forceinline__ Quad decode(const TypedView& /*view*/, const RawQuad& raw) {
     return kernels::decode(T, raw);

@@ -20,9 +20,10 @@ namespace {
 
 /// One of the family's kernels, and the shares of the device's peaks that it is expected to reach.
 struct Variant {
-  std::string_view kind;
+  std::string_view file;
+  std::string_view entry;
   kernels::SimtTile tile;
-  std::string_view reads;  ///< The dtype of its vector loads, or "any".
+  bool packed;
   double bandwidth_share;
   double compute_share;
 };
@@ -35,13 +36,15 @@ bool has_whole_quads(const Layout& layout, std::int64_t k) {
 Variant tiled_for(const LinearProblem& problem) {
   const bool packed = problem.weight.values.dtype == DType::fp32 && has_whole_quads(problem.x.values, problem.k) &&
                       has_whole_quads(problem.weight.values, problem.k);
-  return {"tiled", kernels::kSquareTile, packed ? "fp32" : "any", 0.5, packed ? 0.65 : 0.5};
+  if (packed) return {"linear_tiled", "warpfit_tiled_packed", kernels::kSquareTile, true, 0.5, 0.65};
+  return {"linear_tiled", "warpfit_tiled", kernels::kSquareTile, false, 0.5, 0.5};
 }
 
 Variant few_rows_for(const LinearProblem& problem) {
   const Layout& weight = problem.weight.values;
-  if (has_whole_quads(weight, problem.k)) return {"few_rows", kernels::kFewRowsTile, name_of(weight.dtype), 0.7, 0.2};
-  return {"few_rows", kernels::kFewRowsTile, "any", 0.2, weight.order == Order::row_major ? 0.1 : 0.05};
+  const bool packed = has_whole_quads(weight, problem.k);
+  const double share = packed ? 1 : (weight.order == Order::row_major ? 0.4 : 0.2);
+  return {"linear_few_rows", "warpfit_few_rows", kernels::kFewRowsTile, packed, 0.7 * share, 0.2 * share};
 }
 
 double estimate_us(const Variant& variant, const LinearProblem& problem, const Device& device) {
@@ -88,7 +91,7 @@ class SimtLinear final : public LinearCandidate {
   [[nodiscard]] planning::Summary summary() const override {
     const kernels::SimtTile& tile = variant_.tile;
     planning::Summary summary{
-        fmt::format("{} {}x{}x{}, {} loads", variant_.kind, tile.rows, tile.width, tile.depth, variant_.reads),
+        fmt::format("{}x{}x{} tiles{}", tile.rows, tile.width, tile.depth, variant_.packed ? ", vector loads" : ""),
         estimated_us_, shared_bytes(), kernels::kSimtThreads};
     summary.notes.emplace_back(decodes_fp8_ ? "FP8 is emulated: decoded in software, multiplied in fp32 on CUDA cores"
                                             : "multiplied in fp32 on CUDA cores");
@@ -96,8 +99,7 @@ class SimtLinear final : public LinearCandidate {
   }
 
   [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int ordinal) const override {
-    std::vector kernels{jit::Kernel::built_in(fmt::format("linear_{}", variant_.kind),
-                                              fmt::format("warpfit_{}_{}", variant_.kind, variant_.reads), ordinal)};
+    std::vector kernels{jit::Kernel::built_in(variant_.file, variant_.entry, ordinal)};
     if (quantizes_) kernels.push_back(load_quantizer(Scaling::block_1x128, ordinal).front());
     return kernels;
   }
@@ -123,9 +125,10 @@ class SimtLinear final : public LinearCandidate {
     const kernels::SimtLinearParams params{.x = scaled_view(x),
                                            .weight = scaled_view(call.weight),
                                            .epilogue = epilogue,
-                                           .depth = call.x.values.columns,
+                                           .depth = static_cast<unsigned>(call.x.values.columns),
                                            .tiles_down = static_cast<unsigned>(down),
-                                           .tiles_across = static_cast<unsigned>(across)};
+                                           .tiles_across = static_cast<unsigned>(across),
+                                           .packed = variant_.packed};
     kernels[0].launch({{static_cast<unsigned>(down * across), 1, 1}, kernels::kSimtThreads, shared_bytes()}, &params,
                       stream);
   }
