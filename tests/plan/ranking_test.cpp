@@ -1,0 +1,98 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "plan/cost.hpp"
+#include "plan/toy.hpp"
+
+namespace warpfit::testing {
+namespace {
+
+using planning::Origin;
+using planning::Plan;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+const Toolchain kCurrent{.nvrtc = Version{13, 0}};
+
+planning::Request request_on(std::string_view gpu, const Toolchain& toolchain = kCurrent, int problem = 1) {
+  const ToyPlanner planner({toy_family<30>("wgmma", Origin::compiled_at_run_time, {Feature::wgmma}),
+                            toy_family<20>("cublaslt", Origin::vendor), toy_family<90>("simt", Origin::built_in),
+                            toy_family<1, Flaw::too_large>("mma", Origin::compiled_at_run_time), toy_family<1>("cpu")});
+  return planner.request(problem, Device::named(gpu), toolchain);
+}
+
+std::string reason_against(const Decision& decision, std::string_view family) {
+  const auto found = std::ranges::find(decision.rejected, family, &Rejection::family);
+  return found == decision.rejected.end() ? "" : found->reason;
+}
+
+TEST(Ranking, OurProvenFamilyGoesBeforeAVendorsLibrary) {
+  const Decision decision = Plan::best(request_on("h100"))->decision();
+  EXPECT_EQ(decision.chosen->family, "wgmma");
+  EXPECT_EQ(decision.chosen->config, "30 us");
+  EXPECT_EQ(decision.chosen->target, "sm_90a");
+  EXPECT_EQ(decision.chosen->evidence, Evidence::proven);
+  EXPECT_THAT(reason_against(decision, "cublaslt"), HasSubstr("not loaded"));
+  EXPECT_EQ(reason_against(decision, "simt"), "slower: estimated 90.0 us against 30.0");
+  EXPECT_THAT(reason_against(decision, "mma"), HasSubstr("shared memory"));
+  EXPECT_EQ(reason_against(decision, "cpu"), "the tensors are on a GPU");
+}
+
+TEST(Ranking, ElsewhereTheVendorGoesFirstOnCondition) {
+  for (const char* gpu : {"t4", "rtx-5090", "13.0"}) {
+    const Decision decision = Plan::best(request_on(gpu))->decision();
+    EXPECT_EQ(decision.chosen->evidence, Evidence::vendor);
+    EXPECT_EQ(decision.chosen->target, std::nullopt);
+    EXPECT_THAT(decision.chosen->notes, Contains(HasSubstr("conditional on cublaslt loading; our runner-up is simt")));
+    EXPECT_THAT(reason_against(decision, "wgmma"), HasSubstr("lacks wgmma"));
+  }
+}
+
+TEST(Ranking, AMissingCompilerIsAFallback) {
+  const Decision decision = Plan::best(request_on("h100", {}))->decision();
+  EXPECT_EQ(decision.chosen->family, "cublaslt");
+  EXPECT_THAT(decision.chosen->notes, Contains("a fallback from wgmma"));
+  EXPECT_THAT(reason_against(decision, "wgmma"), HasSubstr("NVRTC"));
+}
+
+TEST(Ranking, ListsEveryConfigurationInOrder) {
+  std::vector<std::string> configs;
+  for (const auto& plan : Plan::all(request_on("h100"))) configs.push_back(plan->decision().chosen->config);
+  EXPECT_THAT(configs, ElementsAre("30 us", "31 us", "20 us", "21 us", "90 us", "91 us"));
+}
+
+TEST(Decisions, AreJson) {
+  const auto json = nlohmann::json::parse(Plan::best(request_on("h100"))->decision().json());
+  EXPECT_EQ(json["capability"], "9.0");
+  EXPECT_EQ(json["sms"], 132);
+  EXPECT_EQ(json["chosen"]["target"], "sm_90a");
+  EXPECT_EQ(json["chosen"]["evidence"], "proven");
+  EXPECT_EQ(json["chosen"]["estimated_us"], 30);
+  EXPECT_EQ(json["rejected"].size(), 4);
+  EXPECT_EQ(json["rejected"][3]["remedy"], "move them to host memory");
+}
+
+TEST(Decisions, SayWhenNothingRuns) {
+  const Decision decision = Plan::best(request_on("t4", kCurrent, -1))->decision();
+  EXPECT_TRUE(nlohmann::json::parse(decision.json())["chosen"].is_null());
+  EXPECT_THAT(decision.explanation(), HasSubstr("no family can run it"));
+  EXPECT_THAT(decision.explanation(), HasSubstr("not simt: it is negative\n    remedy: negate it"));
+}
+
+TEST(Roofline, TakesTheLongerOfMemoryAndArithmetic) {
+  const Device device{
+      .capability = {1, 0}, .sms = 10, .bandwidth_gbs = 100, .clock_ghz = 1, .fp32_flops_per_clock = 100};
+  planning::Work work{.bytes = 1e6, .flops = 1e6, .bandwidth_share = 1, .compute_share = 1, .launches = 0};
+  EXPECT_DOUBLE_EQ(roofline_us(device, work), 10);
+  work.flops = 5e7;
+  work.unit = planning::Unit::tensor_cores;
+  EXPECT_DOUBLE_EQ(roofline_us(device, work), 50) << "it has no tensor cores";
+  EXPECT_DOUBLE_EQ(planning::wave_fill(device, 15), 0.75);
+}
+
+}  // namespace
+}  // namespace warpfit::testing

@@ -1,0 +1,104 @@
+#include "support/families.hpp"
+
+#include <algorithm>
+
+#include "ops/linear/cublaslt_library.hpp"
+
+namespace warpfit::testing {
+namespace {
+
+/// FP8 tensor cores keep about 13 bits while they sum one block.
+constexpr double kFp8TensorCoreError = 0x1p-9;
+
+bool has_cublaslt() {
+  try {
+    return ops::cublaslt().cublasLtMatmul != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// The library may find no algorithm for an odd layout, and the call must then go on to the next family.
+bool cublaslt_declined(const ReportEntry& entry) {
+  return entry.problem.find("-byte aligned") != std::string::npos &&
+         std::ranges::any_of(entry.decision.rejected, [](const Rejection& rejection) {
+           return rejection.family == "cublaslt" && rejection.reason.starts_with("failed: cuBLASLt");
+         });
+}
+
+}  // namespace
+
+void FamilyTest::SetUp() {
+  if (family() != "cpu" && gpu_count() == 0) GTEST_SKIP() << "no GPU";
+  if (family() == "wgmma" && !(Device::at(0).features.has(Feature::wgmma) && Toolchain::installed().nvrtc)) {
+    GTEST_SKIP() << "no wgmma, or no compiler";
+  }
+  if (family() == "cublaslt" && !has_cublaslt()) GTEST_SKIP() << "no cuBLASLt";
+  only_.emplace(family() == "cublaslt" ? std::vector<std::string>{family(), "simt"} : std::vector{family()});
+  reset_report();
+}
+
+bool FamilyTest::takes(const LinearTensors& tensors) {
+  const LinearCase& spec = tensors.spec;
+  if (family() == "cublaslt") return plan(tensors.args(), Device::at(device())).decision().chosen->family == family();
+  const bool multiplies_fp32 =
+      spec.dtype == DType::fp32 && spec.x.scaling == ops::Scaling::none && !spec.quantize_input;
+  return family() != "wgmma" || (spec.k > 0 && !multiplies_fp32);
+}
+
+::testing::AssertionResult FamilyTest::is_right(const LinearTensors& tensors) {
+  return tensors.is_right(family() == "wgmma" ? kFp8TensorCoreError : 0);
+}
+
+::testing::AssertionResult FamilyTest::family_ran() {
+  if (calls_of("linear") == 0) return ::testing::AssertionFailure() << "nothing ran";
+  for (const ReportEntry& entry : report()) {
+    if (entry.decision.op == "linear" && entry.decision.chosen->family != family() && !cublaslt_declined(entry)) {
+      return ::testing::AssertionFailure() << entry.problem << ": " << entry.decision.explanation();
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+::testing::AssertionResult FamilyTest::runs_right(const LinearTensors& tensors) {
+  const LinearArgs args = tensors.args();
+  if (!takes(tensors)) {
+    const Only alone({family()});
+    return fails_with(ErrorKind::unsupported, "not " + family(), [&] { linear(args); });
+  }
+  reset_report();
+  tensors.reset_outputs();
+  linear(args);
+  if (auto result = family_ran(); !result) return result;
+  if (auto result = is_right(tensors); !result) return result << " on " << report().front().decision.chosen->config;
+  if (family() != "simt") return ::testing::AssertionSuccess();
+
+  for (const LinearPlan& each : all_plans(args, Device::at(device()))) {
+    const Memory workspace(each.workspace_bytes(), device());
+    workspace.write(0, Bytes(each.workspace_bytes(), kNanByte));
+    tensors.reset_outputs();
+    each.run(args, workspace.data());
+    if (auto result = is_right(tensors); !result) return result << " on " << each.decision().chosen->config;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::uint64_t calls_of(std::string_view op) {
+  std::uint64_t calls = 0;
+  for (const ReportEntry& entry : report()) calls += entry.decision.op == op ? entry.calls : 0;
+  return calls;
+}
+
+::testing::AssertionResult fails_with(ErrorKind kind, std::string_view text, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    if (error.kind() == kind && std::string_view(error.what()).find(text) != std::string_view::npos) {
+      return ::testing::AssertionSuccess();
+    }
+    return ::testing::AssertionFailure() << "kind " << static_cast<int>(error.kind()) << ": " << error.what();
+  }
+  return ::testing::AssertionFailure() << "nothing was thrown";
+}
+
+}  // namespace warpfit::testing
