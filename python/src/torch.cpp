@@ -54,8 +54,7 @@ bool Torch::requires_grad(nb::handle tensor) const { return is_true(nb::getattr(
 
 bool Torch::is_negated_view(nb::handle tensor) const { return is_true(is_neg_(tensor)); }
 
-std::optional<DType> Torch::dtype_of(nb::handle tensor) const {
-  const nb::object dtype = tensor.attr("dtype");
+std::optional<DType> Torch::dtype_of(nb::handle dtype) const {
   for (std::size_t index = 0; index < dtypes_.size(); ++index) {
     if (dtype.is(dtypes_[index])) return static_cast<DType>(index);
   }
@@ -64,7 +63,11 @@ std::optional<DType> Torch::dtype_of(nb::handle tensor) const {
 
 bool Torch::grad_enabled() const { return is_true(grad_enabled_()); }
 
-bool Torch::autocast_enabled() const { return is_true(autocast_enabled_()); }
+std::optional<DType> Torch::autocast_dtype(int device) const {
+  if (!is_true(any_autocast_enabled_())) return std::nullopt;
+  const nb::str device_type(device == kHost ? "cpu" : "cuda");
+  return is_true(autocast_enabled_(device_type)) ? dtype_of(autocast_dtype_(device_type)) : std::nullopt;
+}
 
 bool Torch::intercepts_operations() const {
   return nb::cast<int>(dispatch_modes_()) > 0 || is_true(function_mode_enabled_()) || is_true(transforms_active_()) ||

@@ -26,10 +26,12 @@ class Torch {
   [[nodiscard]] bool requires_grad(nb::handle tensor) const;
   /// Whether the tensor's values are the negation of its memory.
   [[nodiscard]] bool is_negated_view(nb::handle tensor) const;
-  [[nodiscard]] std::optional<DType> dtype_of(nb::handle tensor) const;
+  /// Of a `torch.dtype`.
+  [[nodiscard]] std::optional<DType> dtype_of(nb::handle dtype) const;
 
   [[nodiscard]] bool grad_enabled() const;
-  [[nodiscard]] bool autocast_enabled() const;
+  /// Empty when autocast is off for that device.
+  [[nodiscard]] std::optional<DType> autocast_dtype(int device) const;
   /// Whether a mode, transform or tracer on this thread must see each operation.
   [[nodiscard]] bool intercepts_operations() const;
 
@@ -48,7 +50,9 @@ class Torch {
   nb::object parameter_type_ = torch_.attr("nn").attr("Parameter");
   nb::object is_neg_ = tensor_type_.attr("is_neg");
   nb::object grad_enabled_ = torch_.attr("is_grad_enabled");
-  nb::object autocast_enabled_ = internals_.attr("_is_any_autocast_enabled");
+  nb::object any_autocast_enabled_ = internals_.attr("_is_any_autocast_enabled");
+  nb::object autocast_enabled_ = torch_.attr("is_autocast_enabled");
+  nb::object autocast_dtype_ = torch_.attr("get_autocast_dtype");
   nb::object dispatch_modes_ = internals_.attr("_len_torch_dispatch_stack");
   nb::object function_mode_enabled_ = internals_.attr("_is_torch_function_mode_enabled");
   nb::object transforms_active_ = internals_.attr("_are_functorch_transforms_active");

@@ -59,7 +59,7 @@ Tensor view_through_attributes(nb::handle tensor, std::string_view name) {
   if (const std::string layout = text_of(tensor.attr("layout")); layout != "torch.strided") {
     throw refuse(ErrorKind::bad_type, "has layout " + layout, "a dense tensor");
   }
-  const std::optional<DType> dtype = Torch::get().dtype_of(tensor);
+  const std::optional<DType> dtype = Torch::get().dtype_of(tensor.attr("dtype"));
   if (!dtype) {
     throw refuse(ErrorKind::bad_type, "has dtype " + text_of(tensor.attr("dtype")),
                  "float16, bfloat16 or float32 (float8_e4m3fn for quantised data)");

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 
 from torch import Tensor
@@ -9,7 +10,9 @@ version: str
 def add_library_folder(folder: Path, /) -> None: ...
 def is_direct(*tensors: Tensor | None) -> bool: ...
 def try_linear(
+    record: Callable[..., Tensor],
     x: object,
+    x_scales: object,
     weight: object,
     weight_scales: object,
     bias: object,

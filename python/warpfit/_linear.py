@@ -7,7 +7,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
 from ._dispatch import check_tensor
-from ._linear_operator import out_shape, run_linear
+from ._linear_operator import out_shape, record, run_linear
 from ._quantized import FLOAT_DTYPES, Quantized
 
 
@@ -33,16 +33,18 @@ def linear(
         quantize_input: With a quantised weight, whether to round `x` to its format. None follows the chip and the
             row count.
     """
-    values, scales = (weight.data, weight.scales) if isinstance(weight, Quantized) else (weight, None)
+    x, x_scales = (x.data, x.scales) if isinstance(x, Quantized) else (x, None)
+    weight, scales = (weight.data, weight.scales) if isinstance(weight, Quantized) else (weight, None)
     if not is_dynamo_compiling():
-        out = try_linear(x, values, scales, bias, residual, activation, gated, quantize_input)
+        out = try_linear(record, x, x_scales, weight, scales, bias, residual, activation, gated, quantize_input)
         if out is not None:
             return out
-    return general_linear(x, values, scales, bias, residual, activation, gated, quantize_input)
+    return general_linear(x, x_scales, weight, scales, bias, residual, activation, gated, quantize_input)
 
 
 def general_linear(
-    x: Tensor | Quantized,
+    x: Tensor,
+    x_scales: Tensor | None,
     weight: Tensor,
     weight_scales: Tensor | None,
     bias: Tensor | None,
@@ -52,7 +54,6 @@ def general_linear(
     quantize_input: bool | None,
 ) -> Tensor:
     """Serves every call that `try_linear` declines."""
-    x, x_scales = (x.data, x.scales) if isinstance(x, Quantized) else (x, None)
     _check_tensors(x, weight, bias, residual)
     _check_options(activation, gated, quantize_input)
 

@@ -1,5 +1,6 @@
 """The operators behind `linear`, and its gradient."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -35,10 +36,10 @@ def run_linear(
     arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.families)
     if not is_direct(*tensors):
         return _forward_operator(*arguments)[0]
+    results = _forward(*arguments)
     if trains or (residual is not None and residual.requires_grad):
-        out: Tensor = _EagerLinear.apply(*arguments)  # type: ignore[no-untyped-call]
-        return out
-    return _forward(*arguments)[0]
+        return record(*tensors, activation, gated, results)
+    return results[0]
 
 
 def _allocate(x: Tensor, weight: Tensor, gated: bool, dtype: torch.dtype, keep: bool) -> list[Tensor]:
@@ -110,10 +111,10 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
     return [gradient for gradient in gradients if gradient is not None]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    x, x_scales, weight, weight_scales, bias, _, ctx.activation, ctx.gated, _, _, keep, ctx.families = inputs
-    ctx.bias_dtype = None if bias is None else bias.dtype
-    ctx.save_for_backward(x, x_scales, weight, weight_scales, output[1] if keep else None)
+def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], families: str) -> None:
+    x, x_scales, weight, weight_scales, bias, _, activation, gated = inputs[:8]
+    ctx.options = activation, gated, None if bias is None else bias.dtype, families
+    ctx.save_for_backward(x, x_scales, weight, weight_scales, results[1] if len(results) > 1 else None)
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
@@ -121,32 +122,39 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         raise NotImplementedError("warpfit.linear has no second derivative, which create_graph=True asks for")
     x, x_scales, weight, weight_scales, pre_activation = ctx.saved_tensors
     saved = (x, x_scales, weight, weight_scales, pre_activation)
+    activation, gated, bias_dtype, families = ctx.options
     needs_x, _, needs_weight, _, needs_bias, needs_residual = ctx.needs_input_grad[:6]
     dtypes = (
         x.dtype if needs_x and x_scales is None else None,
         weight.dtype if needs_weight and weight_scales is None else None,
-        ctx.bias_dtype if needs_bias else None,
+        bias_dtype if needs_bias else None,
     )
     computed = []
     if any(dtypes):
         run = _backward if is_direct(grad_out, *saved) else _backward_operator
-        computed = run(grad_out, *saved, ctx.activation, ctx.gated, *dtypes, ctx.families)
+        computed = run(grad_out, *saved, activation, gated, *dtypes, families)
     remaining = iter(computed)
     grad_x, grad_weight, grad_bias = [None if dtype is None else next(remaining) for dtype in dtypes]
-    return grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None, *[None] * 6
+    gradients = grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None
+    return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
 
-class _EagerLinear(torch.autograd.Function):
+class WarpfitLinear(torch.autograd.Function):
+    """Puts an eager call that has already run in the graph: it takes the first eight arguments, then the results."""
+
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        results = _forward(*arguments)
-        _save(ctx, arguments, results)
+        results: Sequence[Tensor] = arguments[-1]
+        _save(ctx, arguments, results, scope.families)
         return results[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return _differentiate(ctx, grads[0])
 
+
+# Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
+record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).apply  # type: ignore[misc]
 
 _OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
 _forward_operator = define(
@@ -162,5 +170,8 @@ _backward_operator = define(
     _fake_backward,
 )
 torch.library.register_autograd(
-    "warpfit::linear", lambda ctx, grads: _differentiate(ctx, grads[0]), setup_context=_save, lib=library
+    "warpfit::linear",
+    lambda ctx, grads: _differentiate(ctx, grads[0]),
+    setup_context=lambda ctx, inputs, output: _save(ctx, inputs, output, inputs[-1]),
+    lib=library,
 )

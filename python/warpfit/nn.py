@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
 from ._linear import general_linear
+from ._linear_operator import record
 from ._quantized import FLOAT_DTYPES, quantize
 
 __all__ = ["Fp8Linear", "Linear"]
@@ -30,12 +31,12 @@ class Linear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
         if not is_dynamo_compiling():
-            out = try_linear(input, weight, None, bias, None, None, False, None)
+            out = try_linear(record, input, None, weight, None, bias, None, None, False, None)
             if out is not None:
                 return out
         if not can_hold(weight) or input.is_nested or input.layout != torch.strided:
             return torch.nn.functional.linear(input, weight, bias)
-        return general_linear(input, weight, None, bias, None, None, False, None)
+        return general_linear(input, None, weight, None, bias, None, None, False, None)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, kernels=warpfit"
@@ -57,9 +58,9 @@ class Fp8Linear(Linear):
         self.register_buffer("weight_scale_inv", quantized.scales)
 
     def forward(self, input: Tensor) -> Tensor:
-        operands = (input, self.weight, self.weight_scale_inv, self.bias, None, None, False, None)
+        operands = (input, None, self.weight, self.weight_scale_inv, self.bias, None, None, False, None)
         if not is_dynamo_compiling():
-            out = try_linear(*operands)
+            out = try_linear(record, *operands)
             if out is not None:
                 return out
         return general_linear(*operands)

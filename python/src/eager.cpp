@@ -1,0 +1,117 @@
+// The usual eager call in one step, because each step in Python costs a good part of a launch.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "bindings.hpp"
+#include "ops/tensor.hpp"
+#include "views.hpp"
+#include "warpfit/linear.hpp"
+
+namespace warpfit::python {
+namespace {
+
+/// Reads a call's tensors until it meets one that is not ordinary and dense.
+class EagerInputs {
+ public:
+  /// Empty for None, and once the call is declined.
+  std::optional<Tensor> read(nb::handle tensor) {
+    if (declined_ || tensor.is_none()) return std::nullopt;
+    const std::optional<Tensor> view = torch_.is_ordinary_tensor(tensor) ? try_view_of(tensor) : std::nullopt;
+    declined_ = !view;
+    if (!view) return std::nullopt;
+    needs_grad_ = needs_grad_ || (grad_enabled_ && torch_.requires_grad(tensor));
+    return inputs_.admit(tensor, *view);
+  }
+
+  [[nodiscard]] bool declined() const { return declined_; }
+  /// Of the tensors read so far.
+  [[nodiscard]] bool needs_grad() const { return needs_grad_; }
+
+ private:
+  const Torch& torch_ = Torch::get();
+  Inputs inputs_;
+  bool grad_enabled_ = torch_.grad_enabled();
+  bool declined_ = false;
+  bool needs_grad_ = false;
+};
+
+Operand operand_of(const Tensor& values, const std::optional<Tensor>& scales) {
+  return scales ? Operand(Quantized{.data = values, .scales = *scales}) : Operand(values);
+}
+
+/// Returns None, having done nothing, if the call needs a cast, a broadcast, the dispatcher or an error message.
+/// When a gradient is needed, the result is what `record` makes of the results and the arguments.
+nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scales, nb::handle weight, nb::handle weight_scales,
+                      nb::handle bias, nb::handle residual, nb::handle activation, nb::handle gated,
+                      nb::handle quantize_input) {
+  const Torch& torch = Torch::get();
+  ActivationName activation_name;
+  bool is_gated = false;
+  std::optional<bool> quantize;
+  if (!nb::try_cast(activation, activation_name) || !nb::try_cast(gated, is_gated) ||
+      !nb::try_cast(quantize_input, quantize) || torch.intercepts_operations()) {
+    return nb::none();
+  }
+
+  EagerInputs inputs;
+  const std::optional<Tensor> x_view = inputs.read(x);
+  const std::optional<Tensor> x_scales_view = inputs.read(x_scales);
+  const std::optional<Tensor> weight_view = inputs.read(weight);
+  const std::optional<Tensor> weight_scales_view = inputs.read(weight_scales);
+  const std::optional<Tensor> bias_view = inputs.read(bias);
+  const bool keeps_sums = inputs.needs_grad() && (activation_name || is_gated);
+  const std::optional<Tensor> residual_view = inputs.read(residual);
+  if (inputs.declined() || !x_view || !weight_view || x_view->rank == 0 || weight_view->rank != 2) return nb::none();
+
+  Tensor sums = ops::with_columns(*x_view, weight_view->shape[0]);
+  if (x_scales_view) sums.dtype = bias_view ? bias_view->dtype : DType::bf16;
+  const Tensor result = ops::with_columns(sums, weight_view->shape[0] / (is_gated ? 2 : 1));
+  const auto differs = [&](const std::optional<Tensor>& view) { return view && view->dtype != result.dtype; };
+  if (differs(residual_view) ||
+      (residual_view && !std::ranges::equal(ops::shape_of(*residual_view), ops::shape_of(result)))) {
+    return nb::none();
+  }
+  if (const std::optional<DType> autocast = torch.autocast_dtype(result.device)) {
+    if (*autocast != result.dtype || differs(bias_view) || (!weight_scales_view && differs(weight_view))) {
+      return nb::none();
+    }
+  }
+
+  nb::object out = torch.empty(ops::shape_of(result), result.dtype, result.device);
+  const nb::object kept = keeps_sums ? torch.empty(ops::shape_of(sums), sums.dtype, sums.device) : nb::none();
+  const LinearArgs args{.x = operand_of(*x_view, x_scales_view),
+                        .weight = operand_of(*weight_view, weight_scales_view),
+                        .out = view_of(out, "out"),
+                        .bias = bias_view,
+                        .activation = activation_of(activation_name),
+                        .gated = is_gated,
+                        .residual = residual_view,
+                        .quantize_input = quantize,
+                        .pre_activation = optional_view_of(kept, "pre_activation")};
+  launch(result.device, [&](Stream stream) { linear(args, stream); });
+  if (!inputs.needs_grad()) return out;
+  const nb::tuple results = keeps_sums ? nb::make_tuple(out, kept) : nb::make_tuple(out);
+  return record(x, x_scales, weight, weight_scales, bias, residual, activation, gated, results);
+}
+
+/// Whether these tensors, and Nones, can go straight to the core without torch's dispatcher.
+bool is_direct(const nb::args& tensors) {
+  const Torch& torch = Torch::get();
+  for (const nb::handle tensor : tensors) {
+    if (!tensor.is_none() && !torch.is_ordinary_tensor(tensor)) return false;
+  }
+  return !torch.intercepts_operations();
+}
+
+}  // namespace
+
+void bind_eager(nb::module_& module) {
+  const auto any = nb::arg().none();
+  module.def("try_linear", try_linear, any, any, any, any, any, any, any, any, any, any);
+  module.def("is_direct", is_direct);
+}
+
+}  // namespace warpfit::python
