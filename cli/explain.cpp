@@ -35,7 +35,9 @@ std::string plans_table(std::span<const ops::Explanation> explanations) {
 Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines) {
   const ops::Explanation explanation = ops::explain(shape, machines);
   std::string text = fmt::format("linear {}", ops::in_words(shape));
-  text += explanation.plans.front().device.is_cpu() ? "\n" : fmt::format("; {}\n", software_of(explanation.toolchain));
+  text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
+              ? "\n"
+              : fmt::format("; {}\n", software_of(explanation.toolchain));
   for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
   if (explanation.plans.size() > 1) text += fmt::format("\n{}", plans_table({&explanation, 1}));
   return {.text = text, .json = Json::parse(explanation.json()), .fine = explanation.runs_everywhere()};

@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cli/commands.hpp"
@@ -9,6 +11,7 @@
 #include "hardware/architecture.hpp"
 #include "hardware/target.hpp"
 #include "warpfit/device.hpp"
+#include "warpfit/error.hpp"
 
 namespace warpfit::cli {
 namespace {
@@ -19,9 +22,13 @@ std::vector<std::string> target_names(const Device& device) {
   return names;
 }
 
-template <class Words>
-std::string listed(const Words& words, std::string_view if_empty) {
-  return words.empty() ? std::string(if_empty) : fmt::format("{}", fmt::join(words, " "));
+std::string targets_of(const Device& device) {
+  const std::vector<std::string> names = target_names(device);
+  return names.empty() ? "PTX only" : fmt::to_string(fmt::join(names, " "));
+}
+
+std::string features_of(const Device& device) {
+  return device.features.empty() ? "none" : fmt::to_string(fmt::join(device.features.names(), " "));
 }
 
 std::string memory_of(const Device& device) {
@@ -45,22 +52,27 @@ Json json_of(const Device& device) {
 }  // namespace
 
 Answer list_gpus() {
-  std::vector<Row> rows{{"GPU", "architecture", "capability", "SMs", "shared", "memory", "GB/s", "best target"}};
+  std::vector<Row> products{{"GPU", "architecture", "capability", "SMs", "shared", "memory", "GB/s"}};
+  std::vector<Row> kinds{{"capability", "such as", "targets", "features"}};
+  std::vector<std::pair<Version, FeatureSet>> seen;
   Json gpus = Json::array();
   for (const Device& device : Device::catalogue()) {
-    const std::vector<std::string> targets = target_names(device);
-    rows.push_back({device.name, std::string(hardware::architecture_name(device)),
-                    hardware::to_string(device.capability), fmt::to_string(device.sms),
-                    bytes_in_words(device.shared_bytes_per_block), memory_of(device),
-                    fmt::format("{:.0f}", device.bandwidth_gbs), targets.empty() ? "PTX" : targets.front()});
+    const std::string capability = hardware::to_string(device.capability);
+    products.push_back({device.name, std::string(hardware::architecture_name(device)), capability,
+                        fmt::to_string(device.sms), bytes_in_words(device.shared_bytes_per_block), memory_of(device),
+                        fmt::format("{:.0f}", device.bandwidth_gbs)});
+    if (const std::pair kind{device.capability, device.features}; std::ranges::count(seen, kind) == 0) {
+      seen.push_back(kind);
+      kinds.push_back({capability, device.name, targets_of(device), features_of(device)});
+    }
     gpus.push_back(json_of(device));
   }
-  return {.text = table(rows) + "\n`warpfit gpus NAME` lists a GPU's features and all of its targets.\n",
-          .json = {{"gpus", gpus}}};
+  return {.text = fmt::format("{}\n{}", table(products), table(kinds)), .json = {{"gpus", gpus}}};
 }
 
 Answer describe_gpu(const std::string& name) {
   const Device device = Device::named(name);
+  if (device.is_cpu()) throw Error(ErrorKind::bad_value, fmt::format("name is '{}'; expected a GPU", name));
   const std::vector<Row> rows{{"GPU", device.name},
                               {"architecture", std::string(hardware::architecture_name(device))},
                               {"capability", hardware::to_string(device.capability)},
@@ -68,8 +80,8 @@ Answer describe_gpu(const std::string& name) {
                               {"shared memory", fmt::format("{} bytes a block, {} an SM", device.shared_bytes_per_block,
                                                             device.shared_bytes_per_sm)},
                               {"memory", fmt::format("{} at {:.0f} GB/s", memory_of(device), device.bandwidth_gbs)},
-                              {"features", listed(device.features.names(), "none")},
-                              {"targets", listed(target_names(device), "PTX only")}};
+                              {"features", features_of(device)},
+                              {"targets", targets_of(device)}};
   return {.text = table(rows), .json = {{"gpus", Json::array({json_of(device)})}}};
 }
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -7,6 +8,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/commands.hpp"
 #include "warpfit/error.hpp"
@@ -33,7 +35,7 @@ struct Request {
   bool json = false;
   ops::LinearShape shape;
   ops::Machines machines;
-  std::string gpu;
+  std::vector<std::string> gpu_words;  ///< A name such as RTX 4090 needs no quotes.
   std::optional<Answer> answer;
 };
 
@@ -88,8 +90,11 @@ void add_machines(CLI::App& command, ops::Machines& machines) {
 
 void add_commands(CLI::App& app, Request& request) {
   CLI::App* gpus = add_command(app, "gpus", "List the GPUs that warpfit knows, or describe one", request);
-  const CLI::Option* name = gpus->add_option("name", request.gpu, "A product name or a capability");
-  gpus->callback([&request, name] { request.answer = name->count() > 0 ? describe_gpu(request.gpu) : list_gpus(); });
+  gpus->add_option("name", request.gpu_words, "A product name or a capability");
+  gpus->callback([&request] {
+    const std::vector<std::string>& words = request.gpu_words;
+    request.answer = words.empty() ? list_gpus() : describe_gpu(fmt::to_string(fmt::join(words, " ")));
+  });
 
   CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
   CLI::App* explained = add_linear(*explaining, request);
