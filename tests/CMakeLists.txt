@@ -14,7 +14,7 @@ set_target_properties(warpfit_fake_driver PROPERTIES
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM test_sources ${fake_driver_sources})
-add_executable(warpfit_tests ${test_sources})
+add_executable(warpfit_tests ${test_sources} ../cli/accuracy.cpp ../cli/operands.cpp)
 add_dependencies(warpfit_tests warpfit_fake_driver)
 target_include_directories(warpfit_tests PRIVATE .)
 target_link_libraries(warpfit_tests PRIVATE warpfit_core Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
