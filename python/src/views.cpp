@@ -32,7 +32,7 @@ bool lacks_memory(const Tensor& view) {
 
 /// The quick route, which gives no reason when it fails.
 std::optional<Tensor> view_through_exchange(const DLPackExchangeAPI& exchange, nb::handle tensor) {
-  DLTensor source{};
+  DLTensor source{.device = {.device_type = kDLCPU}};
   if (exchange.dltensor_from_py_object_no_sync(tensor.ptr(), &source) != 0) {
     PyErr_Clear();
     return std::nullopt;

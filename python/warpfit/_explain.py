@@ -22,9 +22,9 @@ def explain(
     bias: bool = False,
     residual: bool = False,
     quantize_input: bool | None = None,
-    gpu: str | Sequence[str] = (),
-    nvrtc: str | None = None,
-    driver: str | None = None,
+    gpu: str | float | Sequence[str | float] = (),
+    nvrtc: str | float | None = None,
+    driver: str | float | None = None,
 ) -> dict[str, Any]:
     """The answer of `warpfit explain --json`, whose options these are. "plans" has one element for each GPU.
 
@@ -35,7 +35,10 @@ def explain(
     for name, size in (("m", m), ("n", n), ("k", k)):
         if not isinstance(size, int):
             raise TypeError(f"{name} is {size!r}; expected an integer")
-    gpus = gpu.split(",") if isinstance(gpu, str) else [str(name) for name in gpu]
+        if size.bit_length() > 62:
+            raise ValueError(f"{name} is {size}; expected 1 to 2^31 - 1")
+    gpus = str(gpu).split(",") if isinstance(gpu, str | float) else [str(name) for name in gpu]
+    nvrtc, driver = [None if version is None else str(version) for version in (nvrtc, driver)]
     options = (activation, gated, bias, residual, quantize_input)
     answer: dict[str, Any] = json.loads(
         _core.explain_linear(m, n, k, str(dtype), format, *options, gpus, nvrtc, driver)

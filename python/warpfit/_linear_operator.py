@@ -73,6 +73,9 @@ def _forward(
 def _fake_forward(*arguments: Any) -> list[Tensor]:
     x, x_scales, weight, weight_scales, bias, residual, _, gated, _, dtype, keep, _ = arguments
     check_devices(x=x, x_scales=x_scales, weight=weight, weight_scales=weight_scales, bias=bias, residual=residual)
+    torch._check_value(  # type: ignore[no-untyped-call]
+        x.shape[-1] == weight.shape[1], lambda: f"weight has shape {list(weight.shape)}; expected [N, {x.shape[-1]}]"
+    )
     return _allocate(x, weight, gated, dtype, keep)
 
 
@@ -154,7 +157,7 @@ class WarpfitLinear(torch.autograd.Function):
 
 
 # Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
-record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).apply  # type: ignore[misc]
+record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).apply
 
 _OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
 _forward_operator = define(

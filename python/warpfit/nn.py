@@ -26,7 +26,7 @@ def can_hold(weight: Tensor) -> bool:
 
 
 class Linear(torch.nn.Linear):
-    """`torch.nn.Linear` on warpfit's kernels. What they do not take, such as float64, still goes to torch."""
+    """`torch.nn.Linear` on warpfit's kernels. What they do not take, such as float64 or vmap, goes to torch."""
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
@@ -34,7 +34,8 @@ class Linear(torch.nn.Linear):
             out = try_linear(record, input, None, weight, None, bias, None, None, False, None)
             if out is not None:
                 return out
-        if not can_hold(weight) or input.is_nested or input.layout != torch.strided:
+        transformed = torch._C._are_functorch_transforms_active()
+        if transformed or not can_hold(weight) or input.is_nested or input.layout != torch.strided:
             return torch.nn.functional.linear(input, weight, bias)
         return general_linear(input, None, weight, None, bias, None, None, False, None)
 

@@ -82,6 +82,12 @@ def test_a_layer_made_float64_later_goes_to_torch():
     assert torch.equal(model(x), stock(x))
 
 
+def test_torch_func_goes_to_torch():
+    stock, x = mlp(), torch.randn(5, 8)
+    model = warpfit.accelerate(copy.deepcopy(stock), force=True)
+    assert torch.equal(*(torch.vmap(torch.func.jacrev(each))(x) for each in (model, stock)))
+
+
 def test_tied_weights_stay_tied_and_plain():
     model = nn.Sequential(nn.Embedding(10, 8), nn.Linear(8, 8), nn.Linear(8, 10, bias=False))
     model[2].weight = model[0].weight

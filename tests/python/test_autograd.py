@@ -84,6 +84,8 @@ def test_autocast_without_gradients(device):
     with torch.no_grad(), torch.autocast(device, torch.bfloat16):
         out = warpfit.linear(x.float(), weight.float(), bias.float())
         assert warpfit.linear(x.float(), warpfit.quantize(weight, "fp8"), bias.float()).dtype == torch.bfloat16
+        assert torch.equal(out, warpfit.linear(x, weight.float(), bias))
+        assert torch.equal(out, warpfit.linear(x, weight, bias))
     assert torch.equal(out, warpfit.linear(x, weight, bias))
 
 

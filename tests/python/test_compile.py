@@ -51,6 +51,12 @@ def test_quantized_arguments_and_results(device):
     assert_best_family(device)
 
 
+@pytest.mark.parametrize("bias", [None, torch.ones(N, dtype=torch.float16)])
+def test_quantized_x_gives_the_eager_dtype(bias):
+    x, weight = [warpfit.quantize(tensor, "fp8") for tensor in layer("cpu")[:2]]
+    assert traced(warpfit.linear)(x, weight, bias).dtype == warpfit.linear(x, weight, bias).dtype
+
+
 def test_autocast():
     x, weight, bias = layer("cpu")
     with torch.autocast("cpu", torch.bfloat16):

@@ -25,6 +25,7 @@ LINEAR = [
     ({"weight": W[0]}, ValueError, r"weight has shape \[8\]"),
     ({"weight": W.to("meta")}, ValueError, "weight is on.* meta"),
     ({"x": X.to("meta")}, ValueError, "x is on meta"),
+    ({"x": X.to("meta"), "weight": W.T.to("meta")}, ValueError, r"weight has shape \[8, 6\]"),
     ({"bias": torch.ones(5)}, ValueError, "bias.*5"),
     ({"residual": torch.ones(3, 5)}, ValueError, r"residual has shape \[3, 5\]"),
     ({"weight": W[:5], "gated": True}, ValueError, "gated"),

@@ -47,7 +47,7 @@ def test_explain_answers_for_absent_gpus():
     assert (t4["sms"], t4["capability"], rubin["capability"]) == (40, "7.5", "10.7")
     assert t4["chosen"]["estimated_us"] > 0
     assert "wgmma" in [rejection["family"] for rejection in t4["rejected"]]
-    assert answer == warpfit.explain("linear", m=12, n=1024, k=512, dtype="fp16", format="fp8", gpu=["t4", "10.7"])
+    assert answer == warpfit.explain("linear", m=12, n=1024, k=512, dtype="fp16", format="fp8", gpu=["t4", 10.7])
 
 
 def test_each_familys_best_listed_plan_runs(device):
