@@ -21,6 +21,10 @@ enum class Activation : std::uint8_t { none, gelu, gelu_tanh, silu, relu };
 using Operand = std::variant<Tensor, Quantized>;
 
 /// out = activation(x @ weight^T + bias) + residual, summed in FP32 and rounded once.
+///
+/// Any strides that are not negative will do, and each size is below 2^31. A plain weight has the dtype of `x`; `out`,
+/// `bias` and `residual` may each have another. With `pre_activation`, the rest is computed from its rounded values.
+/// Unless `quantize_input` says otherwise, `x` is quantised past 128 rows on a chip with FP8 tensor cores.
 struct LinearArgs {
   Operand x;                     ///< `[.., K]`
   Operand weight;                ///< `[N, K]`
@@ -63,6 +67,7 @@ class WARPFIT_API LinearPlan {
   [[nodiscard]] bool accepts(const LinearArgs& args) const;
   /// Compiles the kernels, or finds them in the cache. Needs no GPU.
   void prepare() const;
+  /// If its kernels fail to load, a plan from `plan` gives way to the next family; one from `all_plans` throws.
   void run(const LinearArgs& args, void* workspace, Stream stream = nullptr) const;
 
  private:

@@ -17,11 +17,12 @@ struct ReportEntry {
   std::uint64_t calls = 0;
 };
 
-/// What has run in this process, in order of first use.
+/// What has run in this process, in order of first use. It keeps the latest 4096 entries.
 [[nodiscard]] WARPFIT_API std::vector<ReportEntry> report();
 WARPFIT_API void reset_report();
 
-/// While it lives, the calling thread plans among these families only.
+/// While it lives, the calling thread plans among these families only. An inner one replaces an outer one.
+/// `quantize` and `dequantize` always keep their general kernels.
 class WARPFIT_API Only {
  public:
   explicit Only(const std::vector<std::string>& families);

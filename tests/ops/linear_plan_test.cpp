@@ -6,6 +6,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "hardware/fake_driver.hpp"
 #include "hardware/process.hpp"
 #include "support/families.hpp"
 
@@ -116,6 +117,44 @@ TEST(LinearPlans, TenThousandRowCountsShareAFew) {
   }
   EXPECT_EQ(calls_of("linear"), kMost);
   EXPECT_LT(report().size(), 50);
+}
+
+/// An 8x8 tensor for the fake driver, which reads no memory.
+Tensor on_fake_gpu(int ordinal, std::uintptr_t slot) {
+  return Tensor::contiguous(reinterpret_cast<void*>(slot << 12), DType::fp16, {8, 8}, ordinal);
+}
+
+TEST(LinearPlans, EachTensorsOwnDeviceDecides) {
+  in_fresh_process([] {
+    const FakeDriver& fake = use_fake_driver({{"New", {12, 0}, 170}, {"Old", {8, 6}, 28}});
+    const Only only({"simt"});
+    for (const int gpu : {1, 0, 1}) linear({on_fake_gpu(gpu, 1), on_fake_gpu(gpu, 2), on_fake_gpu(gpu, 3)});
+    ASSERT_EQ(report().size(), 2);
+    EXPECT_EQ(report()[0].decision.device.name, "Old");
+    EXPECT_EQ(report()[0].calls, 2);
+    EXPECT_NE(report()[0].decision.chosen->target, report()[1].decision.chosen->target);
+    EXPECT_EQ(fake.launches.size(), 3);
+    EXPECT_FALSE(fake.broke_a_capture);
+  });
+}
+
+TEST(LinearPlans, APlainBackwardIsTwoLaunches) {
+  in_fresh_process([] {
+    const FakeDriver& fake = use_fake_driver({{"Old", {8, 6}, 28}});
+    const Only only({"simt"});
+    linear_backward({.grad_out = on_fake_gpu(0, 1),
+                     .x = on_fake_gpu(0, 2),
+                     .weight = on_fake_gpu(0, 3),
+                     .grad_x = on_fake_gpu(0, 4),
+                     .grad_weight = on_fake_gpu(0, 5)});
+    EXPECT_EQ(fake.launches.size(), 2);
+  });
+}
+
+TEST(LinearPlans, OnHopperOurKernelsGoFirstExceptInFp32) {
+  EXPECT_EQ(decided(sized(512), "h100").chosen->family, "wgmma");
+  EXPECT_EQ(decided(sized(1, DType::bf16, true), "h100").chosen->family, "wgmma");
+  EXPECT_EQ(decided(sized(512, DType::fp32), "h100").chosen->family, "cublaslt");
 }
 
 TEST(LinearPlans, HostCallsLoadNothingOfCuda) {

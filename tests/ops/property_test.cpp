@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include <sstream>
 #include <vector>
 
 #include "support/families.hpp"
@@ -76,9 +75,9 @@ class Property : public FamilyTest {
     params.maxSuccess = family() == "wgmma" ? wgmma_cases : cases;
     params.disableShrinking = family() == "wgmma";
     const auto result = rc::detail::checkTestable(body, rc::detail::TestMetadata{}, params);
-    std::ostringstream message;
-    rc::detail::printResultMessage(result, message);
-    EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << message.str();
+    rc::detail::FailureResult failure;
+    result.match(failure);
+    EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << failure.description;
   }
 
   static void require(const ::testing::AssertionResult& result) {
@@ -87,7 +86,7 @@ class Property : public FamilyTest {
 };
 
 TEST_P(Property, LinearMatchesTheReference) {
-  holds_for(300, 24, [] {
+  holds_for(300, 50, [] {
     LinearCase spec = any_case();
     if (spec.weight.scaling != Scaling::none && one_in(3)) {
       spec.x = any_operand(true);
@@ -104,7 +103,7 @@ TEST_P(Property, LinearMatchesTheReference) {
 }
 
 TEST_P(Property, BackwardMatchesTheReference) {
-  holds_for(80, 3, [] {
+  holds_for(80, 6, [] {
     LinearCase spec = any_case();
     if (family() == "wgmma" && spec.dtype == DType::fp32) spec.dtype = DType::bf16;
     if (spec.gated || spec.activation != Activation::none) spec.pre_activation = any_tensor(true);
@@ -131,7 +130,7 @@ TEST_P(Property, QuantizeAndDequantizeAreExact) {
 
     quantize(x.view(), out.view());
     const QuantizedValues expected = quantized(shape, x.values(), scaling, scale_dtype);
-    RC_ASSERT(out.scales.values() == expected.scales);
+    require(matches(out.scales.values(), exactly({std::ssize(expected.scales)}, expected.scales)) << " in scales");
     require(matches(out.data.values(), exactly(shape, expected.data)));
 
     const DType restored_dtype = any_float();

@@ -58,7 +58,7 @@ TEST_P(Quantize, FollowsTheRecipeForEachScaling) {
       const TestQuantized out(x.shape(), scaling, scale_dtype, device());
       quantize(x.view(), out.view());
       const QuantizedValues expected = quantized(x.shape(), values, scaling, scale_dtype);
-      EXPECT_EQ(out.scales.values(), expected.scales);
+      EXPECT_TRUE(matches(out.scales.values(), exactly({std::ssize(expected.scales)}, expected.scales)));
       EXPECT_TRUE(matches(out.data.values(), exactly(x.shape(), expected.data)));
     }
   }
