@@ -51,7 +51,7 @@ std::string_view name_of(Evidence evidence) {
 std::string Decision::explanation() const {
   std::string text = fmt::format("{} on {}", op, device.name);
   if (!device.is_cpu()) text += fmt::format(" ({}, {} SMs)", hardware::to_string(device.capability), device.sms);
-  text += "\n";
+  text += '\n';
   text += chosen ? lines_of(*chosen) : "  no family can run it\n";
   for (const auto& [family, reason, remedy] : rejected) {
     text += fmt::format("  not {}: {}\n    remedy: {}\n", family, reason, remedy);

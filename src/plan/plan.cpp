@@ -117,7 +117,7 @@ const Plan* Plan::attempt(const Erased& erased, int ordinal, Workspace workspace
     erased.launch(*this, erased.call, loaded->kernels, scratch.data() ? scratch.data() : workspace.data, stream);
   } catch (const Error& error) {
     // Any other failure of a launch may have written to the output, or comes from the caller's stream or memory.
-    const bool is_the_familys = !loaded || error.kind() == ErrorKind::unsupported;
+    const bool is_the_familys = loaded == nullptr || error.kind() == ErrorKind::unsupported;
     if (!gives_way_ || !is_the_familys) throw;
     return give_way(error);
   }

@@ -14,8 +14,7 @@ using ops::Order;
 using enum ErrorKind;
 
 /// A valid call of 4 x 6 x 256, for each test to spoil.
-class Arguments : public ::testing::Test {
- protected:
+struct Arguments : ::testing::Test {
   /// Tensors in different slots are far apart.
   Tensor in_slot(int slot, std::initializer_list<std::int64_t> shape, DType dtype = DType::fp32) {
     return Tensor::contiguous(&memory.at(slot * 2048), dtype, shape);
@@ -26,7 +25,7 @@ class Arguments : public ::testing::Test {
   Tensor& x() { return std::get<Tensor>(args.x); }
 
   ::testing::AssertionResult is_refused(ErrorKind kind, std::string_view text) {
-    auto result = fails_with(kind, text, [&] { linear(args); });
+    const auto result = fails_with(kind, text, [&] { linear(args); });
     args = valid;
     return result;
   }

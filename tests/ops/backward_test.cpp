@@ -11,7 +11,7 @@ class Backward : public FamilyTest {
  protected:
   static ::testing::AssertionResult gradients_are_right(const LinearCase& spec, const GradCase& grads = {}) {
     reset_report();
-    auto result = LinearTensors(spec, device()).backward_is_right(grads);
+    const auto result = LinearTensors(spec, device()).backward_is_right(grads);
     return result && calls_of("linear") > 0 ? family_ran() : result;
   }
 };

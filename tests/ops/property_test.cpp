@@ -120,7 +120,7 @@ TEST_P(Property, QuantizeAndDequantizeAreExact) {
     const Scaling scaling = any_scaling();
     Placement data_placement = any_placement(false);
     if (scales_shape(shape, scaling).empty() && data_placement.arrangement == swapped) data_placement = {};
-    const DType scale_dtype = one_of<DType>({DType::fp32, DType::e8m0});
+    const auto scale_dtype = one_of<DType>({DType::fp32, DType::e8m0});
     const TestQuantized out(shape, scaling, scale_dtype, device(), data_placement, any_placement(false));
     const DType dtype = any_float();
     const TestTensor x(dtype, shape, device(), any_placement(true));

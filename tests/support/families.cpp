@@ -69,7 +69,7 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
   reset_report();
   tensors.reset_outputs();
   linear(args);
-  if (auto result = family_ran(); !result) return result;
+  if (const auto result = family_ran(); !result) return result;
   if (auto result = is_right(tensors); !result) return result << " on " << report().front().decision.chosen->config;
   if (family() != "simt") return ::testing::AssertionSuccess();
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string_view>
+#include <utility>
 
 namespace warpfit::testing {
 namespace {
@@ -88,8 +89,8 @@ std::ostream& operator<<(std::ostream& stream, const GradCase& spec) {
   return stream;
 }
 
-LinearTensors::LinearTensors(const LinearCase& wanted, int device)
-    : spec(wanted),
+LinearTensors::LinearTensors(LinearCase wanted, int device)
+    : spec(std::move(wanted)),
       x(make(spec.x, spec, with_last(spec.leading, spec.k), device, random)),
       weight(make(spec.weight, spec, {spec.n, spec.k}, device, random)),
       out(make(spec.out, spec, with_last(spec.leading, spec.gated ? spec.n / 2 : spec.n), device)),

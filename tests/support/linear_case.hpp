@@ -60,7 +60,7 @@ using TestOperand = std::variant<TestTensor, TestQuantized>;
 /// A case's tensors, with seeded inputs and outputs of NaN.
 class LinearTensors {
  public:
-  LinearTensors(const LinearCase& wanted, int device);
+  LinearTensors(LinearCase wanted, int device);
 
   [[nodiscard]] LinearArgs args() const;
   void reset_outputs() const;

@@ -28,11 +28,11 @@ std::variant<CublasLt, hardware::Refusal> load() {
 }  // namespace
 
 const CublasLt& cublaslt() {
-  static const auto kLoaded = load();
-  if (const auto* refusal = std::get_if<hardware::Refusal>(&kLoaded)) {
+  static const auto loaded = load();
+  if (const auto* refusal = std::get_if<hardware::Refusal>(&loaded)) {
     throw Error(ErrorKind::unsupported, refusal->reason + " (`pip install nvidia-cublas` provides it)");
   }
-  return std::get<CublasLt>(kLoaded);
+  return std::get<CublasLt>(loaded);
 }
 
 cublasLtHandle_t cublaslt_handle(int ordinal) {

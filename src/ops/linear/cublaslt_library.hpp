@@ -23,7 +23,7 @@
 namespace warpfit::ops {
 
 struct CublasLt {
-  WARPFIT_CUBLASLT_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)
+  WARPFIT_CUBLASLT_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
 };
 
 /// Loads the library on first use. Throws `Error` if it is missing.
