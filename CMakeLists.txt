@@ -18,7 +18,7 @@ target_compile_features(warpfit_options INTERFACE cxx_std_20)
 target_compile_options(warpfit_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 target_compile_definitions(warpfit_options INTERFACE WARPFIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(warpfit_options INTERFACE include src .)
-target_link_libraries(warpfit_options INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json warpfit_cuda_headers
+target_link_libraries(warpfit_options INTERFACE warpfit_fmt nlohmann_json::nlohmann_json warpfit_cuda_headers
                                                 Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/Kernels.cmake)

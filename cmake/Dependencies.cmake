@@ -14,8 +14,12 @@ find_package(Threads REQUIRED)
 
 find_package(fmt 9 QUIET)
 if(NOT fmt_FOUND)
-  warpfit_fetch_headers(fmt::fmt-header-only fmt https://github.com/fmtlib/fmt 9.1.0 include FMT_HEADER_ONLY=1)
+  warpfit_fetch_headers(fmt::fmt-header-only fmt https://github.com/fmtlib/fmt 9.1.0 include)
 endif()
+
+# Header-only, fmt would add seconds to every file, and some distributions ship no static library of it.
+add_library(warpfit_fmt STATIC ${CMAKE_CURRENT_LIST_DIR}/fmt.cpp)
+target_include_directories(warpfit_fmt SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 
 find_package(nlohmann_json 3.11 QUIET)
 if(NOT nlohmann_json_FOUND)

@@ -24,7 +24,7 @@ using Operand = std::variant<Tensor, Quantized>;
 ///
 /// Any strides that are not negative will do, and each size is below 2^31. A plain weight has the dtype of `x`; `out`,
 /// `bias` and `residual` may each have another. With `pre_activation`, the rest is computed from its rounded values.
-/// Unless `quantize_input` says otherwise, `x` is quantised past 128 rows on a chip with FP8 tensor cores.
+/// Unless `quantize_input` says otherwise, `x` is quantised past 64 rows on a chip with FP8 tensor cores.
 struct LinearArgs {
   Operand x;                     ///< `[.., K]`
   Operand weight;                ///< `[N, K]`

@@ -17,11 +17,12 @@ struct TileConfig {
   int rows = 0;
   bool transposed = false;  ///< Contiguous along its rows' axis, not along K. 16-bit types only.
   bool gated = false;       ///< Its second half comes from the weight's second half.
-  int sharers = 1;          ///< Blocks of a cluster that need the same tile.
+  int cluster = 1;
+  int partner = 0;  ///< If not 0, the block whose cluster rank differs in this bit needs the same tile.
 
   [[nodiscard]] constexpr int box_rows() const {
     if (transposed) return kMmaRows;
-    return gated || sharers > 1 ? rows / 2 : rows;
+    return gated || partner != 0 ? rows / 2 : rows;
   }
   [[nodiscard]] constexpr int bytes() const { return rows * kRowBytes; }
 };
@@ -42,12 +43,6 @@ struct EpilogueParams {
   View residual;
   int rows;
   int columns;  ///< Of the output: half the weight's rows when gated.
-};
-
-/// Row r's scale for block b of K is `view(r >> row_shift, b)`.
-struct Scales {
-  View view;
-  int row_shift;
 };
 
 /// The order in which tiles are visited: down a band of `band` rows of tiles, then across.

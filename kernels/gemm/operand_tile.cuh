@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/config.hpp"
+#include "kernels/parts/elements.cuh"
 #include "kernels/ptx/copy.cuh"
 #include "kernels/ptx/grid.cuh"
 
@@ -24,23 +25,40 @@ struct OperandTile {
     return first_row + (T.gated && tile_row >= kHalf ? second_half + tile_row - kHalf : tile_row);
   }
 
-  /// Sharers take the boxes in turn, and each sends its own to all.
+  /// Partners take the boxes in turn, and each sends its own to both.
   __device__ __forceinline__ void load(const TensorMap& map, int k, u32 destination, Barrier barrier,
                                        CachePolicy policy) const {
+    constexpr int kBoxBytes = kBoxRows * kRowBytes;
+    if constexpr (T.partner == 0) {
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      const u32 place = destination + (box * kBoxRows * kRowBytes);
-      if constexpr (T.sharers == 1) {
-        load_box(place, map, corner(box, k), barrier, policy);
-      } else if (box % T.sharers == cluster_rank()) {
-        multicast_box(place, map, corner(box, k), barrier, (1 << T.sharers) - 1);
+      for (int box = 0; box < kBoxes; ++box)
+        load_box(destination + (box * kBoxBytes), map, corner(box, k), barrier, policy);
+    } else {
+      const int rank = static_cast<int>(blockIdx.x % T.cluster);
+      const int first_box = (rank / T.partner) % 2;
+#pragma unroll
+      for (int pair = 0; pair < kBoxes; pair += 2) {
+        const int box = pair + first_box;
+        if (kBoxes % 2 != 0 && box == kBoxes) break;
+        multicast_box(destination + (box * kBoxBytes), map, corner(box, k), barrier,
+                      (1 << rank) | (1 << (rank ^ T.partner)));
       }
     }
   }
 
-  __device__ __forceinline__ void prefetch(const TensorMap& map, int k) const {
-#pragma unroll
-    for (int box = 0; box < kBoxes; ++box) prefetch_box(map, corner(box, k));
+  /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
+  /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone.
+  template <Type Element>
+  __device__ __forceinline__ void prefetch(const View& rows, int columns, int first_block, int blocks,
+                                           int threads) const {
+    if (T.transposed || blocks == 0) return;
+    const int last_row = (T.gated ? 2 * columns : columns) - 1;
+#pragma unroll 1
+    for (u32 line = threadIdx.x; line < blocks * T.rows; line += threads) {
+      const int row = min(source_row(static_cast<int>(line / blocks)), last_row);
+      prefetch_line(address_of<Element>(rows, row, 0) +
+                    ((first_block + (line % blocks)) * static_cast<i64>(kRowBytes)));
+    }
   }
 
  private:

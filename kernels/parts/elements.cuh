@@ -31,18 +31,32 @@ __device__ __forceinline__ float load_element(const View& view, i64 row, i64 col
   return to_float<T>(load_bits<T>(address_of<T>(view, row, column)));
 }
 
+/// Predicated here, because the compiler would branch around each store and its address.
 template <Type T>
-__device__ __forceinline__ void store_value(u8* address, float value) {
+__device__ __forceinline__ void store_if(bool condition, u8* address, float value) {
   if constexpr (T == Type::fp32) {
-    *reinterpret_cast<float*>(address) = value;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(static_cast<int>(condition)),
+        "l"(address), "f"(value)
+        : "memory");
   } else {
-    *reinterpret_cast<u16*>(address) = static_cast<u16>(narrow_pair<T>(value, 0.0F));
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(static_cast<int>(condition)),
+        "l"(address), "h"(static_cast<u16>(narrow_pair<T>(value, 0.0F)))
+        : "memory");
   }
 }
 
+/// Rows past the operand's end take its last row's scale; their products are never stored.
 template <Type T>
-__device__ __forceinline__ void store_element(const View& view, i64 row, i64 column, float value) {
-  store_value<T>(address_of<T>(view, row, column), value);
+__device__ __forceinline__ const u8* scale_address(const Scales& scales, int row, int rows, int k_block) {
+  return address_of<T>(scales.view, min(row, rows - 1) >> scales.row_shift, k_block);
+}
+
+/// The same matrix, seen from one of its elements.
+template <Type T>
+__device__ __forceinline__ View view_from(const View& view, i64 row, i64 column) {
+  return {address_of<T>(view, row, column), view.row_stride, view.column_stride};
 }
 
 }  // namespace warpfit::kernels

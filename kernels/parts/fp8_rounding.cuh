@@ -44,7 +44,7 @@ __device__ __forceinline__ RoundedBlock round_block(const float (&values)[2][8])
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float(&v)[8] = values[half];
+    const float (&v)[8] = values[half];
     block.halves[half] = {narrow_to_e4m3(v[0] * inverse, v[1] * inverse, v[2] * inverse, v[3] * inverse),
                           narrow_to_e4m3(v[4] * inverse, v[5] * inverse, v[6] * inverse, v[7] * inverse)};
   }

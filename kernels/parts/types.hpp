@@ -40,6 +40,12 @@ struct View {
   i64 column_stride;
 };
 
+/// Row r's scale for block b of K is `view(r >> row_shift, b)`.
+struct Scales {
+  View view;
+  int row_shift;
+};
+
 /// A `CUtensorMap`: tells the copy engine a matrix's shape and the box that one copy moves.
 struct alignas(64) TensorMap {
   u64 opaque[16];

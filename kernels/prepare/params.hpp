@@ -18,6 +18,13 @@ struct RoundRowsParams {
   u32 blocks_per_row;
 };
 
+struct GatherScalesParams {
+  Scales source;
+  View destination;
+  u32 rows;
+  u32 blocks;
+};
+
 /// Copies `lines` lines of `length` elements to 16-byte aligned lines.
 struct RepackJob {
   View source;

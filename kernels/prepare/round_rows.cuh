@@ -34,7 +34,7 @@ class RoundRows {
       if (rows[i] >= p.rows) continue;
 #pragma unroll
       for (int half = 0; half < 2; ++half) store(p, rows[i], column_of(blocks[i], half, part), result.halves[half]);
-      if (part == 0) store_element<Type::fp32>(p.scales, rows[i], blocks[i], result.scale);
+      store_if<Type::fp32>(part == 0, address_of<Type::fp32>(p.scales, rows[i], blocks[i]), result.scale);
     }
   }
 

@@ -45,12 +45,4 @@ __device__ __forceinline__ void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/// Stores into another block of the cluster, counting the bytes on that block's `barrier`.
-__device__ __forceinline__ void send_to_block(int rank, u32 address, float4 v, Barrier barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                   in_block(address, rank)),
-               "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(in_block(barrier.address, rank))
-               : "memory");
-}
-
 }  // namespace warpfit::kernels

@@ -36,11 +36,6 @@ __device__ __forceinline__ void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-__device__ __forceinline__ void prefetch_box(const TensorMap& map, Corner corner) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(corner.inner),
-               "r"(corner.outer));
-}
-
 /// Elements outside the tensor arrive as zeros, and count as bytes all the same.
 __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
                                          CachePolicy policy) {
@@ -74,6 +69,14 @@ __device__ __forceinline__ void store_box(const TensorMap& map, Corner corner, u
 template <int Pending>
 __device__ __forceinline__ void wait_for_stored_boxes() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+/// Copies shared memory to another block of the cluster, counting the bytes on that block's `barrier`.
+__device__ __forceinline__ void copy_to_block(int rank, u32 destination, u32 source, int bytes, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   in_block(destination, rank)),
+               "r"(source), "r"(bytes), "r"(in_block(barrier.address, rank))
+               : "memory");
 }
 
 __device__ __forceinline__ void copy_word_async(u32 destination, const void* source) {

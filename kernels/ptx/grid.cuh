@@ -10,9 +10,7 @@ inline constexpr u32 kAllLanes = 0xffffffffU;
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
 
 /// The shuffle tells the compiler that the value is uniform, so addresses built on it stay in uniform registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarp), 0);
-}
+__device__ __forceinline__ int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarp), 0); }
 
 /// True in one lane of a converged warp, the same lane every time.
 __device__ __forceinline__ bool elect_one() {
@@ -21,15 +19,14 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
-__device__ __forceinline__ int cluster_rank() {
-  int rank = 0;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
-
 /// Orders execution, and barrier set-up, but not ordinary stores: releasing those would cost a GPU-wide fence.
+__device__ __forceinline__ void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+__device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 __device__ __forceinline__ void cluster_sync() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  cluster_arrive();
+  cluster_wait();
 }
 
 /// Named barrier 0 is `__syncthreads`.

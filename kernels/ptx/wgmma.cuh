@@ -15,8 +15,14 @@ class MatrixDescriptor {
   __device__ __forceinline__ explicit MatrixDescriptor(u32 address) : low_(((address & 0x3ffffU) >> 4) | kLeading) {}
 
   /// Only the low word changes, which keeps the arithmetic to one uniform add.
-  [[nodiscard]] __device__ __forceinline__ u64 at(int byte_offset) const {
-    return (static_cast<u64>(kHigh) << 32) | (low_ + (byte_offset >> 4));
+  [[nodiscard]] __device__ __forceinline__ MatrixDescriptor advanced(u32 bytes) const {
+    MatrixDescriptor moved = *this;
+    moved.low_ += bytes >> 4;
+    return moved;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ u64 at(u32 bytes) const {
+    return (static_cast<u64>(kHigh) << 32) | advanced(bytes).low_;
   }
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "kernels/parts/types.hpp"
 #include "ops/matrix.hpp"
 
@@ -10,6 +12,11 @@ namespace warpfit::ops {
 
 [[nodiscard]] inline kernels::View view_of(const Matrix& matrix) {
   return {matrix.data, matrix.row_stride, matrix.column_stride};
+}
+
+[[nodiscard]] inline kernels::Scales scales_of(const ScaledMatrix& matrix) {
+  return {view_of(matrix.scales),
+          matrix.scaling == Scaling::block_128x128 ? std::countr_zero(unsigned{kScaleBlock}) : 0};
 }
 
 [[nodiscard]] inline Matrix transposed(const Matrix& m) {

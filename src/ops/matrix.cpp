@@ -36,7 +36,9 @@ Layout layout_of(const Matrix& matrix) {
 }
 
 OperandLayout layout_of(const ScaledMatrix& matrix) {
-  return {layout_of(matrix.values), matrix.scaling, matrix.scales.dtype};
+  const bool side_by_side = matrix.scaling == Scaling::block_1x128 &&
+                            layout_of(matrix.scales) == Layout{DType::fp32, Order::column_major, kBestAlignment};
+  return {layout_of(matrix.values), matrix.scaling, matrix.scales.dtype, side_by_side};
 }
 
 std::int64_t row_bucket(std::int64_t rows) {

@@ -49,6 +49,8 @@ struct OperandLayout {
   Layout values;
   Scaling scaling = Scaling::none;
   DType scale_dtype = DType::fp32;
+  /// The scales are FP32, 1x128, column-major and 16-byte aligned, so a tile's scales can be copied in one piece.
+  bool scales_side_by_side = false;
   [[nodiscard]] bool quantized() const { return scaling != Scaling::none; }
   bool operator==(const OperandLayout&) const = default;
 };

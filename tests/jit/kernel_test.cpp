@@ -124,7 +124,7 @@ class GpuKernel : public ::testing::Test {
 TEST_F(GpuKernel, MayUseAllSharedMemory) {
   const int bytes = Device::at(0).shared_bytes_per_block;
   const std::string body = fmt::format(
-      "extern __shared__ float all[]; volatile float* last = all + {}; *last = 7; *out = *last;", (bytes / 4) - 1);
+      "extern __shared__ float whole[]; volatile float* last = whole + {}; *last = 7; *out = *last;", (bytes / 4) - 1);
   launch(load(body), {.threads = 1, .shared_bytes = bytes});
   EXPECT_EQ(result(), 7);
 }

@@ -53,12 +53,12 @@ TEST(LinearPlans, EveryGpuRunsEveryKindOfCallEvenWithNoCompiler) {
   }
 }
 
-TEST(LinearPlans, TheInputIsQuantisedPast128RowsOnFp8TensorCores) {
+TEST(LinearPlans, TheInputIsQuantisedPast64RowsOnFp8TensorCores) {
   const auto notes = [](const LinearArgs& args, std::string_view gpu) { return decided(args, gpu).chosen->notes; };
-  EXPECT_THAT(notes(sized(128, DType::bf16, true), "h100"), Contains(HasSubstr("quantize_input=false")));
-  EXPECT_THAT(notes(sized(129, DType::bf16, true), "h100"), Contains(HasSubstr("quantize_input=true")));
-  EXPECT_THAT(notes(sized(129, DType::bf16, true), "l4"), Contains(HasSubstr("quantize_input=true")));
-  LinearArgs args = sized(129, DType::bf16, true);
+  EXPECT_THAT(notes(sized(64, DType::bf16, true), "h100"), Contains(HasSubstr("quantize_input=false")));
+  EXPECT_THAT(notes(sized(65, DType::bf16, true), "h100"), Contains(HasSubstr("quantize_input=true")));
+  EXPECT_THAT(notes(sized(65, DType::bf16, true), "l4"), Contains(HasSubstr("quantize_input=true")));
+  LinearArgs args = sized(65, DType::bf16, true);
   EXPECT_THAT(notes(args, "a100"), Contains(HasSubstr("quantize_input=false")));
   EXPECT_THAT(notes(args, "a100"), Contains(HasSubstr("FP8 is emulated")));
   args.quantize_input = true;
@@ -89,7 +89,7 @@ TEST(LinearPlans, AcceptOtherRowCountsWithinTheirWorkspace) {
   EXPECT_GE(planned.workspace_bytes(), 512 * 1024);
   EXPECT_TRUE(planned.accepts(sized(200, DType::fp16, true)));
   EXPECT_FALSE(planned.accepts(sized(513, DType::fp16, true)));
-  EXPECT_FALSE(planned.accepts(sized(100, DType::fp16, true))) << "x would not be quantised";
+  EXPECT_FALSE(planned.accepts(sized(50, DType::fp16, true))) << "x would not be quantised";
   EXPECT_FALSE(planned.accepts(sized(200, DType::bf16, true)));
   EXPECT_FALSE(planned.accepts(sized(-1, DType::fp16, true)));
 }

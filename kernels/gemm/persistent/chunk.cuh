@@ -40,8 +40,8 @@ class ChunkAccess {
     if constexpr (Paired && T == Type::fp32) {
       if (inside(pair, 0)) *reinterpret_cast<float2*>(address(pair, 0)) = {values.low, values.high};
     } else {
-      if (inside(pair, 0)) store_value<T>(address(pair, 0), values.low);
-      if (inside(pair, 1)) store_value<T>(address(pair, 1), values.high);
+      store_if<T>(inside(pair, 0), address(pair, 0), values.low);
+      store_if<T>(inside(pair, 1), address(pair, 1), values.high);
     }
   }
 

@@ -19,22 +19,19 @@ inline constexpr int kChunkBytes = kChunkRows * kChunkColumns * 2;
 
 struct PersistentConfig {
   Type input = Type::bf16;
-  int consumers = 2;    ///< Warpgroups.
+  int consumers = 2;    ///< Warpgroups: 1 or 2.
   int group_rows = 64;  ///< Rows of x that each takes.
   int width = 128;      ///< Rows of the weight in a tile.
   /// Each consumer owns a whole tile and they take turns on the tensor cores, which hides a long epilogue.
   bool ping_pong = false;
-  int cluster_rows = 1;  ///< 2: two blocks, one above the other, share the weight's tile.
-  int cluster_columns = 1;
+  int cluster_rows = 1;     ///< Blocks one above the other, which share the weight's tile: 1 or 2.
+  int cluster_columns = 1;  ///< Blocks side by side, which share x's.
   int stages = 0;
-  int blocks_per_sm = 1;
   bool x_transposed = false;
   bool weight_transposed = false;
 
-  Type x_scale = Type::fp32;
   Type weight_scale = Type::fp32;
   bool scales_columns = false;  ///< The weight has one scale a row, which the epilogue applies.
-  bool x_in_registers = false;  ///< FP8: both halves of a 256-wide tile use one read of x.
 
   Store store = Store::boxes;
   int chunk_buffers = 1;         ///< For each consumer warp.
@@ -48,29 +45,35 @@ struct PersistentConfig {
   [[nodiscard]] constexpr int groups_per_tile() const { return ping_pong ? 1 : consumers; }
   [[nodiscard]] constexpr int height() const { return group_rows * groups_per_tile(); }
   [[nodiscard]] constexpr int out_width() const { return epilogue.gated ? width / 2 : width; }
+  [[nodiscard]] constexpr int chunks() const { return ceil_div(out_width(), kChunkColumns) * group_rows / kMmaRows; }
   [[nodiscard]] constexpr int cluster() const { return cluster_rows * cluster_columns; }
   /// FP8 needs a second set of accumulators, so the widest tile takes two passes.
   [[nodiscard]] constexpr int mma_width() const { return is_fp8() && width > 192 ? width / 2 : width; }
+  [[nodiscard]] constexpr bool pairs_blocks() const { return is_fp8() && group_rows == kMmaRows && width <= 96; }
   /// The most columns that are sure to share a weight scale: the greatest common divisor of a tile and a block.
   [[nodiscard]] constexpr int scale_span() const {
     const int power_of_two = out_width() & -out_width();
     return power_of_two < kScaleBlock ? power_of_two : kScaleBlock;
   }
 
-  [[nodiscard]] constexpr TileConfig x_tile() const { return {height(), x_transposed, false, cluster_columns}; }
+  [[nodiscard]] constexpr TileConfig x_tile() const {
+    return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows};
+  }
   [[nodiscard]] constexpr TileConfig weight_tile() const {
-    return {width, weight_transposed, epilogue.gated, cluster_rows};
+    return {width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1};
   }
 
-  /// Producers give registers to consumers, which takes a whole warpgroup; otherwise two warps are enough.
-  [[nodiscard]] constexpr bool moves_registers() const { return consumers > 1 && blocks_per_sm == 1; }
+  /// One warp cannot start copies as fast as a small tile uses them.
+  [[nodiscard]] constexpr int loaders() const { return height() * width <= 128 * 96 ? 2 : 1; }
+  /// Producers give registers to consumers, which takes a whole warpgroup; otherwise three warps are enough.
+  [[nodiscard]] constexpr bool moves_registers() const { return consumers > 1; }
   [[nodiscard]] constexpr int threads() const {
-    return (consumers * kWarpgroup) + (moves_registers() ? kWarpgroup : 2 * kWarp);
+    return (consumers * kWarpgroup) + (moves_registers() ? kWarpgroup : 3 * kWarp);
   }
 
   // Shared memory, in order: stages, chunk buffers, each stage's scales, each consumer's column values, barriers.
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
-  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 16) : 0; }
+  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 32) : 0; }
   [[nodiscard]] constexpr int column_bytes() const {
     return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
   }
@@ -86,10 +89,11 @@ struct PersistentConfig {
 struct PersistentParams {
   TensorMap x;
   TensorMap weight;
+  TensorMap x_scales;  ///< FP32, with a row for each block of K.
   TensorMap out;       ///< A whole chunk.
   TensorMap out_tail;  ///< A tile's last chunk, where that is narrower.
   EpilogueParams epilogue;
-  Scales x_scales;
+  View weight_rows;  ///< For prefetching.
   Scales weight_scales;
   Raster raster;  ///< Of clusters' tiles.
   int k_blocks;

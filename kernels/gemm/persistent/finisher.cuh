@@ -2,7 +2,6 @@
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/persistent/mainloop.cuh"
-#include "kernels/gemm/scales.cuh"
 
 namespace warpfit::kernels {
 
@@ -34,7 +33,8 @@ class Finisher {
       const int column = column_to_stage(i);
       if (column >= C.width) continue;
       if constexpr (kE.has_bias) store_shared(staged_bias() + (4 * column), to_float<kE.bias>(bias_[i]));
-      if constexpr (C.scales_columns) store_shared(staged_scales() + (4 * column), to_float<C.weight_scale>(scale_[i]));
+      if constexpr (C.scales_columns)
+        store_shared(staged_column_scales() + (4 * column), to_float<C.weight_scale>(scale_[i]));
     }
     named_sync(kFirstBarrier + consumer_, kWarpgroup);
   }
@@ -46,7 +46,7 @@ class Finisher {
     for (int half = 0; half < kHalves; ++half) {
       const int column = (half * kOutWidth) + (8 * group);
       const int offset = 4 * (column + (2 * (lane_index() % 4)));
-      const float2 scale = C.scales_columns ? load_shared_float2(staged_scales() + offset) : float2{1.0F, 1.0F};
+      const float2 scale = C.scales_columns ? load_shared_float2(staged_column_scales() + offset) : float2{1.0F, 1.0F};
       // Adding -0 changes nothing, so the compiler drops it.
       const float2 bias = kE.has_bias ? load_shared_float2(staged_bias() + offset) : float2{-0.0F, -0.0F};
 #pragma unroll
@@ -76,7 +76,7 @@ class Finisher {
     return shared_base() + kOffset + (consumer_ * kBytesPerConsumer);
   }
 
-  [[nodiscard]] __device__ __forceinline__ u32 staged_scales() const {
+  [[nodiscard]] __device__ __forceinline__ u32 staged_column_scales() const {
     return staged_bias() + (kE.has_bias ? 4 * C.width : 0);
   }
 

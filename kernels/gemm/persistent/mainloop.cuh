@@ -14,6 +14,14 @@ using Sums = float[C.group_rows / kMmaRows][C.width / 2];
 template <PersistentConfig C>
 using PersistentPipeline = Pipeline<C.stages, C.cluster()>;
 
+/// A stage's FP8 scales: one for each row of x, then one for each span of the weight.
+template <PersistentConfig C>
+__device__ __forceinline__ u32 staged_scales(int stage) {
+  constexpr int kOffset = C.scales_offset();
+  constexpr int kBytesPerStage = C.stage_scale_bytes();
+  return shared_base() + kOffset + (stage * kBytesPerStage);
+}
+
 /// One consumer's product of a tile over all of K.
 template <PersistentConfig C, class Mma>
 class Mainloop {
@@ -21,13 +29,20 @@ class Mainloop {
   /// `first_warp_row` is where this warp's first 16 rows stand in the tile.
   __device__ __forceinline__ explicit Mainloop(int first_warp_row) : warp_row_(first_warp_row) {}
 
-  /// Calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
+  /// With 16-bit inputs, calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
   template <class Meanwhile>
   __device__ __forceinline__ void run(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
                                       Meanwhile meanwhile) const {
     __builtin_assume(k_blocks > 0);
     if constexpr (C.is_fp8()) {
-      run_scaled(pipeline, k_blocks, sums, meanwhile);
+      static_assert(!C.ping_pong && !C.deferred_store);
+#pragma unroll
+      for (int i = 0; i < kRowPasses * C.width / 2; ++i) sums[i % kRowPasses][i / kRowPasses] = 0;
+      if constexpr (C.pairs_blocks()) {
+        run_scaled_in_pairs(pipeline, k_blocks, sums);
+      } else {
+        run_scaled(pipeline, k_blocks, sums);
+      }
     } else {
       run_plain(pipeline, k_blocks, sums, meanwhile);
     }
@@ -43,27 +58,39 @@ class Mainloop {
   static constexpr int kWeightStep = OperandTile<C.weight_tile()>::kStepBytes;
   static constexpr int kSpan = C.scale_span();
 
-  [[nodiscard]] __device__ __forceinline__ int x_offset(int pass, int step) const {
-    return (((warp_row_ & -kMmaRows) + (pass * kMmaRows)) * kRowBytes) + (step * kXStep);
+  using Partial = float[kMmaWidth / 2];
+
+  struct Operands {
+    MatrixDescriptor x;
+    MatrixDescriptor weight;
+  };
+
+  struct BlockScales {
+    float rows[kRowPasses][2];
+    float spans[C.width / kSpan];
+  };
+
+  [[nodiscard]] __device__ __forceinline__ Operands operands_in(int stage) const {
+    const MatrixDescriptor first = MatrixDescriptor(shared_base()).advanced(stage * kStageBytes);
+    return {first.advanced((warp_row_ & -kMmaRows) * kRowBytes), first.advanced(kWeightOffset)};
   }
 
   /// Keeps one block of products in flight, and frees a stage when the next has been issued.
   template <class Meanwhile>
   __device__ __forceinline__ void run_plain(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
                                             Meanwhile meanwhile) const {
-    const MatrixDescriptor tiles(shared_base());
     int previous = 0;
 #pragma unroll 1
     for (int block = 0; block < k_blocks; ++block, pipeline.advance()) {
-      const int stage = pipeline.stage() * kStageBytes;
+      const Operands operands = operands_in(pipeline.stage());
       pipeline.wait_until_full();
       begin_mma();
 #pragma unroll
       for (int step = 0; step < kMmaSteps; ++step) {
 #pragma unroll
         for (int pass = 0; pass < kRowPasses; ++pass) {
-          Mma::run(sums[pass], tiles.at(stage + x_offset(pass, step)),
-                   tiles.at(stage + kWeightOffset + (step * kWeightStep)), block > 0 || step > 0);
+          Mma::run(sums[pass], operands.x.at((pass * kMmaRows * kRowBytes) + (step * kXStep)),
+                   operands.weight.at(step * kWeightStep), block > 0 || step > 0);
         }
       }
       commit_mma();
@@ -77,84 +104,106 @@ class Mainloop {
     pipeline.release(previous);
   }
 
-  /// The tensor cores keep only about 14 bits of an FP8 sum, so each block of K is scaled and added in true FP32. One
-  /// consumer does that while another's products run.
-  template <class Meanwhile>
-  __device__ __forceinline__ void run_scaled(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
-                                             Meanwhile meanwhile) const {
-    const MatrixDescriptor tiles(shared_base());
-    float partial[kMmaWidth / 2];
+  /// One pass over a stage's block of K. The tensor cores keep only about 14 bits of an FP8 sum, so the result goes to
+  /// `partial`, and `add_scaled` moves it to true FP32.
+  __device__ __forceinline__ static void multiply(Partial& partial, const Operands& operands, int pass) {
+    const int x = (pass / kColumnPasses) * kMmaRows * kRowBytes;
+    const int weight = (pass % kColumnPasses) * kMmaWidth * kRowBytes;
+    pin(partial);
+    begin_mma();
 #pragma unroll
-    for (auto& pass : sums) {
-#pragma unroll
-      for (float& sum : pass) sum = 0;
+    for (int step = 0; step < kMmaSteps; ++step) {
+      Mma::run(partial, operands.x.at(x + (step * kXStep)), operands.weight.at(weight + (step * kWeightStep)),
+               step > 0);
     }
+    commit_mma();
+  }
+
+  __device__ __forceinline__ static void add_scaled(Sums<C>& sums, Partial& partial, const BlockScales& scales,
+                                                    int pass) {
+    const int row_pass = pass / kColumnPasses;
+    const int first_column = (pass % kColumnPasses) * kMmaWidth;
+    pin(partial);
+#pragma unroll
+    for (int i = 0; i < kMmaWidth / 2; ++i) {
+      const float scale = scales.rows[row_pass][(i / 2) % 2] * scales.spans[(first_column + (8 * (i / 4))) / kSpan];
+      float& sum = sums[row_pass][(first_column / 2) + i];
+      sum = fmaf(partial[i], scale, sum);
+    }
+  }
+
+  /// One consumer scales and adds while the other's products run. That leaves it no time for anything else, so it gets
+  /// the next stage ready while its own run.
+  __device__ __forceinline__ void run_scaled(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums) const {
+    constexpr int kPasses = kRowPasses * kColumnPasses;
+    Partial partial;
+    pipeline.wait_until_full();
+    BlockScales next_scales = read_scales(pipeline.stage());
 #pragma unroll 1
-    for (int block = 0; block < k_blocks; ++block, pipeline.advance()) {
-      const int stage = pipeline.stage() * kStageBytes;
-      pipeline.wait_until_full();
-      u32 x[kMmaSteps][4];
-      if constexpr (C.x_in_registers) load_x(x, shared_base() + stage);
+    for (int block = 0; block < k_blocks; ++block) {
+      const int stage = pipeline.stage();
+      const BlockScales scales = next_scales;
 #pragma unroll
-      for (int pass = 0; pass < kRowPasses * kColumnPasses; ++pass) {
-        const int row_pass = pass / kColumnPasses;
-        const int first_column = (pass % kColumnPasses) * kMmaWidth;
-        const bool last = pass == (kRowPasses * kColumnPasses) - 1;
-        pin(partial);
-        begin_mma();
-#pragma unroll
-        for (int step = 0; step < kMmaSteps; ++step) {
-          const u64 weight = tiles.at(stage + kWeightOffset + (first_column * kRowBytes) + (step * kWeightStep));
-          if constexpr (C.x_in_registers) {
-            Mma::run(partial, x[step], weight, step > 0);
-          } else {
-            Mma::run(partial, tiles.at(stage + x_offset(row_pass, step)), weight, step > 0);
+      for (int pass = 0; pass < kPasses; ++pass) {
+        multiply(partial, operands_in(stage), pass);
+        if (pass == kPasses - 1) {
+          pipeline.advance();
+          if (block + 1 < k_blocks) {
+            pipeline.wait_until_full();
+            next_scales = read_scales(pipeline.stage());
           }
         }
-        commit_mma();
-        float scales[ceil_div(kMmaWidth, kSpan)][2];
-        read_scales(scales, pipeline.stage(), row_pass, first_column);
-        if (last) meanwhile(block == k_blocks - 1);
         wait_for_mma<0>();
-        pin(partial);
-        if (last) pipeline.release(pipeline.stage());
-#pragma unroll
-        for (int i = 0; i < kMmaWidth / 2; ++i) {
-          float& sum = sums[row_pass][(first_column / 2) + i];
-          sum = fmaf(partial[i], scales[(i / 4) * 8 / kSpan][(i / 2) % 2], sum);
-        }
+        if (pass == kPasses - 1) pipeline.release(stage);
+        add_scaled(sums, partial, scales, pass);
       }
     }
   }
 
-  __device__ __forceinline__ void load_x(u32 (&x)[kMmaSteps][4], u32 tile) const {
-    static_assert(!C.x_in_registers || kRowPasses == 1);
-#pragma unroll
-    for (int step = 0; step < kMmaSteps; ++step) {
-      load_matrices(x[step], tile + swizzled(warp_row_ + (lane_index() % 16), (32 * step) + (lane_index() & 16)));
+  /// A narrow tile's products are shorter than the wait for them, so it takes two blocks of K at a time. An odd last
+  /// block is multiplied twice and added once.
+  __device__ __forceinline__ void run_scaled_in_pairs(PersistentPipeline<C>& pipeline, int k_blocks,
+                                                      Sums<C>& sums) const {
+    Partial partials[2];
+#pragma unroll 1
+    for (int block = 0; block < k_blocks; block += 2) {
+      const bool whole = block + 1 < k_blocks;
+      const int first = pipeline.stage();
+      pipeline.wait_until_full();
+      if (whole) {
+        pipeline.advance();
+        pipeline.wait_until_full();
+      }
+      const int second = pipeline.stage();
+      pipeline.advance();
+      multiply(partials[0], operands_in(first), 0);
+      multiply(partials[1], operands_in(second), 0);
+      const BlockScales scales[2] = {read_scales(first), read_scales(second)};
+      wait_for_mma<1>();
+      add_scaled(sums, partials[0], scales[0], 0);
+      wait_for_mma<0>();
+      pipeline.release(first);
+      if (whole) {
+        add_scaled(sums, partials[1], scales[1], 0);
+        pipeline.release(second);
+      }
     }
-    pin(x);
   }
 
-  /// The product of row and weight scales, for each span of columns and each of the thread's two rows.
-  template <int Spans>
-  __device__ __forceinline__ void read_scales(float (&scales)[Spans][2], int stage, int row_pass,
-                                              int first_column) const {
-    constexpr int kOffset = C.scales_offset();
-    constexpr int kBytesPerStage = C.stage_scale_bytes();
+  [[nodiscard]] __device__ __forceinline__ BlockScales read_scales(int stage) const {
     constexpr int kHeight = C.height();
-    const u32 staged = shared_base() + kOffset + (stage * kBytesPerStage);
-    const u32 row = staged + (4 * (warp_row_ + (row_pass * kMmaRows) + (lane_index() / 4)));
-    const float upper = load_shared_float(row);
-    const float lower = load_shared_float(row + 32);
+    const u32 staged = staged_scales<C>(stage);
+    BlockScales scales;
 #pragma unroll
-    for (int span = 0; span < Spans; ++span) {
-      const float weight =
-          C.scales_columns ? 1.0F : load_shared_float(staged + (4 * (kHeight + (first_column / kSpan) + span)));
-      scales[span][0] = upper * weight;
-      scales[span][1] = lower * weight;
+    for (int i = 0; i < 2 * kRowPasses; ++i) {
+      const int row = warp_row_ + ((i / 2) * kMmaRows) + (8 * (i % 2)) + (lane_index() / 4);
+      scales.rows[i / 2][i % 2] = load_shared_float(staged + (4 * row));
     }
-    pin(scales);
+#pragma unroll
+    for (int span = 0; span < C.width / kSpan; ++span) {
+      scales.spans[span] = C.scales_columns ? 1.0F : load_shared_float(staged + (4 * (kHeight + span)));
+    }
+    return scales;
   }
 
   int warp_row_;

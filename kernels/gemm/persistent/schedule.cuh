@@ -16,8 +16,8 @@ struct Origin {
 template <PersistentConfig C>
 class DenseSchedule {
  public:
-  __device__ __forceinline__ explicit DenseSchedule(const Raster& raster)
-      : raster_(raster), index_(blockIdx.x / kCluster) {}
+  __device__ __forceinline__ explicit DenseSchedule(const PersistentParams& params)
+      : raster_(params.raster), index_(blockIdx.x / kCluster) {}
 
   [[nodiscard]] __device__ __forceinline__ bool done() const { return index_ >= raster_.rows * raster_.columns; }
   __device__ __forceinline__ void advance() { index_ += gridDim.x / kCluster; }
@@ -28,7 +28,7 @@ class DenseSchedule {
     const TileIndex tile = tile_at(raster_, index_);
     const int rank = static_cast<int>(blockIdx.x % kCluster);
     return {((tile.row * C.cluster_rows) + (rank % C.cluster_rows)) * kHeight,
-            ((tile.column * C.cluster_columns) + (rank % C.cluster_columns)) * kWidth};
+            ((tile.column * C.cluster_columns) + (rank / C.cluster_rows)) * kWidth};
   }
 
  private:

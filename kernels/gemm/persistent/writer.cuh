@@ -22,7 +22,7 @@ class Writer {
     if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual();
   }
 
-  /// Called while the tensor cores are busy.
+  /// Called while the tensor cores are busy, at least once for each chunk.
   __device__ __forceinline__ void use_spare_time() {
     if (next_chunk_ == kChunks) return;
 #pragma unroll
@@ -33,10 +33,6 @@ class Writer {
   }
 
   __device__ __forceinline__ void end_tile(const Finisher<C>& finisher, const Sums<C>& sums) {
-#pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (C.deferred_store && chunk >= next_chunk_) exchange(chunk);
-    }
     if constexpr (C.column_bytes() > 0) finisher.stage();
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) finish(finisher, sums, chunk);
@@ -54,13 +50,15 @@ class Writer {
   static constexpr EpilogueConfig kE = C.epilogue;
   static constexpr int kOutWidth = C.out_width();
   static constexpr int kChunksAcross = ceil_div(kOutWidth, kChunkColumns);
-  static constexpr int kChunks = kChunksAcross * C.group_rows / kMmaRows;
+  static constexpr int kChunks = C.chunks();
   static constexpr bool kStaged = C.stages_output();
   static constexpr bool kHoldsResidual = C.deferred_store && C.paired_residual && kBytes<kE.residual> == 2;
   using Residual = ChunkAccess<kE.residual, C.paired_residual>;
 
   __device__ __forceinline__ static int first_column(int chunk) { return (chunk % kChunksAcross) * kChunkColumns; }
-  __device__ __forceinline__ static int columns(int chunk) { return min(kChunkColumns, kOutWidth - first_column(chunk)); }
+  __device__ __forceinline__ static int columns(int chunk) {
+    return min(kChunkColumns, kOutWidth - first_column(chunk));
+  }
   __device__ __forceinline__ static Origin corner(Origin origin, int chunk) {
     return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk)};
   }

@@ -56,7 +56,7 @@ struct SplitConfig {
   [[nodiscard]] constexpr int stage_bytes() const { return weight_tile().bytes() + (x_tiles() * x_tile().bytes()); }
   [[nodiscard]] constexpr int patches() const { return (out_width() / 16) * (tokens / 8); }
   [[nodiscard]] constexpr int scales_offset() const {
-    const int reduction_bytes = (patches() + kMaxSplits - 1) * halves() * kPatchBytes;
+    const int reduction_bytes = ((2 * patches()) + kMaxSplits - 1) * halves() * kPatchBytes;
     return stages * stage_bytes() > reduction_bytes ? stages * stage_bytes() : reduction_bytes;
   }
   [[nodiscard]] constexpr int barriers_offset() const {
@@ -74,8 +74,9 @@ struct SplitParams {
   Raster raster;
   int k_blocks;
   int splits;  ///< The cluster's size; at most `k_blocks`.
+  int patches_per_block;
   int prefetch_blocks;
-  int flags;
+  View weight_rows;  ///< For prefetching.
 };
 
 }  // namespace warpfit::kernels

@@ -29,19 +29,21 @@ class SplitGemm {
 
     if (warp < kConsumerWarps) {
       if constexpr (C.moves_registers()) grow_registers<232>();
+      work.weight.template prefetch<C.product == Product::plain ? C.x : Type::e4m3>(
+          params.weight_rows, params.epilogue.columns, work.first_block,
+          min(params.prefetch_blocks, work.end_block - work.first_block), kConsumerWarps * kWarp);
       float sums[C.tokens / 2];
       SplitMainloop<C, Mma>(params, work, warp).run(kRounds ? rounded() : loaded(), sums);
-      wait_for_free_stages(params);
       reduction.run(sums, work, warp);
     } else {
       if constexpr (C.moves_registers()) shrink_registers<40>();
-      if (warp == kLoaderWarp && elect_one()) load_tiles(params, work);
+      if (warp == kLoaderWarp) load_tiles(params, work);
       if (warp < kLoaderWarp) {
         if constexpr (kRounds) round_x(work, warp - kConsumerWarps);
         if constexpr (C.product == Product::fp8) load_x_scales(params, work);
       }
       __syncwarp();
-      if (params.splits > 1) cluster_sync();
+      reduction.stand_by();
     }
   }
 
@@ -65,15 +67,6 @@ class SplitGemm {
     return Pipeline<C.stages>(shared_base() + kBarriersOffset + (16 * C.stages));
   }
 
-  /// The reduction writes over the stages of every block in the cluster.
-  __device__ __forceinline__ static void wait_for_free_stages(const SplitParams& params) {
-    if (params.splits > 1) {
-      cluster_sync();
-    } else {
-      named_sync(1, C.consumers * kWarpgroup);
-    }
-  }
-
   __device__ __forceinline__ static SplitWork<C> work_of(const SplitParams& params) {
     constexpr int kOutWidth = C.out_width();
     const u32 splits = params.splits;
@@ -89,14 +82,9 @@ class SplitGemm {
     constexpr int kDepth = C.depth();
     constexpr int kXTiles = C.x_tiles();
     const CachePolicy x_policy = CachePolicy::normal();
-    const CachePolicy weight_policy = params.raster.rows == 1 && (params.flags & 2) == 0 ? CachePolicy::read_once() : x_policy;
-    // Memory would otherwise idle while the previous kernel finishes.
-    const int end_of_prefetch = min(work.end_block, work.first_block + params.prefetch_blocks);
-    for (int block = work.first_block; block < end_of_prefetch; ++block) {
-      work.weight.prefetch(params.weight, block * kDepth);
-    }
+    // A weight that is read once must not push x, the output and the code out of L2.
+    const CachePolicy weight_policy = params.raster.rows == 1 ? CachePolicy::read_once() : x_policy;
     wait_for_previous_kernel();
-    if (params.flags & 1) let_next_kernel_start();
 
     auto filling = loaded();
     auto freeing = kRounds ? rounded() : loaded();
@@ -104,27 +92,44 @@ class SplitGemm {
     for (int block = work.first_block; block < work.end_block; ++block, filling.advance(), freeing.advance()) {
       const u32 stage = shared_base() + (filling.stage() * kStageBytes);
       freeing.wait_until_empty();
-      filling.full().arrive_expecting(kStageBytes);
-      work.weight.load(params.weight, block * kDepth, stage, filling.full(), weight_policy);
+      if (elect_one()) {
+        filling.full().arrive_expecting(kStageBytes);
+        work.weight.load(params.weight, block * kDepth, stage, filling.full(), weight_policy);
 #pragma unroll
-      for (int tile = 0; tile < kXTiles; ++tile) {
-        work.x.load(params.x, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
-                    filling.full(), x_policy);
+        for (int tile = 0; tile < kXTiles; ++tile) {
+          work.x.load(params.x, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
+                      filling.full(), x_policy);
+        }
       }
+      __syncwarp();
     }
     let_next_kernel_start();
   }
 
+  /// Takes any strides, so that the call stays one launch. FP32 scales run as far ahead as the copy engine does.
   __device__ __forceinline__ static void load_x_scales(const SplitParams& params, const SplitWork<C>& work) {
+    constexpr bool kAsync = C.x_scale == Type::fp32;
     auto pipeline = loaded();
     wait_for_previous_kernel();
 #pragma unroll 1
     for (int block = work.first_block; block < work.end_block; ++block, pipeline.advance()) {
       pipeline.wait_until_empty();
-      stage_scales<C.x_scale, C.tokens>(shared_base() + kScalesOffset + (4 * pipeline.stage() * C.tokens),
-                                        params.x_scales, params.epilogue.rows, block,
-                                        [&](int i) { return work.x.first_row + i; });
-      arrive_with_scales<C.x_scale != Type::fp32>(pipeline.full());
+#pragma unroll
+      for (int token = lane_index(); token < C.tokens; token += kWarp) {
+        const u8* source =
+            scale_address<C.x_scale>(params.x_scales, work.x.first_row + token, params.epilogue.rows, block);
+        const u32 staged = shared_base() + kScalesOffset + (4 * ((pipeline.stage() * C.tokens) + token));
+        if constexpr (kAsync) {
+          copy_word_async(staged, source);
+        } else {
+          store_shared(staged, to_float<C.x_scale>(load_bits<C.x_scale>(source)));
+        }
+      }
+      if constexpr (kAsync) {
+        pipeline.full().arrive_after_copies();
+      } else {
+        pipeline.full().arrive();
+      }
     }
     wait_for_copied_words();
   }
@@ -132,6 +137,8 @@ class SplitGemm {
   /// Each row's FP8 values replace the first of its two 16-bit tiles.
   __device__ __forceinline__ static void round_x(const SplitWork<C>& work, int scaling_warp) {
     constexpr int kRowsPerRound = kScalingWarps * kWarp / kLanesPerScale;
+    // Rounding is one long chain, so a lane works on several rows together.
+    constexpr int kTogether = C.tokens / kRowsPerRound < 4 ? C.tokens / kRowsPerRound : 4;
     const int part = lane_index() % kLanesPerScale;
     const int first_row = ((scaling_warp * kWarp) + lane_index()) / kLanesPerScale;
     auto input = loaded();
@@ -139,18 +146,27 @@ class SplitGemm {
 #pragma unroll 1
     for (int block = work.first_block; block < work.end_block; ++block, input.advance(), output.advance()) {
       const u32 x = shared_base() + (input.stage() * kStageBytes) + kXOffset;
+      const u32 scales = shared_base() + kScalesOffset + (4 * input.stage() * C.tokens);
       input.wait_until_full();
-#pragma unroll 2
-      for (int round = 0; round < C.tokens / kRowsPerRound; ++round) {
-        const int row = first_row + (round * kRowsPerRound);
-        float values[2][8];
-        widen_eight<C.x>(load_shared_uint4(x + swizzled(row, 16 * part)), values[0]);
-        widen_eight<C.x>(load_shared_uint4(x + kXTileBytes + swizzled(row, 16 * part)), values[1]);
-        const RoundedBlock result = round_block(values);
+#pragma unroll 1
+      for (int row = first_row; row < C.tokens; row += kTogether * kRowsPerRound) {
+        float values[kTogether][2][8];
+        RoundedBlock results[kTogether];
+#pragma unroll
+        for (int i = 0; i < 2 * kTogether; ++i) {
+          const u32 place = x + ((i % 2) * kXTileBytes) + swizzled(row + ((i / 2) * kRowsPerRound), 16 * part);
+          widen_eight<C.x>(load_shared_uint4(place), values[i / 2][i % 2]);
+        }
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) results[i] = round_block(values[i]);
         __syncwarp();
-        store_shared(x + swizzled(row, 8 * part), result.halves[0]);
-        store_shared(x + swizzled(row, 64 + (8 * part)), result.halves[1]);
-        if (part == 0) store_shared(shared_base() + kScalesOffset + (4 * ((input.stage() * C.tokens) + row)), result.scale);
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i) {
+          const int own_row = row + (i * kRowsPerRound);
+          store_shared(x + swizzled(own_row, 8 * part), results[i].halves[0]);
+          store_shared(x + swizzled(own_row, 64 + (8 * part)), results[i].halves[1]);
+          if (part == 0) store_shared(scales + (4 * own_row), results[i].scale);
+        }
       }
       fence_async_proxy();
       __syncwarp();

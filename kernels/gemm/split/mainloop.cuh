@@ -1,7 +1,6 @@
 #pragma once
 
 #include "kernels/gemm/operand_tile.cuh"
-#include "kernels/gemm/scales.cuh"
 #include "kernels/gemm/split/config.hpp"
 #include "kernels/parts/pipeline.cuh"
 #include "kernels/ptx/wgmma.cuh"
@@ -17,8 +16,8 @@ struct SplitWork {
   int end_block;
 };
 
-/// One consumer's product of 64 weight rows and the tile's tokens. The weight is wgmma's left operand, whose 64 rows are
-/// fixed, so that the tokens can be as few as 8.
+/// One consumer's product of 64 weight rows and the tile's tokens. The weight is wgmma's left operand, whose 64 rows
+/// are fixed, so that the tokens can be as few as 8.
 template <SplitConfig C, class Mma>
 class SplitMainloop {
  public:
@@ -37,48 +36,51 @@ class SplitMainloop {
   }
 
  private:
+  using Fragments = u32[kMmaSteps][4];
+  static constexpr bool kDecodes = C.product == Product::decoded;
   static constexpr int kStageBytes = C.stage_bytes();
   static constexpr int kXOffset = C.weight_tile().bytes();
   static constexpr int kXTileBytes = C.x_tile().bytes();
 
+  [[nodiscard]] __device__ __forceinline__ static MatrixDescriptor x_in(int stage) {
+    return MatrixDescriptor(shared_base()).advanced((stage * kStageBytes) + kXOffset);
+  }
+
   __device__ __forceinline__ void multiply(Sums& sums, int stage, bool accumulate) const {
-    const MatrixDescriptor tiles(shared_base());
-    const int weight = (stage * kStageBytes) + ((warp_ / 4) * kMmaRows * kRowBytes);
+    const MatrixDescriptor weight =
+        MatrixDescriptor(shared_base()).advanced((stage * kStageBytes) + ((warp_ / 4) * kMmaRows * kRowBytes));
+    const MatrixDescriptor x = x_in(stage);
     begin_mma();
 #pragma unroll
     for (int step = 0; step < kMmaSteps; ++step) {
-      Mma::run(sums, tiles.at(weight + (step * decltype(work_.weight)::kStepBytes)),
-               tiles.at((stage * kStageBytes) + kXOffset + (step * decltype(work_.x)::kStepBytes)),
+      Mma::run(sums, weight.at(step * decltype(work_.weight)::kStepBytes), x.at(step * decltype(work_.x)::kStepBytes),
                accumulate || step > 0);
     }
     commit_mma();
   }
 
-  /// Widens the weight exactly and leaves its scale for the FP32 sums. Each half of the block is decoded while the
-  /// half before it is multiplied.
-  __device__ __forceinline__ void decode_and_multiply(Sums& sums, int stage) const {
-    const MatrixDescriptor tiles(shared_base());
-    const u32 weight = shared_base() + (stage * kStageBytes);
-    u32 fragments[2][kMmaSteps][4];
+  /// Half a block of the weight, widened exactly. Its scale is left for the FP32 sums.
+  __device__ __forceinline__ void decode(Fragments& fragments, int stage, int half) const {
+    const u32 weight = shared_base() + (stage * kStageBytes) + (2 * (lane_index() % 4));
+    u16 codes[kMmaSteps * 4];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      u16 codes[kMmaSteps * 4];
-#pragma unroll
-      for (int i = 0; i < kMmaSteps * 4; ++i) {
-        const u32 chunk = swizzled(thread_row(), (64 * half) + (16 * (i / 4))) + (2 * (lane_index() % 4));
-        codes[i] = load_shared_u16(weight + chunk + ((i % 2) * 8 * kRowBytes) + (8 * ((i / 2) % 2)));
-      }
-#pragma unroll
-      for (int i = 0; i < kMmaSteps * 4; ++i) fragments[half][i / 4][i % 4] = decode_e4m3_pair<C.x>(codes[i]);
-      pin(fragments[half]);
-      begin_mma();
-#pragma unroll
-      for (int step = 0; step < kMmaSteps; ++step) {
-        Mma::run(sums, fragments[half][step],
-                 tiles.at((stage * kStageBytes) + kXOffset + (half * kXTileBytes) + (32 * step)), half > 0 || step > 0);
-      }
-      commit_mma();
+    for (int i = 0; i < kMmaSteps * 4; ++i) {
+      const u32 chunk = swizzled(thread_row(), (64 * half) + (16 * (i / 4)));
+      codes[i] = load_shared_u16(weight + chunk + ((i % 2) * 8 * kRowBytes) + (8 * ((i / 2) % 2)));
     }
+#pragma unroll
+    for (int i = 0; i < kMmaSteps * 4; ++i) fragments[i / 4][i % 4] = decode_e4m3_pair<C.x>(codes[i]);
+    pin(fragments);
+  }
+
+  __device__ __forceinline__ static void multiply(Sums& sums, const Fragments& weight, int stage, int half) {
+    const MatrixDescriptor x = x_in(stage);
+    begin_mma();
+#pragma unroll
+    for (int step = 0; step < kMmaSteps; ++step) {
+      Mma::run(sums, weight[step], x.at((half * kXTileBytes) + (32 * step)), half > 0 || step > 0);
+    }
+    commit_mma();
   }
 
   __device__ __forceinline__ void run_plain(Pipeline<C.stages>& pipeline, Sums& sums) const {
@@ -107,8 +109,9 @@ class SplitMainloop {
     const u8* scale_at[2];
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      scale_at[lower] = scale_address<kScale>(params_.weight_scales, work_.weight.source_row(thread_row() + (8 * lower)),
-                                              params_.epilogue.columns * kHalves, work_.first_block);
+      scale_at[lower] =
+          scale_address<kScale>(params_.weight_scales, work_.weight.source_row(thread_row() + (8 * lower)),
+                                params_.epilogue.columns * kHalves, work_.first_block);
       prefetch_line(scale_at[lower]);
     }
     const i64 scale_step = params_.weight_scales.view.column_stride * kBytes<kScale>;
@@ -118,29 +121,43 @@ class SplitMainloop {
 
     wait_for_previous_kernel();
     u32 next_scales[2] = {load_bits<kScale>(scale_at[0]), load_bits<kScale>(scale_at[1])};
+    Fragments halves[2];
+    pipeline.wait_until_full();
+    if constexpr (kDecodes) decode(halves[0], pipeline.stage(), 0);
 #pragma unroll 1
-    for (int block = work_.first_block; block < work_.end_block; ++block, pipeline.advance()) {
-      pipeline.wait_until_full();
+    for (int block = work_.first_block; block < work_.end_block; ++block) {
+      const int stage = pipeline.stage();
+      const bool more = block + 1 < work_.end_block;
+      pipeline.advance();
       pin(partial);
-      if constexpr (C.product == Product::decoded) {
-        decode_and_multiply(partial, pipeline.stage());
+      if constexpr (kDecodes) {
+        // Each half is decoded while the half before it is multiplied.
+        multiply(partial, halves[0], stage, 0);
+        decode(halves[1], stage, 1);
+        multiply(partial, halves[1], stage, 1);
       } else {
-        multiply(partial, pipeline.stage(), false);
+        multiply(partial, stage, false);
       }
       float scales[2];
 #pragma unroll
       for (int lower = 0; lower < 2; ++lower) {
         scales[lower] = to_float<kScale>(next_scales[lower]);
-        if (block + 1 < work_.end_block) scale_at[lower] += scale_step;
+        if (more) scale_at[lower] += scale_step;
         next_scales[lower] = load_bits<kScale>(scale_at[lower]);
+      }
+      if constexpr (kDecodes) {
+        wait_for_mma<1>();
+        if (more) pipeline.wait_until_full();
+        decode(halves[0], more ? pipeline.stage() : stage, 0);
       }
       wait_for_mma<0>();
       pin(partial);
-      if constexpr (!C.scales_tokens()) pipeline.release(pipeline.stage());
-      add_scaled(sums, partial, scales, pipeline.stage());
-      if constexpr (C.scales_tokens()) {
+      if constexpr (kDecodes) pipeline.release(stage);
+      add_scaled(sums, partial, scales, stage);
+      if constexpr (!kDecodes) {
         __syncwarp();
-        pipeline.release(pipeline.stage());
+        pipeline.release(stage);
+        if (more) pipeline.wait_until_full();
       }
     }
   }

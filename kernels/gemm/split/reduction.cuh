@@ -5,112 +5,173 @@
 
 namespace warpfit::kernels {
 
-/// Adds up the sums of a cluster's blocks and writes the outputs. Patches are dealt out to the blocks in turn; each
-/// owner is sent every block's sums for its patches and adds them in rank order, so the bits never vary. It needs no
-/// global memory, and no block waits for one outside its cluster.
+/// Adds up the sums of a cluster's blocks and writes the outputs. Each block owns a range of patches, is sent the
+/// others' sums for them, and adds them in a fixed order, so the bits never vary. It needs no global memory, and no
+/// block waits for one outside its cluster.
 template <SplitConfig C>
 class SplitReduction {
  public:
   __device__ __forceinline__ SplitReduction(const SplitParams& params, Barrier arrivals)
-      : params_(params), arrivals_(arrivals), splits_(params.splits), rank_(blockIdx.x % splits_) {}
+      : params_(params),
+        arrivals_(arrivals),
+        splits_(params.splits),
+        rank_(static_cast<int>(blockIdx.x % static_cast<u32>(splits_))),
+        share_(params.patches_per_block) {}
 
   /// Called by one thread before the block first synchronises.
   __device__ __forceinline__ void init() const {
-    const u32 owned = (kPatches + splits_ - 1 - rank_) / splits_;
     arrivals_.init(1);
-    arrivals_.arrive_expecting(static_cast<int>(owned * (splits_ - 1) * kHalves * kPatchBytes));
+    arrivals_.arrive_expecting(owned_by(rank_) * (splits_ - 1) * kSlotBytes);
   }
 
-  /// Called by every consumer warp, once the whole cluster has finished with its stages.
+  /// Called by every consumer warp.
   __device__ __forceinline__ void run(const float (&sums)[C.tokens / 2], const SplitWork<C>& work, int warp) const {
-    send(sums, warp);
-    named_sync(1, C.consumers * kWarpgroup);
+    named_sync(1, kThreads);  // This block's stages are free.
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const float* s = &sums[4 * group];
+      store_shared(outbox(((warp % kWarpsPerHalf) * kGroups) + group) + place_in_slot(warp / kWarpsPerHalf),
+                   float4{s[0], s[1], s[2], s[3]});
+    }
+    if (splits_ > 1) fence_async_proxy();
+    named_sync(1, kThreads);
+    if (splits_ > 1) {
+      cluster_sync();  // So are the others'.
+      if (elect_one()) send(warp);
+      __syncwarp();
+    }
+
+    const int owned = owned_by(rank_);
+    Addends next = fetch(warp, work);
+    arrivals_.wait(0);
+    if (splits_ > 1) cluster_arrive();
 #pragma unroll 1
-    for (u32 slot = warp; (slot * splits_) + rank_ < kPatches; slot += 4 * C.consumers) finish(slot, work);
+    for (int slot = warp; slot < owned; slot += kWarps) {
+      const Addends addends = next;
+      next = fetch(slot + kWarps, work);
+      finish(slot, work, addends);
+    }
+    if (splits_ > 1) cluster_wait();  // The outbox must outlive the copies that read it.
+  }
+
+  /// The other warps' part in the cluster's barriers.
+  __device__ __forceinline__ void stand_by() const {
+    if (splits_ == 1) return;
+    cluster_sync();
+    cluster_sync();
   }
 
  private:
   static constexpr EpilogueConfig kE = C.epilogue;
   static constexpr int kHalves = C.halves();
-  static constexpr u32 kPatches = C.patches();
+  static constexpr int kPatches = C.patches();
+  static constexpr int kSlotBytes = kHalves * kPatchBytes;
   static constexpr int kGroups = C.tokens / 8;
   static constexpr int kWarpsPerHalf = C.out_width() / 16;
+  static constexpr int kWarps = 4 * C.consumers;
+  static constexpr int kThreads = kWarps * kWarp;
 
-  [[nodiscard]] __device__ __forceinline__ u32 inbox(u32 slot, u32 sender, int half) const {
-    return shared_base() + (((((slot * splits_) + sender) * kHalves) + half) * kPatchBytes) + (16 * lane_index());
+  /// Loaded a patch ahead, and left as bits so that nothing waits for them.
+  struct Addends {
+    u32 bias[2][kHalves];
+    u32 residual[4];
+  };
+
+  /// A thread's value i of a patch is `i % 2` rows and `8 (i / 2)` columns from here.
+  struct Place {
+    int row;
+    int column;
+  };
+
+  [[nodiscard]] __device__ __forceinline__ int owned_by(int rank) const {
+    return max(0, min(share_, kPatches - (rank * share_)));
   }
+  __device__ __forceinline__ static u32 outbox(int patch) { return shared_base() + (patch * kSlotBytes); }
+  /// For the block that stands `distance` ranks before this one.
+  [[nodiscard]] __device__ __forceinline__ u32 inbox(int distance) const {
+    return outbox(kPatches + ((distance - 1) * share_));
+  }
+  __device__ __forceinline__ static u32 place_in_slot(int half) { return (half * kPatchBytes) + (16 * lane_index()); }
 
-  __device__ __forceinline__ void send(const float (&sums)[C.tokens / 2], int warp) const {
-    const u32 first_patch = (warp % kWarpsPerHalf) * kGroups;
-    u32 slot = first_patch / splits_;
-    u32 owner = first_patch % splits_;
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      const float* s = &sums[4 * group];
-      const u32 place = inbox(slot, rank_, warp / kWarpsPerHalf);
-      if (owner == rank_) {
-        store_shared(place, float4{s[0], s[1], s[2], s[3]});
-      } else {
-        send_to_block(static_cast<int>(owner), place, {s[0], s[1], s[2], s[3]}, arrivals_);
-      }
-      if (++owner == splits_) {
-        owner = 0;
-        ++slot;
-      }
+  /// One bulk copy for each owner. Stores by single threads reach another block several times more slowly.
+  __device__ __forceinline__ void send(int warp) const {
+#pragma unroll 1
+    for (int distance = warp + 1; distance < splits_; distance += kWarps) {
+      const int owner = rank_ + distance - (rank_ + distance < splits_ ? 0 : splits_);
+      const int bytes = owned_by(owner) * kSlotBytes;
+      if (bytes > 0) copy_to_block(owner, inbox(distance), outbox(owner * share_), bytes, arrivals_);
     }
   }
 
-  __device__ __forceinline__ void finish(u32 slot, const SplitWork<C>& work) const {
+  [[nodiscard]] __device__ __forceinline__ Place place_of(int slot, const SplitWork<C>& work) const {
+    const u32 patch = (rank_ * share_) + slot;
+    return {work.x.first_row + static_cast<int>(8 * (patch % kGroups)) + (2 * (lane_index() % 4)),
+            work.weight.first_row + static_cast<int>(16 * (patch / kGroups)) + (lane_index() / 4)};
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool inside(Place place, int i) const {
+    return place.row + (i % 2) < params_.epilogue.rows && place.column + (8 * (i / 2)) < params_.epilogue.columns;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Addends fetch(int slot, const SplitWork<C>& work) const {
     const EpilogueParams& p = params_.epilogue;
-    const int patch = static_cast<int>((slot * splits_) + rank_);
-    const int first_column = work.weight.first_row + (16 * (patch / kGroups)) + (lane_index() / 4);
-    const int first_row = work.x.first_row + (8 * (patch % kGroups)) + (2 * (lane_index() % 4));
-
-    // These loads pass while the other blocks' sums arrive.
-    u32 bias[4][kHalves]{};
-    u32 residual[4]{};
+    Addends addends{};
+    if (slot >= owned_by(rank_)) return addends;
+    const Place place = place_of(slot, work);
+    if constexpr (kE.has_residual) {
+      const View residual = view_from<kE.residual>(p.residual, place.row, place.column);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = first_row + (i % 2);
-      const int column = first_column + (8 * (i / 2));
-      if (row >= p.rows || column >= p.columns) continue;
-      if constexpr (kE.has_residual) residual[i] = load_bits<kE.residual>(address_of<kE.residual>(p.residual, row, column));
-#pragma unroll
-      for (int half = 0; half < (kE.has_bias ? kHalves : 0); ++half) {
-        bias[i][half] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, column + (half * p.columns)));
+      for (int i = 0; i < 4; ++i) {
+        const u8* address = address_of<kE.residual>(residual, i % 2, 8 * (i / 2));
+        addends.residual[i] = inside(place, i) ? load_bits<kE.residual>(address) : 0;
       }
     }
+    if constexpr (kE.has_bias) {
+#pragma unroll
+      for (int i = 0; i < 2 * kHalves; ++i) {
+        const int column = min(place.column + (8 * (i % 2)), p.columns - 1) + ((i / 2) * p.columns);
+        addends.bias[i % 2][i / 2] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, column));
+      }
+    }
+    return addends;
+  }
 
-    arrivals_.wait(0);
+  __device__ __forceinline__ static void add_patch(float (&totals)[4][kHalves], u32 slot_address) {
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const uint4 bits = load_shared_uint4(slot_address + place_in_slot(half));
+      totals[0][half] += __uint_as_float(bits.x);
+      totals[1][half] += __uint_as_float(bits.y);
+      totals[2][half] += __uint_as_float(bits.z);
+      totals[3][half] += __uint_as_float(bits.w);
+    }
+  }
+
+  __device__ __forceinline__ void finish(int slot, const SplitWork<C>& work, const Addends& addends) const {
     float totals[4][kHalves]{};
-#pragma unroll
-    for (u32 sender = 0; sender < kMaxSplits; ++sender) {
-#pragma unroll
-      for (int half = 0; half < kHalves; ++half) {
-        const uint4 bits = sender < splits_ ? load_shared_uint4(inbox(slot, sender, half)) : uint4{};
-        totals[0][half] += __uint_as_float(bits.x);
-        totals[1][half] += __uint_as_float(bits.y);
-        totals[2][half] += __uint_as_float(bits.z);
-        totals[3][half] += __uint_as_float(bits.w);
-      }
-    }
+    add_patch(totals, outbox((rank_ * share_) + slot));
+#pragma unroll 1
+    for (int distance = 1; distance < splits_; ++distance) add_patch(totals, inbox(distance) + (slot * kSlotBytes));
 
+    const Place place = place_of(slot, work);
+    const View out = view_from<kE.out>(params_.epilogue.out, place.row, place.column);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int row = first_row + (i % 2);
-      const int column = first_column + (8 * (i / 2));
+      if constexpr (kE.has_bias) {
 #pragma unroll
-      for (int half = 0; half < (kE.has_bias ? kHalves : 0); ++half) totals[i][half] += to_float<kE.bias>(bias[i][half]);
+        for (int half = 0; half < kHalves; ++half) totals[i][half] += to_float<kE.bias>(addends.bias[i / 2][half]);
+      }
       float value = activate_and_gate<kE>(totals[i]);
-      if constexpr (kE.has_residual) value += to_float<kE.residual>(residual[i]);
-      if (row < p.rows && column < p.columns) store_element<kE.out>(p.out, row, column, value);
+      if constexpr (kE.has_residual) value += to_float<kE.residual>(addends.residual[i]);
+      store_if<kE.out>(inside(place, i), address_of<kE.out>(out, i % 2, 8 * (i / 2)), value);
     }
   }
 
   const SplitParams& params_;
   Barrier arrivals_;
-  u32 splits_;
-  u32 rank_;
+  int splits_;
+  int rank_;
+  int share_;
 };
 
 }  // namespace warpfit::kernels

@@ -13,18 +13,18 @@ std::string literal(kernels::Activation activation) {
 }
 
 jit::Source source_of(const Instantiation& instantiation) {
-  return {.entry = std::string(instantiation.entry),
-          .text = fmt::format(R"(#include "{}"
+  return {
+      .entry = std::string(instantiation.entry),
+      .text = fmt::format(R"(#include "{}"
 using namespace warpfit::kernels;
 {}
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ {} params) {{
   {}::run(params);
 }}
 )",
-                              instantiation.header, instantiation.definitions, instantiation.threads,
-                              instantiation.blocks_per_sm, instantiation.entry, instantiation.params,
-                              instantiation.kernel),
-          .instructions = instantiation.instructions};
+                          instantiation.header, instantiation.definitions, instantiation.threads,
+                          instantiation.blocks_per_sm, instantiation.entry, instantiation.params, instantiation.kernel),
+      .instructions = instantiation.instructions};
 }
 
 std::string define_wgmma(const WgmmaShape& shape) {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <bit>
-#include <cstdlib>
 
 #include "hardware/driver.hpp"
 
@@ -12,20 +11,21 @@ kernels::TensorMap tensor_map(const Matrix& matrix, int box_rows, int box_column
   const std::int64_t bytes = size_of(matrix.dtype);
   // A lone row's stride is never used, and may be anything.
   const std::int64_t pitch =
-      matrix.rows > 1 ? matrix.row_stride * bytes
-                      : kernels::ceil_div<std::int64_t>(matrix.columns * bytes, kTensorMapAlignment) * kTensorMapAlignment;
+      matrix.rows > 1
+          ? matrix.row_stride * bytes
+          : kernels::ceil_div<std::int64_t>(matrix.columns * bytes, kTensorMapAlignment) * kTensorMapAlignment;
   const std::array shape{static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
   const std::array strides{static_cast<cuuint64_t>(pitch)};
   const std::array box{static_cast<cuuint32_t>(box_columns), static_cast<cuuint32_t>(box_rows)};
+  constexpr std::array kTypesBySize{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                    CU_TENSOR_MAP_DATA_TYPE_UINT32};
   constexpr std::array<cuuint32_t, 2> kEveryElement{1, 1};
-  const char* promo = std::getenv("WF_PROMO");  // TWEAK
   CUtensorMap map;
   hardware::check(hardware::driver().cuTensorMapEncodeTiled(
-                      &map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data,
-                      shape.data(), strides.data(), box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                      &map, kTypesBySize[bytes / 2], 2, matrix.data, shape.data(), strides.data(), box.data(),
+                      kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                       box_columns * bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-                      promo ? static_cast<CUtensorMapL2promotion>(std::atoi(promo)) :  // TWEAK
-                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                   "describing a matrix to the copy engine");
   return std::bit_cast<kernels::TensorMap>(map);
 }

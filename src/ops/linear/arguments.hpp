@@ -14,7 +14,7 @@ namespace warpfit::ops {
 
 /// By default x is quantised when it has more rows than this, on a chip with FP8 tensor cores. With fewer, reading the
 /// weight takes the time, and x may as well stay exact.
-inline constexpr std::int64_t kMostRowsKeptExact = 128;
+inline constexpr std::int64_t kMostRowsKeptExact = 64;
 
 /// What the forward and the backward call have in common, checked.
 struct Operands {

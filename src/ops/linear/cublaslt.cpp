@@ -172,6 +172,9 @@ std::optional<Refusal> refuse_epilogue(const LinearProblem& problem) {
   if (problem.residual && problem.activation != Activation::none) {
     return Refusal{"it would add the residual before the activation", "add the residual separately"};
   }
+  if (problem.residual && problem.bias && problem.out.dtype != DType::fp32) {
+    return Refusal{"it would round between the residual and the bias", "add the residual separately"};
+  }
   for (const auto& [name, layout] : {std::pair{"bias", problem.bias}, std::pair{"residual", problem.residual}}) {
     if (layout && (layout->dtype != problem.out.dtype || layout->order != Order::row_major)) {
       return Refusal{fmt::format("{} is {}", name, in_words(*layout)),

@@ -19,6 +19,11 @@ void share_alignment(Layout& first, Layout& second) {
   first.alignment = second.alignment = std::min(first.alignment, second.alignment);
 }
 
+void share_alignment(OperandLayout& first, OperandLayout& second) {
+  share_alignment(first.values, second.values);
+  first.scales_side_by_side = second.scales_side_by_side = first.scales_side_by_side && second.scales_side_by_side;
+}
+
 std::int64_t word_of(const Layout& layout) {
   return static_cast<int>(layout.dtype) | static_cast<int>(layout.order) << 3 | layout.alignment << 5;
 }
@@ -42,8 +47,8 @@ LinearProblem problem_of(const LinearCall& call) {
 
 std::optional<LinearProblem> common_problem(LinearProblem first, LinearProblem second) {
   second.m = first.m;
-  share_alignment(first.x.values, second.x.values);
-  share_alignment(first.weight.values, second.weight.values);
+  share_alignment(first.x, second.x);
+  share_alignment(first.weight, second.weight);
   share_alignment(first.out, second.out);
   if (first.bias && second.bias) share_alignment(*first.bias, *second.bias);
   if (first.residual && second.residual) share_alignment(*first.residual, *second.residual);

@@ -1,7 +1,7 @@
 // The pass that rounds the wgmma GEMM's input, offered on its own.
+#include "kernels/prepare/params.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/round_rows.hpp"
-#include "kernels/prepare/params.hpp"
 #include "ops/quantize/families.hpp"
 #include "plan/cost.hpp"
 

@@ -7,6 +7,10 @@
 // The cost model of the family's kernels.
 namespace warpfit::ops::wgmma {
 
+/// About how many clusters run at once. A cluster cannot span two of the chip's groups of SMs, so some SMs are left
+/// over.
+[[nodiscard]] int resident_clusters(const Device& device, int cluster, int blocks_per_sm);
+
 [[nodiscard]] double estimate_us(const kernels::PersistentConfig& config, const LinearProblem& problem,
                                  const Device& device);
 [[nodiscard]] double estimate_us(const kernels::SplitConfig& config, int splits, const LinearProblem& problem,

@@ -19,10 +19,7 @@ LinearOffer offer(const LinearProblem& problem, const Device& device) {
 }  // namespace
 
 LinearFamily wgmma_linear() {
-  return {.name = "wgmma",
-          .origin = planning::Origin::compiled_at_run_time,
-          .needs = kWgmmaNeeds,
-          .offer = offer};
+  return {.name = "wgmma", .origin = planning::Origin::compiled_at_run_time, .needs = kWgmmaNeeds, .offer = offer};
 }
 
 }  // namespace warpfit::ops

@@ -54,12 +54,6 @@ kernels::EpilogueParams epilogue_params(const LinearCall& call) {
           .columns = static_cast<int>(call.out.columns)};
 }
 
-kernels::Scales scales_of(const ScaledMatrix& operand) {
-  constexpr int kBlockShift = 7;
-  static_assert(1 << kBlockShift == kScaleBlock);
-  return {view_of(operand.scales), operand.scaling == Scaling::block_128x128 ? kBlockShift : 0};
-}
-
 kernels::TensorMap operand_map(const Matrix& operand, const kernels::TileConfig& tile) {
   const int depth = kernels::kRowBytes / size_of(operand.dtype);
   return tile.transposed ? tensor_map(transposed(operand), depth, tile.box_rows())
@@ -70,7 +64,7 @@ kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, do
   using kernels::ceil_div;
   const auto rows = static_cast<kernels::u32>(ceil_div<std::int64_t>(out.rows, tile_rows));
   const auto columns = static_cast<kernels::u32>(ceil_div<std::int64_t>(out.columns, tile_columns));
-  const double square = std::sqrt(resident * weight_to_x_bytes) * tweak("WF_BAND", 100) / 100;
+  const double square = std::sqrt(resident * weight_to_x_bytes);
   const auto bands = static_cast<kernels::u32>(std::clamp<double>(std::round(rows / square), 1, rows));
   return {rows, columns, ceil_div(rows, bands)};
 }

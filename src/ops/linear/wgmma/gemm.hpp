@@ -11,9 +11,12 @@
 namespace warpfit::ops::wgmma {
 
 inline int tweak(const char* name, int otherwise) {  // TWEAK
-  const char* value = std::getenv(name);  // TWEAK
-  return value ? std::atoi(value) : otherwise;  // TWEAK
+  const char* value = std::getenv(name);             // TWEAK
+  return value ? std::atoi(value) : otherwise;       // TWEAK
 }  // TWEAK
+
+/// Up to here an FP8 call is one launch. Every tile of the weight rounds x anew, so more rows get a pass of their own.
+inline constexpr int kMostRowsToRoundInside = 64;
 
 /// Operand passes, then one GEMM kernel.
 class GemmCandidate : public LinearCandidate {
@@ -51,11 +54,18 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
 /// The shared memory that a block may take if `blocks` of them are to share an SM.
 [[nodiscard]] int shared_bytes_for(const Device& device, int blocks);
 
+/// Gives `config` as many stages as fit, unless that is too few.
+template <class Config>
+[[nodiscard]] bool fit_stages(Config& config, int fewest, int most, int shared_bytes) {
+  config.stages = most;
+  while (config.stages >= fewest && config.shared_bytes() > shared_bytes) --config.stages;
+  return config.stages >= fewest;
+}
+
 [[nodiscard]] kernels::EpilogueConfig epilogue_config(const LinearProblem& problem);
 [[nodiscard]] std::string literal(const kernels::EpilogueConfig& config);
 
 [[nodiscard]] kernels::EpilogueParams epilogue_params(const LinearCall& call);
-[[nodiscard]] kernels::Scales scales_of(const ScaledMatrix& operand);
 [[nodiscard]] kernels::TensorMap operand_map(const Matrix& operand, const kernels::TileConfig& tile);
 
 /// Covers the output with tiles, in bands that make `resident` tiles read the fewest bytes.

@@ -1,5 +1,7 @@
 #include "ops/linear/wgmma/operands.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "kernels/prepare/params.hpp"
@@ -59,6 +61,12 @@ kernels::RepackJob repack_job(const Matrix& source, const Matrix& destination, b
           .element_bytes = bytes};
 }
 
+jit::LaunchShape one_thread_each(unsigned items, unsigned jobs) {
+  return {.grid = {ceil_div<unsigned>(items, kernels::kPrepareThreads), jobs, 1},
+          .threads = kernels::kPrepareThreads,
+          .dependent = true};
+}
+
 }  // namespace
 
 OperandPasses::OperandPasses(const LinearProblem& problem, Abilities abilities) : problem_(problem) {
@@ -73,11 +81,13 @@ OperandPasses::OperandPasses(const LinearProblem& problem, Abilities abilities) 
     x_transposed_ = stays_transposed(x, abilities.transposed_x && !problem.weight.quantized());
     if (!is_readable(x, x_transposed_)) x_pass_ = Pass::repack;
   }
+  gathers_scales_ = problem.x.quantized() && !problem.x.scales_side_by_side && !abilities.any_x_scales;
 }
 
 std::string OperandPasses::description() const {
   std::string text;
   if (x_pass_ != Pass::none) text += x_pass_ == Pass::round ? ", x rounded first" : ", x repacked";
+  if (gathers_scales_) text += ", scales gathered";
   if (weight_pass_ != Pass::none) text += ", weight repacked";
   return text;
 }
@@ -85,10 +95,12 @@ std::string OperandPasses::description() const {
 double OperandPasses::estimated_us(const Device& device) const {
   const auto bytes_moved = [&](Pass pass, const OperandLayout& operand, std::int64_t rows) {
     const int read = size_of(operand.values.dtype);
-    return pass == Pass::none ? 0.0 : static_cast<double>(rows * problem_.k) * (read + (pass == Pass::round ? 1 : read));
+    return pass == Pass::none ? 0.0
+                              : static_cast<double>(rows * problem_.k) * (read + (pass == Pass::round ? 1 : read));
   };
-  const double bytes = bytes_moved(x_pass_, problem_.x, problem_.m) + bytes_moved(weight_pass_, problem_.weight, problem_.n);
-  const int launches = (x_pass_ == Pass::round ? 1 : 0) + (repacks() ? 1 : 0);
+  const double bytes =
+      bytes_moved(x_pass_, problem_.x, problem_.m) + bytes_moved(weight_pass_, problem_.weight, problem_.n);
+  const int launches = (x_pass_ == Pass::round || gathers_scales_ ? 1 : 0) + (repacks() ? 1 : 0);
   return launches == 0 ? 0 : planning::roofline_us(device, {.bytes = bytes, .launches = launches});
 }
 
@@ -96,6 +108,14 @@ std::vector<jit::Source> OperandPasses::sources() const {
   std::vector<jit::Source> sources;
   if (x_pass_ == Pass::round) {
     sources.push_back(round_rows_source(problem_.x.values, {DType::e4m3, Order::row_major, 16}, problem_.k));
+  }
+  if (gathers_scales_) {
+    sources.push_back(source_of({.entry = "warpfit_gather_scales",
+                                 .header = "kernels/prepare/gather_scales.cuh",
+                                 .kernel = fmt::format("GatherScales<{}>", literal(type_of(problem_.x.scale_dtype))),
+                                 .params = "GatherScalesParams",
+                                 .threads = kernels::kPrepareThreads,
+                                 .instructions = {"griddepcontrol.wait"}}));
   }
   if (repacks()) {
     sources.push_back(source_of({.entry = "warpfit_repack",
@@ -114,8 +134,7 @@ std::size_t OperandPasses::place(LinearCall& call, void* workspace) const {
   Matrix& x = call.x.values;
   Matrix& weight = call.weight.values;
   if (x_pass_ != Pass::none) x = arena.take(x_dtype(), x.rows, x.columns, x_transposed_);
-  if (x_pass_ == Pass::round) {
-    // A tile's scales for one block of K lie side by side.
+  if (x_pass_ == Pass::round || gathers_scales_) {
     call.x.scales = arena.take(DType::fp32, x.rows, ceil_div<std::int64_t>(x.columns, kScaleBlock), true);
     call.x.scaling = Scaling::block_1x128;
   }
@@ -133,6 +152,12 @@ LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Ke
   LinearCall placed = call;
   place(placed, workspace);
   if (x_pass_ == Pass::round) launch_round_rows(kernels.front(), call.x.values, placed.x, stream);
+  if (gathers_scales_) {
+    const kernels::GatherScalesParams params{scales_of(call.x), view_of(placed.x.scales),
+                                             static_cast<kernels::u32>(placed.x.scales.rows),
+                                             static_cast<kernels::u32>(placed.x.scales.columns)};
+    kernels.front().launch(one_thread_each(params.rows * params.blocks, 1), &params, stream);
+  }
   if (repacks()) {
     kernels::RepackParams params{};
     unsigned jobs = 0;
@@ -142,10 +167,7 @@ LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Ke
     }
     kernels::u32 vectors = 0;
     for (const kernels::RepackJob& job : params.jobs) vectors = std::max(vectors, job.lines * job.vectors_per_line);
-    kernels.back().launch({.grid = {ceil_div<unsigned>(vectors, kernels::kPrepareThreads), jobs, 1},
-                           .threads = kernels::kPrepareThreads,
-                           .dependent = true},
-                          &params, stream);
+    kernels.back().launch(one_thread_each(vectors, jobs), &params, stream);
   }
   return placed;
 }

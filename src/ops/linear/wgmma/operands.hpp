@@ -16,6 +16,7 @@ struct Abilities {
   bool transposed_x = false;
   bool transposed_weight = false;
   bool rounds_x = false;
+  bool any_x_scales = false;
 };
 
 /// The passes that turn any operands into ones that the copy engine can read, and round x to FP8 where the call asks.
@@ -26,7 +27,6 @@ class OperandPasses {
 
   // The operands as the GEMM sees them.
   [[nodiscard]] DType x_dtype() const { return x_pass_ == Pass::round ? DType::e4m3 : problem_.x.values.dtype; }
-  [[nodiscard]] DType x_scale_dtype() const { return problem_.x.quantized() ? problem_.x.scale_dtype : DType::fp32; }
   [[nodiscard]] bool x_transposed() const { return x_transposed_; }
   [[nodiscard]] bool weight_transposed() const { return weight_transposed_; }
 
@@ -48,6 +48,7 @@ class OperandPasses {
   LinearProblem problem_;
   Pass x_pass_ = Pass::none;
   Pass weight_pass_ = Pass::none;
+  bool gathers_scales_ = false;
   bool x_transposed_ = false;
   bool weight_transposed_ = false;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <utility>
 
 #include "kernels/gemm/persistent/config.hpp"
 #include "ops/compiled/kernel_text.hpp"
@@ -21,13 +21,12 @@ using kernels::Store;
 std::string literal(const PersistentConfig& c) {
   return fmt::format(
       "{{.input = {}, .consumers = {}, .group_rows = {}, .width = {}, .ping_pong = {}, .cluster_rows = {}, "
-      ".cluster_columns = {}, .stages = {}, .blocks_per_sm = {}, .x_transposed = {}, .weight_transposed = {}, "
-      ".x_scale = {}, .weight_scale = {}, .scales_columns = {}, .x_in_registers = {}, .store = Store({}), "
+      ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
+      ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
       ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}}}",
       ops::literal(c.input), c.consumers, c.group_rows, c.width, c.ping_pong, c.cluster_rows, c.cluster_columns,
-      c.stages, c.blocks_per_sm, c.x_transposed, c.weight_transposed, ops::literal(c.x_scale),
-      ops::literal(c.weight_scale), c.scales_columns, c.x_in_registers, static_cast<int>(c.store), c.chunk_buffers,
-      c.deferred_store, c.paired_residual, wgmma::literal(c.epilogue));
+      c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
+      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, wgmma::literal(c.epilogue));
 }
 
 class PersistentCandidate final : public GemmCandidate {
@@ -36,14 +35,13 @@ class PersistentCandidate final : public GemmCandidate {
                       const Device& device)
       : GemmCandidate(passes),
         config_(config),
-        clusters_(std::max(1, device.sms * config.blocks_per_sm / config.cluster())),
+        clusters_(resident_clusters(device, config.cluster(), 1)),
         estimated_us_(passes.estimated_us(device) + estimate_us(config, problem, device)) {}
 
   [[nodiscard]] planning::Summary summary() const override {
     const PersistentConfig& c = config_;
-    return {.config = fmt::format("persistent {}x{}{}, {} consumers, cluster {}x{}, {} stages{}{}{} b{}{}", c.height(), c.width,
-                                  c.ping_pong ? " ping-pong" : "", c.consumers, c.cluster_rows, c.cluster_columns, c.stages,
-                                  c.deferred_store ? " deferred" : "", c.x_in_registers ? " rs" : "", c.blocks_per_sm > 1 ? " half" : "", c.chunk_buffers,
+    return {.config = fmt::format("persistent {}x{}{}, cluster {}x{}, {} stages{}", c.height(), c.width,
+                                  c.ping_pong ? " ping-pong" : "", c.cluster_rows, c.cluster_columns, c.stages,
                                   passes().description()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
@@ -53,16 +51,15 @@ class PersistentCandidate final : public GemmCandidate {
  private:
   [[nodiscard]] jit::Source gemm_source() const override {
     const PersistentConfig& c = config_;
-    return source_of({.entry = "warpfit_persistent_gemm",
-                      .header = "kernels/gemm/persistent/kernel.cuh",
-                      .definitions = define_wgmma({c.input, c.mma_width(), c.x_in_registers, c.x_transposed,
-                                                   c.weight_transposed}) +
-                                     fmt::format("constexpr PersistentConfig kConfig{};", literal(c)),
-                      .kernel = "PersistentGemm<kConfig, Mma>",
-                      .params = "PersistentParams",
-                      .threads = c.threads(),
-                      .blocks_per_sm = c.blocks_per_sm,
-                      .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
+    return source_of(
+        {.entry = "warpfit_persistent_gemm",
+         .header = "kernels/gemm/persistent/kernel.cuh",
+         .definitions = define_wgmma({c.input, c.mma_width(), false, c.x_transposed, c.weight_transposed}) +
+                        fmt::format("constexpr PersistentConfig kConfig{};", literal(c)),
+         .kernel = "PersistentGemm<kConfig, Mma>",
+         .params = "PersistentParams",
+         .threads = c.threads(),
+         .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
   }
 
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
@@ -73,12 +70,13 @@ class PersistentCandidate final : public GemmCandidate {
         .x = operand_map(call.x.values, c.x_tile()),
         .weight = operand_map(call.weight.values, c.weight_tile()),
         .epilogue = epilogue_params(call),
-        .x_scales = scales_of(call.x),
+        .weight_rows = view_of(call.weight.values),
         .weight_scales = scales_of(call.weight),
         .raster = raster_of(call.out, rows, c.out_width() * c.cluster_columns,
                             static_cast<double>(c.width * c.cluster_columns) / rows, clusters_),
         .k_blocks = k_blocks,
-        .prefetch_blocks = std::min(k_blocks, tweak("WF_PREFETCH", c.stages))};
+        .prefetch_blocks = std::min(k_blocks, tweak("WF_PREFETCH", 2))};
+    if (c.is_fp8()) params.x_scales = tensor_map(transposed(call.x.scales), 1, c.height());
     if (c.store == Store::boxes) {
       const int tail = c.out_width() % kernels::kChunkColumns;
       params.out = tensor_map(call.out, kernels::kChunkRows, kernels::kChunkColumns);
@@ -89,7 +87,7 @@ class PersistentCandidate final : public GemmCandidate {
                    .threads = c.threads(),
                    .shared_bytes = c.shared_bytes(),
                    .cluster = c.cluster(),
-                   .dependent = tweak("WF_PDL", 1) != 0},
+                   .dependent = true},
                   &params, stream);
   }
 
@@ -103,23 +101,18 @@ struct Tile {
   int group_rows;
   int width;
   bool ping_pong = false;
-  int blocks_per_sm = 1;
 };
 
-constexpr std::array kPlainTiles{
-    Tile{2, 64, 256}, Tile{2, 128, 128}, Tile{2, 128, 192}, Tile{2, 128, 160}, Tile{2, 64, 224}, Tile{2, 64, 192}, Tile{2, 64, 160}, Tile{2, 64, 128},
-    Tile{2, 64, 96}, Tile{2, 64, 80}, Tile{2, 64, 64}, Tile{2, 64, 32}, Tile{3, 64, 192},
-    Tile{2, 128, 128, true}, Tile{2, 128, 192, true}, Tile{2, 128, 160, true}, Tile{2, 64, 256, true}, Tile{2, 64, 128, true},
-    Tile{1, 64, 144}, Tile{1, 64, 128}, Tile{1, 64, 96}, Tile{1, 64, 64}, Tile{1, 64, 32},
-    Tile{1, 64, 144, false, 2}, Tile{1, 64, 128, false, 2}, Tile{1, 64, 64, false, 2}, Tile{2, 64, 80, false, 2}, Tile{2, 64, 64, false, 2},
-};
-constexpr std::array kFp8Tiles{
-    Tile{2, 64, 256}, Tile{2, 128, 128}, Tile{2, 64, 192}, Tile{2, 64, 160}, Tile{2, 64, 128}, Tile{3, 64, 128}, Tile{2, 64, 96},
-    Tile{2, 64, 64},  Tile{2, 64, 32}, Tile{1, 64, 128},  Tile{1, 64, 64}, Tile{1, 64, 32},
+constexpr std::array kTiles{
+    Tile{2, 64, 256}, Tile{2, 128, 128}, Tile{2, 128, 192, true}, Tile{2, 128, 128, true}, Tile{2, 64, 192},
+    Tile{2, 64, 160}, Tile{2, 64, 128},  Tile{2, 64, 96},         Tile{2, 64, 80},         Tile{2, 64, 64},
+    Tile{2, 64, 48},  Tile{2, 64, 32},   Tile{1, 64, 128},        Tile{1, 64, 96},         Tile{1, 64, 64},
+    Tile{1, 64, 48},  Tile{1, 64, 32},
 };
 
 bool is_paired(const Layout& layout, const LinearProblem& problem) {
-  return layout.order == Order::row_major && layout.alignment >= 2 * size_of(layout.dtype) && out_columns(problem) % 2 == 0;
+  return layout.order == Order::row_major && layout.alignment >= 2 * size_of(layout.dtype) &&
+         out_columns(problem) % 2 == 0;
 }
 
 Store store_for(const LinearProblem& problem) {
@@ -134,7 +127,6 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
   return {.input = type_of(problem.weight.values.dtype),
           .x_transposed = passes.x_transposed(),
           .weight_transposed = passes.weight_transposed(),
-          .x_scale = type_of(passes.x_scale_dtype()),
           .weight_scale = type_of(problem.weight.scale_dtype),
           .scales_columns = problem.weight.scaling == Scaling::per_row,
           .store = store_for(problem),
@@ -144,17 +136,28 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
+  if (c.ping_pong && c.is_fp8()) return false;
+  // 192 sums a thread leave no registers for a residual, or for addressing each element.
+  if (c.group_rows * c.width > 64 * 256 && (problem.residual || !c.stages_output())) return false;
   // The second half's spans must not straddle blocks of scales either.
-  return !problem.gated || problem.weight.scaling != Scaling::block_128x128 || out_columns(problem) % c.scale_span() == 0;
+  return !problem.gated || problem.weight.scaling != Scaling::block_128x128 ||
+         out_columns(problem) % c.scale_span() == 0;
 }
 
-/// As many stages as fit, up to a depth past which they no longer help.
-bool fit_stages(PersistentConfig& c, const Device& device) {
-  constexpr int kMostStages = 8;
-  constexpr int kFewestStages = 3;
-  c.stages = kMostStages;
-  while (c.stages >= kFewestStages && c.shared_bytes() > shared_bytes_for(device, c.blocks_per_sm)) --c.stages;
-  return c.stages >= kFewestStages;
+/// Holding a finished tile takes registers that FP8 sums, or any but the plainest residual, would need.
+bool can_defer_store(const PersistentConfig& c) {
+  const bool holds_residual = c.paired_residual && c.epilogue.residual != kernels::Type::fp32 &&
+                              c.epilogue.activation == kernels::Activation::none;
+  return c.store == Store::boxes && !c.is_fp8() && !c.ping_pong && (holds_residual || !c.epilogue.has_residual);
+}
+
+bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device) {
+  constexpr int kMostStages = 16;
+  constexpr int kFewestStages = 4;
+  c.deferred_store = can_defer_store(c) && c.height() * c.width >= 128 * 128 && problem.k >= c.chunks() * c.depth();
+  // A wide tile's chunks leave far enough apart for one buffer, which may make room for another stage.
+  c.chunk_buffers = c.height() * c.width > 128 * 160 || c.deferred_store ? 1 : 2;
+  return fit_stages(c, kFewestStages, kMostStages, device.shared_bytes_per_block);
 }
 
 }  // namespace
@@ -165,31 +168,21 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
   // Decoding the weight, and scaling each of its rows along K, are cheap only with the weight on wgmma's left.
   if (fp8 && !problem.x.quantized() && !problem.quantize_input) return;
   if (problem.weight.scaling == Scaling::block_1x128) return;
+  if (fp8 && problem.m <= kMostRowsToRoundInside) return;
 
   const OperandPasses passes(problem, {.transposed_x = true, .transposed_weight = halves_are_aligned(problem)});
-  for (const Tile& tile : fp8 ? std::span<const Tile>(kFp8Tiles) : kPlainTiles) {
+  for (const Tile& tile : kTiles) {
     PersistentConfig c = base_config(problem, passes);
     c.consumers = tile.consumers;
     c.group_rows = tile.group_rows;
     c.width = tile.width;
     c.ping_pong = tile.ping_pong;
-    c.blocks_per_sm = tile.blocks_per_sm;
-    if (!suits(c, problem)) continue;
-    for (int cluster = 0; cluster < 3; ++cluster) {
-      c.cluster_rows = cluster == 1 ? 2 : 1;
-      c.cluster_columns = cluster == 2 ? 2 : 1;
-      for (int variant = 0; variant < 5; ++variant) {
-        const int held = c.group_rows * c.width / 128 + c.group_rows * c.out_width() / 256 + (fp8 ? c.mma_width() / 2 : 0);
-        const bool big = c.height() * c.width >= 128 * 128;
-        c.chunk_buffers = variant == 1 ? 1 : variant == 2 ? 4 : 2;
-        c.deferred_store = variant == 1 && c.stages_output() && !c.ping_pong && held <= (c.consumers == 2 ? 200 : 128);
-        c.x_in_registers = variant >= 3;
-        if (variant > 0 && !big) continue;
-        if (variant >= 3 && !(fp8 && c.width == 256)) continue;
-        if (variant == 4) c.chunk_buffers = 4;
-        if (!fit_stages(c, device)) continue;
-        candidates.push_back(std::make_shared<PersistentCandidate>(passes, c, problem, device));
-      }
+    if (!suits(c, problem) || !fit(c, problem, device)) continue;
+    for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
+      if ((rows > 1 && problem.m <= c.height()) || (columns > 1 && problem.n <= c.width)) continue;
+      c.cluster_rows = rows;
+      c.cluster_columns = columns;
+      candidates.push_back(std::make_shared<PersistentCandidate>(passes, c, problem, device));
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "ops/kernel_types.hpp"
 #include "ops/linear/wgmma/estimate.hpp"
 #include "ops/linear/wgmma/gemm.hpp"
+#include "ops/tensor.hpp"
 
 namespace warpfit::ops::wgmma {
 namespace {
@@ -31,13 +32,13 @@ class SplitCandidate final : public GemmCandidate {
       : GemmCandidate(passes),
         config_(config),
         splits_(splits),
-        clusters_(std::max(1, device.sms * config.blocks_per_sm / splits)),
+        clusters_(resident_clusters(device, splits, config.blocks_per_sm)),
         estimated_us_(passes.estimated_us(device) + estimate_us(config, splits, problem, device)) {}
 
   [[nodiscard]] planning::Summary summary() const override {
     const SplitConfig& c = config_;
-    return {.config = fmt::format("split {}x{}, K in {}, {} stages{}{}", c.tokens, c.width(), splits_, c.stages,
-                                  c.blocks_per_sm > 1 ? " half" : "", passes().description()),
+    return {.config = fmt::format("split {}x{}, K in {}, {} stages{}", c.tokens, c.width(), splits_, c.stages,
+                                  passes().description()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -63,23 +64,25 @@ class SplitCandidate final : public GemmCandidate {
 
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
     const SplitConfig& c = config_;
+    const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     const kernels::SplitParams params{
         .x = operand_map(call.x.values, c.x_tile()),
         .weight = operand_map(call.weight.values, c.weight_tile()),
         .epilogue = epilogue_params(call),
         .x_scales = scales_of(call.x),
         .weight_scales = scales_of(call.weight),
-        .raster = raster_of(call.out, c.tokens, c.out_width(), static_cast<double>(c.width()) / (c.tokens * c.x_tiles()),
-                            clusters_),
-        .k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth()),
+        .raster = raster_of(call.out, c.tokens, c.out_width(),
+                            static_cast<double>(c.width()) / (c.tokens * c.x_tiles()), clusters_),
+        .k_blocks = k_blocks,
         .splits = splits_,
-        .prefetch_blocks = tweak("WF_PREFETCH", c.stages),
-        .flags = tweak("WF_FLAGS", 0)};
+        .patches_per_block = ceil_div(c.patches(), splits_),
+        .prefetch_blocks = tweak("WF_PREFETCH", std::clamp(k_blocks / splits_ / 4, 3, 8)),
+        .weight_rows = view_of(call.weight.values)};
     kernel.launch({.grid = {params.raster.rows * params.raster.columns * splits_, 1, 1},
                    .threads = c.threads(),
                    .shared_bytes = c.shared_bytes(),
                    .cluster = splits_,
-                   .dependent = tweak("WF_PDL", 1) != 0},
+                   .dependent = true},
                   &params, stream);
   }
 
@@ -95,20 +98,37 @@ Product product_for(const LinearProblem& problem, const OperandPasses& passes) {
   return problem.quantize_input ? Product::rounded : Product::decoded;
 }
 
+/// Each of an SM's four schedulers has 512 registers a lane for the warps that it holds.
 bool has_registers(const SplitConfig& c) {
   if (c.moves_registers()) return c.blocks_per_sm == 1;
-  constexpr int kRegistersPerScheduler = 512;
+  constexpr int kPerScheduler = 512;
+  constexpr int kForAddresses = 24;
   const int warps = ceil_div(c.threads() / kernels::kWarp * c.blocks_per_sm, 4);
   const int sums = c.product == Product::plain ? c.tokens / 2 : c.tokens;
-  return sums + (c.product == Product::decoded ? 32 : 0) + 32 <= kRegistersPerScheduler / warps / 8 * 8;
+  const int fragments = c.product == Product::decoded ? 32 : 0;
+  return sums + fragments + kForAddresses <= kPerScheduler / warps / 8 * 8;
 }
 
-bool fit_stages(SplitConfig& c, const Device& device) {
+/// Prefers half an SM: the next kernel's blocks can then get ready, and prefetch, while these finish.
+bool fit(SplitConfig& c, const Device& device) {
   constexpr int kMostStages = 12;
-  constexpr int kFewestStages = 3;
-  c.stages = kMostStages;
-  while (c.stages >= kFewestStages && c.shared_bytes() > shared_bytes_for(device, c.blocks_per_sm)) --c.stages;
-  return c.stages >= kFewestStages;
+  constexpr int kFewestStages = 4;
+  for (const int blocks_per_sm : {2, 1}) {
+    c.blocks_per_sm = blocks_per_sm;
+    if (has_registers(c) && fit_stages(c, kFewestStages, kMostStages, shared_bytes_for(device, blocks_per_sm)))
+      return true;
+  }
+  return false;
+}
+
+void add_each_split(const OperandPasses& passes, const SplitConfig& c, const LinearProblem& problem,
+                    const Device& device, planning::Candidates<LinearCall>& candidates) {
+  const std::int64_t tiles = divide_up(problem.m, c.tokens) * divide_up(out_columns(problem), c.out_width());
+  const std::int64_t most_splits = std::min<std::int64_t>(kernels::kMaxSplits, divide_up(problem.k, c.depth()));
+  for (int splits = 1; splits <= most_splits; ++splits) {
+    if (splits > 1 && tiles > resident_clusters(device, splits, 2)) break;
+    candidates.push_back(std::make_shared<SplitCandidate>(passes, c, splits, problem, device));
+  }
 }
 
 }  // namespace
@@ -116,33 +136,24 @@ bool fit_stages(SplitConfig& c, const Device& device) {
 void add_split_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates) {
   const int most_tokens = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(problem.m, 8, 128)));
-  for (int tokens = most_tokens; tokens >= std::max(8, most_tokens / 4); tokens /= 2) {
+  for (int tokens = most_tokens; tokens >= std::min(most_tokens, 32); tokens /= 2) {
     for (const int consumers : {1, 2, 3, 4}) {
       const int out_width = consumers * kernels::kMmaRows / (problem.gated ? 2 : 1);
-      const OperandPasses passes(problem,
-                                 {.transposed_x = tokens % kernels::kMmaRows == 0,
-                                  .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
-                                  .rounds_x = problem.m <= 128});
-      for (const int blocks_per_sm : {1, 2}) {
-        SplitConfig c{.product = product_for(problem, passes),
-                      .x = type_of(passes.x_dtype()),
-                      .consumers = consumers,
-                      .tokens = tokens,
-                      .blocks_per_sm = blocks_per_sm,
-                      .x_transposed = passes.x_transposed(),
-                      .weight_transposed = passes.weight_transposed(),
-                      .x_scale = type_of(passes.x_scale_dtype()),
-                      .weight_scale = type_of(problem.weight.scale_dtype),
-                      .epilogue = epilogue_config(problem)};
-        if (!has_registers(c) || !fit_stages(c, device)) continue;
-        const std::int64_t tiles =
-            ceil_div<std::int64_t>(problem.m, tokens) * ceil_div<std::int64_t>(out_columns(problem), out_width);
-        const std::int64_t k_blocks = ceil_div<std::int64_t>(problem.k, c.depth());
-        for (int splits = 1; splits <= std::min<std::int64_t>(kernels::kMaxSplits, k_blocks); ++splits) {
-          if (splits > 1 && tiles * splits > 2 * device.sms) break;
-          candidates.push_back(std::make_shared<SplitCandidate>(passes, c, splits, problem, device));
-        }
-      }
+      const OperandPasses passes(
+          problem, {.transposed_x = tokens % kernels::kMmaRows == 0,
+                    .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
+                    .rounds_x = problem.m <= kMostRowsToRoundInside,
+                    .any_x_scales = true});
+      SplitConfig c{.product = product_for(problem, passes),
+                    .x = type_of(passes.x_dtype()),
+                    .consumers = consumers,
+                    .tokens = tokens,
+                    .x_transposed = passes.x_transposed(),
+                    .weight_transposed = passes.weight_transposed(),
+                    .x_scale = type_of(problem.x.scale_dtype),
+                    .weight_scale = type_of(problem.weight.scale_dtype),
+                    .epilogue = epilogue_config(problem)};
+      if (fit(c, device)) add_each_split(passes, c, problem, device, candidates);
     }
   }
 }

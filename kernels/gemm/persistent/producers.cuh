@@ -1,0 +1,103 @@
+#pragma once
+
+#include "kernels/gemm/persistent/mainloop.cuh"
+#include "kernels/gemm/persistent/schedule.cuh"
+
+namespace warpfit::kernels {
+
+/// The warps that fill the stages. Each arrives once on every stage's barrier.
+template <PersistentConfig C, class Schedule>
+class Producers {
+ public:
+  static constexpr int kLoaders = C.loaders();
+  static constexpr int kWarps = kLoaders + (C.is_fp8() ? 1 : 0);
+
+  __device__ __forceinline__ static void run(const PersistentParams& params, PersistentPipeline<C> pipeline, int warp) {
+    if (warp == 0) {
+      load_tiles<true, kLoaders == 1>(params, pipeline);
+      let_next_kernel_start();
+      if constexpr (C.cluster() > 1) pipeline.drain();
+    } else if (kLoaders == 2 && warp == 1) {
+      load_tiles<false, true>(params, pipeline);
+    } else if constexpr (C.is_fp8()) {
+      if (warp == kLoaders) load_scales(params, pipeline);
+    }
+  }
+
+ private:
+  using XTile = OperandTile<C.x_tile()>;
+  using WeightTile = OperandTile<C.weight_tile()>;
+
+  /// The whole warp runs the loop, which keeps its addresses in the uniform registers that a copy reads.
+  template <bool Weight, bool X>
+  __device__ __forceinline__ static void load_tiles(const PersistentParams& params, PersistentPipeline<C>& pipeline) {
+    constexpr int kDepth = C.depth();
+    constexpr int kXBytes = C.x_tile().bytes();
+    constexpr int kWeightBytes = C.weight_tile().bytes();
+    const CachePolicy policy = CachePolicy::normal();
+    Schedule schedule(params);
+    Origin origin = schedule.origin();
+    wait_for_previous_kernel();
+    while (true) {
+      const XTile x{origin.row};
+      const WeightTile weight{origin.column, params.epilogue.columns};
+#pragma unroll 1
+      for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
+        const u32 stage = shared_base() + (pipeline.stage() * (kXBytes + kWeightBytes));
+        pipeline.wait_until_empty();
+        if (elect_one()) {
+          pipeline.full().arrive_expecting((X ? kXBytes : 0) + (Weight ? kWeightBytes : 0));
+          if constexpr (Weight) weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), policy);
+          if constexpr (X) x.load(params.x, block * kDepth, stage, pipeline.full(), policy);
+        }
+        __syncwarp();
+      }
+      schedule.advance();
+      if (schedule.done()) break;
+      origin = schedule.origin();
+    }
+  }
+
+  /// x's scales come through the copy engine: copying them word by word slows the tensor cores by a sixth. Of the
+  /// weight's, each lane takes one of 32 blocks of K, so that the warp waits for memory once for them all.
+  __device__ __forceinline__ static void load_scales(const PersistentParams& params, PersistentPipeline<C>& pipeline) {
+    constexpr int kHeight = C.height();
+    constexpr int kSpan = C.scale_span();
+    constexpr int kSpans = C.width / kSpan;
+    constexpr Type kScale = C.weight_scale;
+    const int columns = params.epilogue.columns;
+    const CachePolicy policy = CachePolicy::normal();
+    wait_for_previous_kernel();
+    for (Schedule schedule(params); !schedule.done(); schedule.advance()) {
+      const Origin origin = schedule.origin();
+      const WeightTile weight{origin.column, columns};
+      u32 bits[kSpans]{};
+#pragma unroll 1
+      for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
+        if (!C.scales_columns && block % kWarp == 0) {
+          const int own_block = min(block + lane_index(), params.k_blocks - 1);
+#pragma unroll
+          for (int span = 0; span < kSpans; ++span) {
+            bits[span] = load_bits<kScale>(scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan),
+                                                                 C.epilogue.gated ? 2 * columns : columns, own_block));
+          }
+        }
+        const u32 staged = staged_scales<C>(pipeline.stage());
+        pipeline.wait_until_empty();
+        if (!C.scales_columns && lane_index() == block % kWarp) {
+#pragma unroll
+          for (int span = 0; span < kSpans; ++span)
+            store_shared(staged + (4 * (kHeight + span)), to_float<kScale>(bits[span]));
+        }
+        __syncwarp();
+        if (elect_one()) {
+          pipeline.full().arrive_expecting(4 * kHeight);
+          load_box(staged, params.x_scales, {origin.row, block}, pipeline.full(), policy);
+        }
+        __syncwarp();
+      }
+    }
+  }
+};
+
+}  // namespace warpfit::kernels
