@@ -27,6 +27,11 @@ struct TileConfig {
   [[nodiscard]] constexpr int bytes() const { return rows * kRowBytes; }
 };
 
+struct OperandMaps {
+  TensorMap whole;
+  TensorMap tail;  ///< Its box has the rows that are left after the last whole one.
+};
+
 struct EpilogueConfig {
   Type out = Type::bf16;
   Activation activation = Activation::none;

@@ -3,45 +3,58 @@
 #include "kernels/gemm/config.hpp"
 #include "kernels/parts/elements.cuh"
 #include "kernels/ptx/copy.cuh"
-#include "kernels/ptx/grid.cuh"
 
 namespace warpfit::kernels {
 
 /// `T.rows` rows of an operand, and 128 bytes of K at a time. Row r, for r a multiple of 64, starts 128 r bytes into
 /// the staged tile whether or not the operand is transposed.
+///
+/// Rows past the operand's end are not copied: the whole chip zero-fills only about four such rows a cycle. What is
+/// left in their place reaches only outputs that are never stored.
 template <TileConfig T>
-struct OperandTile {
-  static constexpr int kBoxRows = T.box_rows();
-  static constexpr int kBoxes = T.rows / kBoxRows;
+class OperandTile {
+ public:
   /// From one wgmma step's operand to the next.
   static constexpr int kStepBytes = T.transposed ? 16 * kRowBytes : 32;
 
-  int first_row;
-  int second_half = 0;  ///< Where a gated weight's second half starts.
+  /// `rows` counts the operand's, or those of each half of a gated weight.
+  __device__ __forceinline__ OperandTile(int first_row, int rows) : first_row_(first_row), rows_(rows) {}
 
-  /// The operand's row that stands at `tile_row`.
+  [[nodiscard]] __device__ __forceinline__ int first_row() const { return first_row_; }
+
+  /// The operand's row that stands at `tile_row`, or one near it if that is past the end.
   [[nodiscard]] __device__ __forceinline__ int source_row(int tile_row) const {
-    constexpr int kHalf = T.rows / 2;
-    return first_row + (T.gated && tile_row >= kHalf ? second_half + tile_row - kHalf : tile_row);
+    return min(first_row_ + (tile_row % kHalf), rows_ - 1) + (tile_row >= kHalf ? rows_ : 0);
+  }
+
+  /// What `load` brings to the block, from itself and its partner.
+  [[nodiscard]] __device__ __forceinline__ int bytes() const {
+    const int rows = max(0, min(kHalf, rows_ - first_row_));
+    return (T.transposed ? ceil_div(rows, kBoxRows) * kBoxRows : rows) * (T.rows / kHalf) * kRowBytes;
+  }
+
+  __device__ __forceinline__ void prefetch_maps(const OperandMaps& maps) const {
+    if (rows_ >= kBoxRows || T.transposed) prefetch_map(maps.whole);
+    if (rows_ % kBoxRows != 0 && !T.transposed) prefetch_map(maps.tail);
   }
 
   /// Partners take the boxes in turn, and each sends its own to both.
-  __device__ __forceinline__ void load(const TensorMap& map, int k, u32 destination, Barrier barrier,
+  __device__ __forceinline__ void load(const OperandMaps& maps, int k, u32 destination, Barrier barrier,
                                        CachePolicy policy) const {
-    constexpr int kBoxBytes = kBoxRows * kRowBytes;
-    if constexpr (T.partner == 0) {
+    constexpr int kTurns = T.partner == 0 ? 1 : 2;
+    const int rank = static_cast<int>(blockIdx.x % T.cluster);
 #pragma unroll
-      for (int box = 0; box < kBoxes; ++box)
-        load_box(destination + (box * kBoxBytes), map, corner(box, k), barrier, policy);
-    } else {
-      const int rank = static_cast<int>(blockIdx.x % T.cluster);
-      const int first_box = (rank / T.partner) % 2;
-#pragma unroll
-      for (int pair = 0; pair < kBoxes; pair += 2) {
-        const int box = pair + first_box;
-        if (kBoxes % 2 != 0 && box == kBoxes) break;
-        multicast_box(destination + (box * kBoxBytes), map, corner(box, k), barrier,
-                      (1 << rank) | (1 << (rank ^ T.partner)));
+    for (int first = 0; first < T.rows; first += kTurns * kBoxRows) {
+      const int tile_row = first + ((rank & T.partner) != 0 ? kBoxRows : 0);
+      const int rows_left = rows_ - first_row_ - (tile_row % kHalf);
+      if (tile_row >= T.rows || rows_left <= 0) continue;
+      const TensorMap& map = T.transposed || rows_left >= kBoxRows ? maps.whole : maps.tail;
+      const Corner corner = T.transposed ? Corner{source_row(tile_row), k} : Corner{k, source_row(tile_row)};
+      const u32 place = destination + (tile_row * kRowBytes);
+      if constexpr (T.partner == 0) {
+        load_box(place, map, corner, barrier, policy);
+      } else {
+        multicast_box(place, map, corner, barrier, (1 << rank) | (1 << (rank ^ T.partner)), policy);
       }
     }
   }
@@ -49,23 +62,22 @@ struct OperandTile {
   /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
   /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone.
   template <Type Element>
-  __device__ __forceinline__ void prefetch(const View& rows, int columns, int first_block, int blocks,
-                                           int threads) const {
-    if (T.transposed || blocks == 0) return;
-    const int last_row = (T.gated ? 2 * columns : columns) - 1;
+  __device__ __forceinline__ void prefetch(const View& operand, int first_block, int blocks, int threads) const {
+    if constexpr (!T.transposed) {
 #pragma unroll 1
-    for (u32 line = threadIdx.x; line < blocks * T.rows; line += threads) {
-      const int row = min(source_row(static_cast<int>(line / blocks)), last_row);
-      prefetch_line(address_of<Element>(rows, row, 0) +
-                    ((first_block + (line % blocks)) * static_cast<i64>(kRowBytes)));
+      for (u32 line = threadIdx.x; line < blocks * T.rows; line += threads) {
+        const i64 block = first_block + (line % blocks);
+        prefetch_line(address_of<Element>(operand, source_row(static_cast<int>(line / blocks)), 0) + (block * kRowBytes));
+      }
     }
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ Corner corner(int box, int k) const {
-    const int row = source_row(box * kBoxRows);
-    return T.transposed ? Corner{row, k} : Corner{k, row};
-  }
+  static constexpr int kBoxRows = T.box_rows();
+  static constexpr int kHalf = T.gated ? T.rows / 2 : T.rows;
+
+  int first_row_;
+  int rows_;
 };
 
 }  // namespace warpfit::kernels

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/config.hpp"
+#include "kernels/ptx/copy.cuh"
 
 namespace warpfit::kernels {
 
@@ -19,6 +20,11 @@ __device__ __forceinline__ TileIndex tile_at(const Raster& raster, u32 index) {
   const u32 column = within / height;
   return {static_cast<int>(first_row + (within % height)),
           static_cast<int>(band % 2 == 0 ? column : raster.columns - 1 - column)};
+}
+
+/// A weight that is read once must not push x, the output and the code out of L2.
+__device__ __forceinline__ CachePolicy weight_policy_for(const Raster& raster) {
+  return raster.rows == 1 ? CachePolicy::read_once() : CachePolicy::normal();
 }
 
 }  // namespace warpfit::kernels

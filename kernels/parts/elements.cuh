@@ -47,10 +47,9 @@ __device__ __forceinline__ void store_if(bool condition, u8* address, float valu
   }
 }
 
-/// Rows past the operand's end take its last row's scale; their products are never stored.
 template <Type T>
-__device__ __forceinline__ const u8* scale_address(const Scales& scales, int row, int rows, int k_block) {
-  return address_of<T>(scales.view, min(row, rows - 1) >> scales.row_shift, k_block);
+__device__ __forceinline__ const u8* scale_address(const Scales& scales, int row, int k_block) {
+  return address_of<T>(scales.view, row >> scales.row_shift, k_block);
 }
 
 /// The same matrix, seen from one of its elements.

@@ -48,11 +48,11 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
 
 /// Writes the box, and signals the barrier, at the same place in each block of the mask.
 __device__ __forceinline__ void multicast_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
-                                              u16 blocks) {
+                                              u16 blocks, CachePolicy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(destination),
-      "l"(&map), "r"(corner.inner), "r"(corner.outer), "r"(barrier.address), "h"(blocks)
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(destination),
+      "l"(&map), "r"(corner.inner), "r"(corner.outer), "r"(barrier.address), "h"(blocks), "l"(policy.bits)
       : "memory");
 }
 

@@ -48,6 +48,11 @@ __device__ __forceinline__ uint4 load_shared_uint4(u32 address) {
   return v;
 }
 
+__device__ __forceinline__ float4 load_shared_float4(u32 address) {
+  const uint4 bits = load_shared_uint4(address);
+  return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)};
+}
+
 __device__ __forceinline__ void store_shared(u32 address, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
 }

@@ -12,6 +12,19 @@ enum class Store : u8 {
   elements,  ///< The same for anything else.
 };
 
+/// What the two consumer warpgroups divide between them.
+enum class Teamwork : u8 {
+  rows,    ///< Each tile's rows.
+  tiles,   ///< Whole tiles, taking turns on the tensor cores ("ping-pong"), which hides a long epilogue.
+  blocks,  ///< Each tile's blocks of K. A lone consumer of a small FP8 tile would mostly wait for its own products.
+  none,    ///< There is only one.
+};
+
+// Named barriers. Turns and columns have one for each consumer.
+inline constexpr int kTurnBarriers = 1;
+inline constexpr int kColumnBarriers = 3;
+inline constexpr int kHandoverBarrier = 5;
+
 /// A consumer warp stages its output 16 rows by 64 columns at a time.
 inline constexpr int kChunkRows = 16;
 inline constexpr int kChunkColumns = 64;
@@ -19,11 +32,9 @@ inline constexpr int kChunkBytes = kChunkRows * kChunkColumns * 2;
 
 struct PersistentConfig {
   Type input = Type::bf16;
-  int consumers = 2;    ///< Warpgroups: 1 or 2.
-  int group_rows = 64;  ///< Rows of x that each takes.
+  Teamwork teamwork = Teamwork::rows;
+  int group_rows = 64;  ///< Rows of x that each consumer takes.
   int width = 128;      ///< Rows of the weight in a tile.
-  /// Each consumer owns a whole tile and they take turns on the tensor cores, which hides a long epilogue.
-  bool ping_pong = false;
   int cluster_rows = 1;     ///< Blocks one above the other, which share the weight's tile: 1 or 2.
   int cluster_columns = 1;  ///< Blocks side by side, which share x's.
   int stages = 0;
@@ -42,14 +53,14 @@ struct PersistentConfig {
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
   [[nodiscard]] constexpr bool stages_output() const { return store == Store::boxes || store == Store::rows; }
   [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(input); }
-  [[nodiscard]] constexpr int groups_per_tile() const { return ping_pong ? 1 : consumers; }
+  [[nodiscard]] constexpr int consumers() const { return teamwork == Teamwork::none ? 1 : 2; }
+  [[nodiscard]] constexpr int groups_per_tile() const { return teamwork == Teamwork::rows ? 2 : 1; }
   [[nodiscard]] constexpr int height() const { return group_rows * groups_per_tile(); }
   [[nodiscard]] constexpr int out_width() const { return epilogue.gated ? width / 2 : width; }
   [[nodiscard]] constexpr int chunks() const { return ceil_div(out_width(), kChunkColumns) * group_rows / kMmaRows; }
   [[nodiscard]] constexpr int cluster() const { return cluster_rows * cluster_columns; }
   /// FP8 needs a second set of accumulators, so the widest tile takes two passes.
   [[nodiscard]] constexpr int mma_width() const { return is_fp8() && width > 192 ? width / 2 : width; }
-  [[nodiscard]] constexpr bool pairs_blocks() const { return is_fp8() && group_rows == kMmaRows && width <= 96; }
   /// The most columns that are sure to share a weight scale: the greatest common divisor of a tile and a block.
   [[nodiscard]] constexpr int scale_span() const {
     const int power_of_two = out_width() & -out_width();
@@ -66,29 +77,30 @@ struct PersistentConfig {
   /// One warp cannot start copies as fast as a small tile uses them.
   [[nodiscard]] constexpr int loaders() const { return height() * width <= 128 * 96 ? 2 : 1; }
   /// Producers give registers to consumers, which takes a whole warpgroup; otherwise three warps are enough.
-  [[nodiscard]] constexpr bool moves_registers() const { return consumers > 1; }
+  [[nodiscard]] constexpr bool moves_registers() const { return consumers() > 1; }
   [[nodiscard]] constexpr int threads() const {
-    return (consumers * kWarpgroup) + (moves_registers() ? kWarpgroup : 3 * kWarp);
+    return (consumers() * kWarpgroup) + (moves_registers() ? kWarpgroup : 3 * kWarp);
   }
 
-  // Shared memory, in order: stages, chunk buffers, each stage's scales, each consumer's column values, barriers.
+  // Shared memory, in order: stages, chunk buffers, sums handed over, each stage's scales, each consumer's column values, barriers.
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
   [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 32) : 0; }
   [[nodiscard]] constexpr int column_bytes() const {
     return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
   }
   [[nodiscard]] constexpr int chunks_offset() const { return stages * stage_bytes(); }
-  [[nodiscard]] constexpr int scales_offset() const {
-    return chunks_offset() + (stages_output() ? consumers * 4 * chunk_buffers * kChunkBytes : 0);
+  [[nodiscard]] constexpr int handover_offset() const {
+    return chunks_offset() + (stages_output() ? consumers() * 4 * chunk_buffers * kChunkBytes : 0);
   }
+  [[nodiscard]] constexpr int scales_offset() const { return handover_offset() + (teamwork == Teamwork::blocks ? 4 * height() * width : 0); }
   [[nodiscard]] constexpr int columns_offset() const { return scales_offset() + (stages * stage_scale_bytes()); }
-  [[nodiscard]] constexpr int barriers_offset() const { return columns_offset() + (consumers * column_bytes()); }
+  [[nodiscard]] constexpr int barriers_offset() const { return columns_offset() + (consumers() * column_bytes()); }
   [[nodiscard]] constexpr int shared_bytes() const { return barriers_offset() + (16 * stages); }
 };
 
 struct PersistentParams {
-  TensorMap x;
-  TensorMap weight;
+  OperandMaps x;
+  OperandMaps weight;
   TensorMap x_scales;  ///< FP32, with a row for each block of K.
   TensorMap out;       ///< A whole chunk.
   TensorMap out_tail;  ///< A tile's last chunk, where that is narrower.

@@ -14,10 +14,10 @@ class Finisher {
   /// Starts the loads that `stage` needs, so that they pass during the products.
   __device__ __forceinline__ void prefetch(const PersistentParams& params, int first_column) {
     const EpilogueParams& p = params.epilogue;
-    const OperandTile<C.weight_tile()> tile{first_column, p.columns};
+    const OperandTile<C.weight_tile()> tile(first_column, p.columns);
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
-      const int row = min(tile.source_row(column_to_stage(i)), (p.columns * kHalves) - 1);
+      const int row = tile.source_row(column_to_stage(i) % C.width);
       if constexpr (kE.has_bias) bias_[i] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, row));
       if constexpr (C.scales_columns) {
         scale_[i] = load_bits<C.weight_scale>(address_of<C.weight_scale>(params.weight_scales.view, row, 0));
@@ -27,7 +27,7 @@ class Finisher {
 
   /// Shares the tile's column values among the consumer's threads.
   __device__ __forceinline__ void stage() const {
-    named_sync(kFirstBarrier + consumer_, kWarpgroup);  // The last tile's values have been read.
+    named_sync(kColumnBarriers + consumer_, kWarpgroup);  // The last tile's values have been read.
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
       const int column = column_to_stage(i);
@@ -36,7 +36,7 @@ class Finisher {
       if constexpr (C.scales_columns)
         store_shared(staged_column_scales() + (4 * column), to_float<C.weight_scale>(scale_[i]));
     }
-    named_sync(kFirstBarrier + consumer_, kWarpgroup);
+    named_sync(kColumnBarriers + consumer_, kWarpgroup);
   }
 
   /// The thread's upper and lower pair of outputs in one group of 8 columns.
@@ -63,8 +63,6 @@ class Finisher {
   static constexpr int kHalves = kE.gated ? 2 : 1;
   static constexpr int kOutWidth = C.out_width();
   static constexpr int kColumnsPerThread = ceil_div(C.width, kWarpgroup);
-  /// Past `__syncthreads` and the ping-pong turns.
-  static constexpr int kFirstBarrier = 3;
 
   __device__ __forceinline__ static int column_to_stage(int i) {
     return (i * kWarpgroup) + static_cast<int>(threadIdx.x % kWarpgroup);

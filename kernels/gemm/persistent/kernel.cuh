@@ -12,11 +12,7 @@ class PersistentGemm {
  public:
   __device__ __forceinline__ static void run(const PersistentParams& params) {
     const int warp = warp_index();
-    if (warp == kConsumerWarps) {
-      ring().init(Producers<C, Schedule>::kWarps, 4 * kGroupsPerTile);
-      if (elect_one()) prefetch_maps(params);
-      __syncwarp();
-    }
+    if (warp == kConsumerWarps) ring().init(Producers<C, Schedule>::kWarps, 4 * kGroupsPerTile);
     if constexpr (C.cluster() > 1) {
       cluster_sync();
     } else {
@@ -33,57 +29,49 @@ class PersistentGemm {
   }
 
  private:
-  static constexpr int kConsumerWarps = 4 * C.consumers;
+  static constexpr int kConsumerWarps = 4 * C.consumers();
   static constexpr int kGroupsPerTile = C.groups_per_tile();
   static constexpr int kProducerRegisters = C.is_fp8() ? 40 : 24;
   static constexpr int kConsumerRegisters = C.is_fp8() ? 232 : 240;
-  static constexpr int kFirstTurnBarrier = 1;
+  static constexpr bool kPingPong = C.teamwork == Teamwork::tiles;
 
   __device__ __forceinline__ static PersistentPipeline<C> ring() {
     constexpr int kOffset = C.barriers_offset();
     return PersistentPipeline<C>(shared_base() + kOffset);
   }
 
-  __device__ __forceinline__ static void prefetch_maps(const PersistentParams& params) {
-    prefetch_map(params.x);
-    prefetch_map(params.weight);
-    if constexpr (C.is_fp8()) prefetch_map(params.x_scales);
-    if constexpr (C.store == Store::boxes) prefetch_map(params.out);
-    if constexpr (C.store == Store::boxes && C.out_width() % kChunkColumns != 0) prefetch_map(params.out_tail);
-  }
-
   __device__ __forceinline__ static void consume(const PersistentParams& params, int warp) {
     const int consumer = warp / 4;
-    const int warp_row = (C.ping_pong ? 0 : consumer * C.group_rows) + (kChunkRows * (warp % 4));
-    const Mainloop<C, Mma> mainloop(warp_row);
+    const Mainloop<C, Mma> mainloop(warp);
+    const bool writes = C.teamwork != Teamwork::blocks || consumer == 0;
     Finisher<C> finisher(consumer);
     Writer<C> writer(params, warp);
     auto pipeline = ring();
     Schedule schedule(params);
-    OperandTile<C.weight_tile()>{schedule.origin().column, params.epilogue.columns}.template prefetch<C.input>(
-        params.weight_rows, params.epilogue.columns, 0, params.prefetch_blocks, kConsumerWarps * kWarp);
+    OperandTile<C.weight_tile()>(schedule.origin().column, params.epilogue.columns)
+        .template prefetch<C.input>(params.weight_rows, 0, params.prefetch_blocks, kConsumerWarps * kWarp);
     const auto pass_over_tile = [&] {
       schedule.advance();
       pipeline.skip(params.k_blocks);
     };
-    bool waits_for_turn = C.ping_pong && consumer == 1;
+    bool waits_for_turn = kPingPong && consumer == 1;
     if (waits_for_turn) pass_over_tile();
 
     wait_for_previous_kernel();
     while (!schedule.done()) {
       Origin origin = schedule.origin();
-      origin.row += warp_row;
+      origin.row += mainloop.warp_row();
       schedule.advance();
       finisher.prefetch(params, origin.column);
       writer.begin_tile(origin);
-      if (waits_for_turn) named_sync(kFirstTurnBarrier + consumer, 2 * kWarpgroup);
+      if (waits_for_turn) named_sync(kTurnBarriers + consumer, 2 * kWarpgroup);
       Sums<C> sums;
       mainloop.run(pipeline, params.k_blocks, sums, [&](bool last) {
         if constexpr (C.deferred_store) writer.use_spare_time();
-        if (C.ping_pong && last && !schedule.done()) named_arrive(kFirstTurnBarrier + 1 - consumer, 2 * kWarpgroup);
+        if (kPingPong && last && !schedule.done()) named_arrive(kTurnBarriers + 1 - consumer, 2 * kWarpgroup);
       });
-      writer.end_tile(finisher, sums);
-      if constexpr (C.ping_pong) {
+      if (writes) writer.end_tile(finisher, sums);
+      if constexpr (kPingPong) {
         pass_over_tile();
         waits_for_turn = true;
       }

@@ -26,8 +26,11 @@ __device__ __forceinline__ u32 staged_scales(int stage) {
 template <PersistentConfig C, class Mma>
 class Mainloop {
  public:
-  /// `first_warp_row` is where this warp's first 16 rows stand in the tile.
-  __device__ __forceinline__ explicit Mainloop(int first_warp_row) : warp_row_(first_warp_row) {}
+  __device__ __forceinline__ explicit Mainloop(int warp)
+      : consumer_(warp / 4), warp_row_((C.teamwork == Teamwork::rows ? consumer_ * C.group_rows : 0) + (16 * (warp % 4))) {}
+
+  /// Where this warp's first 16 rows stand in the tile.
+  [[nodiscard]] __device__ __forceinline__ int warp_row() const { return warp_row_; }
 
   /// With 16-bit inputs, calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
   template <class Meanwhile>
@@ -35,13 +38,13 @@ class Mainloop {
                                       Meanwhile meanwhile) const {
     __builtin_assume(k_blocks > 0);
     if constexpr (C.is_fp8()) {
-      static_assert(!C.ping_pong && !C.deferred_store);
+      static_assert(C.teamwork != Teamwork::tiles && !C.deferred_store);
 #pragma unroll
       for (int i = 0; i < kRowPasses * C.width / 2; ++i) sums[i % kRowPasses][i / kRowPasses] = 0;
-      if constexpr (C.pairs_blocks()) {
-        run_scaled_in_pairs(pipeline, k_blocks, sums);
+      if constexpr (C.teamwork == Teamwork::blocks) {
+        run_alternating(pipeline, k_blocks, sums);
       } else {
-        run_scaled(pipeline, k_blocks, sums);
+        run_scaled<1>(pipeline, k_blocks, sums);
       }
     } else {
       run_plain(pipeline, k_blocks, sums, meanwhile);
@@ -134,6 +137,7 @@ class Mainloop {
 
   /// One consumer scales and adds while the other's products run. That leaves it no time for anything else, so it gets
   /// the next stage ready while its own run.
+  template <int Stride>
   __device__ __forceinline__ void run_scaled(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums) const {
     constexpr int kPasses = kRowPasses * kColumnPasses;
     Partial partial;
@@ -147,7 +151,7 @@ class Mainloop {
       for (int pass = 0; pass < kPasses; ++pass) {
         multiply(partial, operands_in(stage), pass);
         if (pass == kPasses - 1) {
-          pipeline.advance();
+          for (int i = 0; i < Stride; ++i) pipeline.advance();
           if (block + 1 < k_blocks) {
             pipeline.wait_until_full();
             next_scales = read_scales(pipeline.stage());
@@ -160,32 +164,33 @@ class Mainloop {
     }
   }
 
-  /// A narrow tile's products are shorter than the wait for them, so it takes two blocks of K at a time. An odd last
-  /// block is multiplied twice and added once.
-  __device__ __forceinline__ void run_scaled_in_pairs(PersistentPipeline<C>& pipeline, int k_blocks,
-                                                      Sums<C>& sums) const {
-    Partial partials[2];
-#pragma unroll 1
-    for (int block = 0; block < k_blocks; block += 2) {
-      const bool whole = block + 1 < k_blocks;
-      const int first = pipeline.stage();
-      pipeline.wait_until_full();
-      if (whole) {
-        pipeline.advance();
-        pipeline.wait_until_full();
+  /// One consumer takes the even stages and the other the odd; the first ends up with the sum of both.
+  __device__ __forceinline__ void run_alternating(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums) const {
+    static_assert(C.stages % 2 == 0);
+    const int first_block = (pipeline.stage() ^ consumer_) & 1;
+    PersistentPipeline<C> own = pipeline;
+    own.skip(first_block);
+    if (first_block < k_blocks) run_scaled<2>(own, (k_blocks - first_block + 1) / 2, sums);
+    pipeline.skip(k_blocks);
+
+    constexpr int kOffset = C.handover_offset();
+    const u32 handover = shared_base() + kOffset + (16 * (threadIdx.x % kWarpgroup));
+    named_sync(kHandoverBarrier, 2 * kWarpgroup);  // The last tile's sums have been read.
+    if (consumer_ == 1) {
+#pragma unroll
+      for (int i = 0; i < C.width / 2; i += 4) {
+        store_shared(handover + (4 * i * kWarpgroup), float4{sums[0][i], sums[0][i + 1], sums[0][i + 2], sums[0][i + 3]});
       }
-      const int second = pipeline.stage();
-      pipeline.advance();
-      multiply(partials[0], operands_in(first), 0);
-      multiply(partials[1], operands_in(second), 0);
-      const BlockScales scales[2] = {read_scales(first), read_scales(second)};
-      wait_for_mma<1>();
-      add_scaled(sums, partials[0], scales[0], 0);
-      wait_for_mma<0>();
-      pipeline.release(first);
-      if (whole) {
-        add_scaled(sums, partials[1], scales[1], 0);
-        pipeline.release(second);
+    }
+    named_sync(kHandoverBarrier, 2 * kWarpgroup);
+    if (consumer_ == 0) {
+#pragma unroll
+      for (int i = 0; i < C.width / 2; i += 4) {
+        const float4 other = load_shared_float4(handover + (4 * i * kWarpgroup));
+        sums[0][i] += other.x;
+        sums[0][i + 1] += other.y;
+        sums[0][i + 2] += other.z;
+        sums[0][i + 3] += other.w;
       }
     }
   }
@@ -206,6 +211,7 @@ class Mainloop {
     return scales;
   }
 
+  int consumer_;
   int warp_row_;
 };
 

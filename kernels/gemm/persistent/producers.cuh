@@ -35,19 +35,23 @@ class Producers {
     constexpr int kXBytes = C.x_tile().bytes();
     constexpr int kWeightBytes = C.weight_tile().bytes();
     const CachePolicy policy = CachePolicy::normal();
+    const CachePolicy weight_policy = weight_policy_for(params.raster);
     Schedule schedule(params);
     Origin origin = schedule.origin();
+    if (Weight && elect_one()) WeightTile(0, params.epilogue.columns).prefetch_maps(params.weight);
+    if (X && elect_one()) XTile(0, params.epilogue.rows).prefetch_maps(params.x);
     wait_for_previous_kernel();
     while (true) {
-      const XTile x{origin.row};
-      const WeightTile weight{origin.column, params.epilogue.columns};
+      const XTile x(origin.row, params.epilogue.rows);
+      const WeightTile weight(origin.column, params.epilogue.columns);
+      const int bytes = (X ? x.bytes() : 0) + (Weight ? weight.bytes() : 0);
 #pragma unroll 1
       for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
         const u32 stage = shared_base() + (pipeline.stage() * (kXBytes + kWeightBytes));
         pipeline.wait_until_empty();
         if (elect_one()) {
-          pipeline.full().arrive_expecting((X ? kXBytes : 0) + (Weight ? kWeightBytes : 0));
-          if constexpr (Weight) weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), policy);
+          pipeline.full().arrive_expecting(bytes);
+          if constexpr (Weight) weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), weight_policy);
           if constexpr (X) x.load(params.x, block * kDepth, stage, pipeline.full(), policy);
         }
         __syncwarp();
@@ -65,12 +69,12 @@ class Producers {
     constexpr int kSpan = C.scale_span();
     constexpr int kSpans = C.width / kSpan;
     constexpr Type kScale = C.weight_scale;
-    const int columns = params.epilogue.columns;
     const CachePolicy policy = CachePolicy::normal();
+    if (elect_one()) prefetch_map(params.x_scales);
     wait_for_previous_kernel();
     for (Schedule schedule(params); !schedule.done(); schedule.advance()) {
       const Origin origin = schedule.origin();
-      const WeightTile weight{origin.column, columns};
+      const WeightTile weight(origin.column, params.epilogue.columns);
       u32 bits[kSpans]{};
 #pragma unroll 1
       for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
@@ -78,8 +82,7 @@ class Producers {
           const int own_block = min(block + lane_index(), params.k_blocks - 1);
 #pragma unroll
           for (int span = 0; span < kSpans; ++span) {
-            bits[span] = load_bits<kScale>(scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan),
-                                                                 C.epilogue.gated ? 2 * columns : columns, own_block));
+            bits[span] = load_bits<kScale>(scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan), own_block));
           }
         }
         const u32 staged = staged_scales<C>(pipeline.stage());

@@ -11,7 +11,12 @@ template <PersistentConfig C>
 class ChunkStaging {
  public:
   __device__ __forceinline__ ChunkStaging(const PersistentParams& params, int warp)
-      : params_(params), buffers_(shared_base() + kBuffersOffset + (warp * C.chunk_buffers * kChunkBytes)) {}
+      : params_(params), buffers_(shared_base() + kBuffersOffset + (warp * C.chunk_buffers * kChunkBytes)) {
+    if (kBoxes && threadIdx.x == 0) {
+      prefetch_map(params.out);
+      if constexpr (C.out_width() % kChunkColumns != 0) prefetch_map(params.out_tail);
+    }
+  }
 
   __device__ __forceinline__ void write(const u32 (&pairs)[kPairsPerChunk], Origin corner, int columns) {
     // A narrow box cannot use the 128-byte swizzle.

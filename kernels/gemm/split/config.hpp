@@ -66,8 +66,8 @@ struct SplitConfig {
 };
 
 struct SplitParams {
-  TensorMap x;
-  TensorMap weight;
+  OperandMaps x;
+  OperandMaps weight;
   EpilogueParams epilogue;
   Scales x_scales;
   Scales weight_scales;

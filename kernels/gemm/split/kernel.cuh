@@ -17,8 +17,8 @@ class SplitGemm {
     const SplitReduction<C> reduction(params, Barrier{shared_base() + kBarriersOffset + (32 * C.stages)});
     if (warp == kLoaderWarp) {
       if (elect_one()) {
-        prefetch_map(params.weight);
-        prefetch_map(params.x);
+        work.weight.prefetch_maps(params.weight);
+        work.x.prefetch_maps(params.x);
         reduction.init();
       }
       __syncwarp();
@@ -30,7 +30,7 @@ class SplitGemm {
     if (warp < kConsumerWarps) {
       if constexpr (C.moves_registers()) grow_registers<232>();
       work.weight.template prefetch<C.product == Product::plain ? C.x : Type::e4m3>(
-          params.weight_rows, params.epilogue.columns, work.first_block,
+          params.weight_rows, work.first_block,
           min(params.prefetch_blocks, work.end_block - work.first_block), kConsumerWarps * kWarp);
       float sums[C.tokens / 2];
       SplitMainloop<C, Mma>(params, work, warp).run(kRounds ? rounded() : loaded(), sums);
@@ -72,7 +72,7 @@ class SplitGemm {
     const u32 splits = params.splits;
     const u32 rank = blockIdx.x % splits;
     const TileIndex tile = tile_at(params.raster, blockIdx.x / splits);
-    return {{tile.row * C.tokens},
+    return {{tile.row * C.tokens, params.epilogue.rows},
             {tile.column * kOutWidth, params.epilogue.columns},
             static_cast<int>(params.k_blocks * rank / splits),
             static_cast<int>(params.k_blocks * (rank + 1) / splits)};
@@ -82,8 +82,8 @@ class SplitGemm {
     constexpr int kDepth = C.depth();
     constexpr int kXTiles = C.x_tiles();
     const CachePolicy x_policy = CachePolicy::normal();
-    // A weight that is read once must not push x, the output and the code out of L2.
-    const CachePolicy weight_policy = params.raster.rows == 1 ? CachePolicy::read_once() : x_policy;
+    const CachePolicy weight_policy = weight_policy_for(params.raster);
+    const int bytes = work.weight.bytes() + (kXTiles * work.x.bytes());
     wait_for_previous_kernel();
 
     auto filling = loaded();
@@ -93,7 +93,7 @@ class SplitGemm {
       const u32 stage = shared_base() + (filling.stage() * kStageBytes);
       freeing.wait_until_empty();
       if (elect_one()) {
-        filling.full().arrive_expecting(kStageBytes);
+        filling.full().arrive_expecting(bytes);
         work.weight.load(params.weight, block * kDepth, stage, filling.full(), weight_policy);
 #pragma unroll
         for (int tile = 0; tile < kXTiles; ++tile) {
@@ -117,7 +117,7 @@ class SplitGemm {
 #pragma unroll
       for (int token = lane_index(); token < C.tokens; token += kWarp) {
         const u8* source =
-            scale_address<C.x_scale>(params.x_scales, work.x.first_row + token, params.epilogue.rows, block);
+            scale_address<C.x_scale>(params.x_scales, work.x.source_row(token), block);
         const u32 staged = shared_base() + kScalesOffset + (4 * ((pipeline.stage() * C.tokens) + token));
         if constexpr (kAsync) {
           copy_word_async(staged, source);

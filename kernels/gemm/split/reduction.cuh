@@ -105,8 +105,8 @@ class SplitReduction {
 
   [[nodiscard]] __device__ __forceinline__ Place place_of(int slot, const SplitWork<C>& work) const {
     const u32 patch = (rank_ * share_) + slot;
-    return {work.x.first_row + static_cast<int>(8 * (patch % kGroups)) + (2 * (lane_index() % 4)),
-            work.weight.first_row + static_cast<int>(16 * (patch / kGroups)) + (lane_index() / 4)};
+    return {work.x.first_row() + static_cast<int>(8 * (patch % kGroups)) + (2 * (lane_index() % 4)),
+            work.weight.first_row() + static_cast<int>(16 * (patch / kGroups)) + (lane_index() / 4)};
   }
 
   [[nodiscard]] __device__ __forceinline__ bool inside(Place place, int i) const {
@@ -139,11 +139,11 @@ class SplitReduction {
   __device__ __forceinline__ static void add_patch(float (&totals)[4][kHalves], u32 slot_address) {
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
-      const uint4 bits = load_shared_uint4(slot_address + place_in_slot(half));
-      totals[0][half] += __uint_as_float(bits.x);
-      totals[1][half] += __uint_as_float(bits.y);
-      totals[2][half] += __uint_as_float(bits.z);
-      totals[3][half] += __uint_as_float(bits.w);
+      const float4 sent = load_shared_float4(slot_address + place_in_slot(half));
+      totals[0][half] += sent.x;
+      totals[1][half] += sent.y;
+      totals[2][half] += sent.z;
+      totals[3][half] += sent.w;
     }
   }
 

@@ -54,10 +54,13 @@ kernels::EpilogueParams epilogue_params(const LinearCall& call) {
           .columns = static_cast<int>(call.out.columns)};
 }
 
-kernels::TensorMap operand_map(const Matrix& operand, const kernels::TileConfig& tile) {
+kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConfig& tile) {
   const int depth = kernels::kRowBytes / size_of(operand.dtype);
-  return tile.transposed ? tensor_map(transposed(operand), depth, tile.box_rows())
-                         : tensor_map(operand, tile.box_rows(), depth);
+  if (tile.transposed) return {.whole = tensor_map(transposed(operand), depth, tile.box_rows())};
+  const auto rows = static_cast<int>(tile.gated ? operand.rows / 2 : operand.rows);
+  const int tail = rows % tile.box_rows();
+  return {.whole = rows > tail ? tensor_map(operand, tile.box_rows(), depth) : kernels::TensorMap{},
+          .tail = tail > 0 ? tensor_map(operand, tail, depth) : kernels::TensorMap{}};
 }
 
 kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes, int resident) {

@@ -66,7 +66,7 @@ template <class Config>
 [[nodiscard]] std::string literal(const kernels::EpilogueConfig& config);
 
 [[nodiscard]] kernels::EpilogueParams epilogue_params(const LinearCall& call);
-[[nodiscard]] kernels::TensorMap operand_map(const Matrix& operand, const kernels::TileConfig& tile);
+[[nodiscard]] kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConfig& tile);
 
 /// Covers the output with tiles, in bands that make `resident` tiles read the fewest bytes.
 [[nodiscard]] kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes,

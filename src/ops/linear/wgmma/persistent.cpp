@@ -17,14 +17,15 @@ namespace {
 using kernels::ceil_div;
 using kernels::PersistentConfig;
 using kernels::Store;
+using kernels::Teamwork;
 
 std::string literal(const PersistentConfig& c) {
   return fmt::format(
-      "{{.input = {}, .consumers = {}, .group_rows = {}, .width = {}, .ping_pong = {}, .cluster_rows = {}, "
+      "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .width = {}, .cluster_rows = {}, "
       ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
       ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
       ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}}}",
-      ops::literal(c.input), c.consumers, c.group_rows, c.width, c.ping_pong, c.cluster_rows, c.cluster_columns,
+      ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.width, c.cluster_rows, c.cluster_columns,
       c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
       static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, wgmma::literal(c.epilogue));
 }
@@ -41,7 +42,7 @@ class PersistentCandidate final : public GemmCandidate {
   [[nodiscard]] planning::Summary summary() const override {
     const PersistentConfig& c = config_;
     return {.config = fmt::format("persistent {}x{}{}, cluster {}x{}, {} stages{}", c.height(), c.width,
-                                  c.ping_pong ? " ping-pong" : "", c.cluster_rows, c.cluster_columns, c.stages,
+                                  c.teamwork == Teamwork::tiles ? " ping-pong" : "", c.cluster_rows, c.cluster_columns, c.stages,
                                   passes().description()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
@@ -67,8 +68,8 @@ class PersistentCandidate final : public GemmCandidate {
     const int rows = c.height() * c.cluster_rows;
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     kernels::PersistentParams params{
-        .x = operand_map(call.x.values, c.x_tile()),
-        .weight = operand_map(call.weight.values, c.weight_tile()),
+        .x = operand_maps(call.x.values, c.x_tile()),
+        .weight = operand_maps(call.weight.values, c.weight_tile()),
         .epilogue = epilogue_params(call),
         .weight_rows = view_of(call.weight.values),
         .weight_scales = scales_of(call.weight),
@@ -97,18 +98,28 @@ class PersistentCandidate final : public GemmCandidate {
 };
 
 struct Tile {
-  int consumers;
+  Teamwork teamwork;
   int group_rows;
   int width;
-  bool ping_pong = false;
 };
 
-constexpr std::array kTiles{
-    Tile{2, 64, 256}, Tile{2, 128, 128}, Tile{2, 128, 192, true}, Tile{2, 128, 128, true}, Tile{2, 64, 192},
-    Tile{2, 64, 160}, Tile{2, 64, 128},  Tile{2, 64, 96},         Tile{2, 64, 80},         Tile{2, 64, 64},
-    Tile{2, 64, 48},  Tile{2, 64, 32},   Tile{1, 64, 128},        Tile{1, 64, 96},         Tile{1, 64, 64},
-    Tile{1, 64, 48},  Tile{1, 64, 32},
-};
+constexpr std::array<Tile, 15> kTiles{{
+    {Teamwork::rows, 64, 256},
+    {Teamwork::rows, 128, 128},
+    {Teamwork::tiles, 128, 192},
+    {Teamwork::tiles, 128, 128},
+    {Teamwork::rows, 64, 192},
+    {Teamwork::rows, 64, 160},
+    {Teamwork::rows, 64, 128},
+    {Teamwork::rows, 64, 96},
+    {Teamwork::rows, 64, 64},
+    {Teamwork::rows, 64, 48},
+    {Teamwork::none, 64, 128},
+    {Teamwork::none, 64, 96},
+    {Teamwork::none, 64, 64},
+    {Teamwork::none, 64, 48},
+    {Teamwork::none, 64, 32},
+}};
 
 bool is_paired(const Layout& layout, const LinearProblem& problem) {
   return layout.order == Order::row_major && layout.alignment >= 2 * size_of(layout.dtype) &&
@@ -136,7 +147,7 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
-  if (c.ping_pong && c.is_fp8()) return false;
+  if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
   // 192 sums a thread leave no registers for a residual, or for addressing each element.
   if (c.group_rows * c.width > 64 * 256 && (problem.residual || !c.stages_output())) return false;
   // The second half's spans must not straddle blocks of scales either.
@@ -148,7 +159,7 @@ bool suits(const PersistentConfig& c, const LinearProblem& problem) {
 bool can_defer_store(const PersistentConfig& c) {
   const bool holds_residual = c.paired_residual && c.epilogue.residual != kernels::Type::fp32 &&
                               c.epilogue.activation == kernels::Activation::none;
-  return c.store == Store::boxes && !c.is_fp8() && !c.ping_pong && (holds_residual || !c.epilogue.has_residual);
+  return c.store == Store::boxes && !c.is_fp8() && c.teamwork == Teamwork::rows && (holds_residual || !c.epilogue.has_residual);
 }
 
 bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device) {
@@ -157,7 +168,9 @@ bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device
   c.deferred_store = can_defer_store(c) && c.height() * c.width >= 128 * 128 && problem.k >= c.chunks() * c.depth();
   // A wide tile's chunks leave far enough apart for one buffer, which may make room for another stage.
   c.chunk_buffers = c.height() * c.width > 128 * 160 || c.deferred_store ? 1 : 2;
-  return fit_stages(c, kFewestStages, kMostStages, device.shared_bytes_per_block);
+  if (!fit_stages(c, kFewestStages, kMostStages, device.shared_bytes_per_block)) return false;
+  if (c.teamwork == Teamwork::blocks) c.stages -= c.stages % 2;
+  return true;
 }
 
 }  // namespace
@@ -173,10 +186,9 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
   const OperandPasses passes(problem, {.transposed_x = true, .transposed_weight = halves_are_aligned(problem)});
   for (const Tile& tile : kTiles) {
     PersistentConfig c = base_config(problem, passes);
-    c.consumers = tile.consumers;
+    c.teamwork = fp8 && tile.teamwork == Teamwork::none ? Teamwork::blocks : tile.teamwork;
     c.group_rows = tile.group_rows;
     c.width = tile.width;
-    c.ping_pong = tile.ping_pong;
     if (!suits(c, problem) || !fit(c, problem, device)) continue;
     for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
       if ((rows > 1 && problem.m <= c.height()) || (columns > 1 && problem.n <= c.width)) continue;

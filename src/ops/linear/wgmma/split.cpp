@@ -66,8 +66,8 @@ class SplitCandidate final : public GemmCandidate {
     const SplitConfig& c = config_;
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     const kernels::SplitParams params{
-        .x = operand_map(call.x.values, c.x_tile()),
-        .weight = operand_map(call.weight.values, c.weight_tile()),
+        .x = operand_maps(call.x.values, c.x_tile()),
+        .weight = operand_maps(call.weight.values, c.weight_tile()),
         .epilogue = epilogue_params(call),
         .x_scales = scales_of(call.x),
         .weight_scales = scales_of(call.weight),
