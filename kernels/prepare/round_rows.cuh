@@ -3,6 +3,7 @@
 #include "kernels/parts/elements.cuh"
 #include "kernels/parts/fp8_rounding.cuh"
 #include "kernels/prepare/params.hpp"
+#include "kernels/ptx/copy.cuh"
 
 namespace warpfit::kernels {
 
@@ -18,13 +19,18 @@ class RoundRows {
     int rows[kInFlight];
     int blocks[kInFlight];
     float values[kInFlight][2][8];
-    wait_for_previous_kernel();
-    let_next_kernel_start();
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const u32 index = (blockIdx.x * kRoundedPerThreadBlock) + (i * kGroups) + (threadIdx.x / kLanesPerScale);
       rows[i] = static_cast<int>(index / p.blocks_per_row);
       blocks[i] = static_cast<int>(index % p.blocks_per_row);
+      const int column = column_of(blocks[i], part % 2, 0);
+      if (part < 2 && rows[i] < p.rows && column < p.columns) prefetch_line(address_of<T>(p.x, rows[i], column));
+    }
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) load(p, rows[i], column_of(blocks[i], half, part), values[i][half]);
     }

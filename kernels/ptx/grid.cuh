@@ -7,7 +7,13 @@ namespace warpfit::kernels {
 
 inline constexpr u32 kAllLanes = 0xffffffffU;
 
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
+/// Unlike one derived from `threadIdx`, this value is read again when registers are short, and not spilled.
+__device__ __forceinline__ int lane_index() {
+  int lane = 0;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  __builtin_assume(lane >= 0 && lane < kWarp);
+  return lane;
+}
 
 /// The shuffle tells the compiler that the value is uniform, so addresses built on it stay in uniform registers.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarp), 0); }

@@ -18,6 +18,10 @@ struct Matrix {
   std::int64_t column_stride = 0;
 };
 
+[[nodiscard]] inline Matrix transposed(const Matrix& m) {
+  return {m.data, m.dtype, m.columns, m.rows, m.column_stride, m.row_stride};
+}
+
 /// The edge of a block of values that share a scale.
 inline constexpr int kScaleBlock = 128;
 

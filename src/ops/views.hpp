@@ -6,11 +6,22 @@
 #include "kernels/built_in/quad.hpp"
 #include "ops/matrix.hpp"
 
-// Matrices as the built-in kernels take them.
+// Matrices as kernels take them.
 namespace warpfit::ops {
 
+[[nodiscard]] constexpr kernels::Type type_of(DType dtype) { return static_cast<kernels::Type>(dtype); }
+
+[[nodiscard]] inline kernels::View view_of(const Matrix& matrix) {
+  return {matrix.data, matrix.row_stride, matrix.column_stride};
+}
+
+[[nodiscard]] inline kernels::Scales scales_of(const ScaledMatrix& matrix) {
+  return {view_of(matrix.scales),
+          matrix.scaling == Scaling::block_128x128 ? std::countr_zero(unsigned{kScaleBlock}) : 0};
+}
+
 [[nodiscard]] inline kernels::TypedView typed_view(const Matrix& matrix) {
-  return {matrix.data, matrix.row_stride, matrix.column_stride, static_cast<kernels::Type>(matrix.dtype)};
+  return {matrix.data, matrix.row_stride, matrix.column_stride, type_of(matrix.dtype)};
 }
 
 [[nodiscard]] inline kernels::TypedView typed_view(const std::optional<Matrix>& matrix) {
@@ -18,8 +29,7 @@ namespace warpfit::ops {
 }
 
 [[nodiscard]] inline kernels::ScaledView scaled_view(const ScaledMatrix& matrix) {
-  const int row_shift = matrix.scaling == Scaling::block_128x128 ? std::countr_zero(unsigned{kScaleBlock}) : 0;
-  return {typed_view(matrix.values), typed_view(matrix.scales), row_shift};
+  return {typed_view(matrix.values), typed_view(matrix.scales), scales_of(matrix).row_shift};
 }
 
 }  // namespace warpfit::ops

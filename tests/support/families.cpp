@@ -74,13 +74,17 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
   if (family() != "simt") return ::testing::AssertionSuccess();
 
   for (const LinearPlan& each : all_plans(args, Device::at(device()))) {
-    const Memory workspace(each.workspace_bytes(), device());
-    workspace.write(0, Bytes(each.workspace_bytes(), kNanByte));
-    tensors.reset_outputs();
-    each.run(args, workspace.data());
-    if (auto result = is_right(tensors); !result) return result << " on " << each.decision().chosen->config;
+    if (const auto result = plan_runs_right(each, tensors); !result) return result;
   }
   return ::testing::AssertionSuccess();
+}
+
+::testing::AssertionResult FamilyTest::plan_runs_right(const LinearPlan& plan, const LinearTensors& tensors) {
+  const Memory workspace(plan.workspace_bytes(), device());
+  workspace.write(0, Bytes(plan.workspace_bytes(), kNanByte));
+  tensors.reset_outputs();
+  plan.run(tensors.args(), workspace.data());
+  return is_right(tensors) << " on " << plan.decision().chosen->config;
 }
 
 std::uint64_t calls_of(std::string_view op) {

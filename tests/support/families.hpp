@@ -28,8 +28,11 @@ class FamilyTest : public ::testing::TestWithParam<std::string> {
   /// Whether every linear call in `report()` ran on the family.
   [[nodiscard]] static ::testing::AssertionResult family_ran();
 
-  /// Runs the case through `linear`, and for simt through each of its kernels too, with a workspace of
-  /// NaN. A case that the family does not take must be refused.
+  /// Runs one plan, with a workspace of NaN.
+  [[nodiscard]] static ::testing::AssertionResult plan_runs_right(const LinearPlan& plan, const LinearTensors& tensors);
+
+  /// Runs the case through `linear`, and for simt through each of its kernels too. A case that the family does not take
+  /// must be refused.
   [[nodiscard]] static ::testing::AssertionResult runs_right(const LinearTensors& tensors);
   [[nodiscard]] static ::testing::AssertionResult runs_right(const LinearCase& spec) {
     return runs_right(LinearTensors(spec, device()));

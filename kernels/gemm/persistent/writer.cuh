@@ -93,6 +93,8 @@ class Writer {
 #pragma unroll
     for (int group = 0; group < kChunkColumns / 8; ++group) {
       if (8 * group >= columns(chunk)) break;
+      // Without this the compiler reads every column's values first, and runs out of registers.
+      if (C.column_bytes() > 0 && group % 4 == 0) __syncwarp();
       Pair pairs[2];
       finisher.finish(sums[chunk / kChunksAcross], (first_column(chunk) / 8) + group, pairs);
 #pragma unroll

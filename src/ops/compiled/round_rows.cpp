@@ -4,7 +4,7 @@
 
 #include "kernels/prepare/params.hpp"
 #include "ops/compiled/kernel_text.hpp"
-#include "ops/kernel_types.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops {
 

@@ -1,37 +1,162 @@
 #include "ops/linear/wgmma/estimate.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <initializer_list>
 
+#include "ops/tensor.hpp"
+
+// A kernel's time is a fixed part plus the slowest of three streams: its SMs' work, L2 and memory. The constants are
+// fitted to bench/sweep.py on an H100 SXM, as docs/kernels.md describes, and the device's own rates scale them.
 namespace warpfit::ops::wgmma {
+namespace {
+
+using kernels::PersistentConfig;
+using kernels::Product;
+using kernels::SplitConfig;
+
+constexpr double kSplitSharpness = 2.45;
+constexpr double kPersistentSharpness = 2.94;
+constexpr double kL2BytesPerSmCycle = 32.3;
+constexpr double kExposedL2Share = 0.032;
+constexpr double kActivationsShare = 0.77;  // Of x and the output, which L2 partly holds.
+constexpr double kBandwidthFactor = 1.04;   // Above 1, because `slowest` adds to it.
+constexpr double kRereadShare = 0.265;      // Of a weight that several rows of tiles read.
+constexpr double kLoadLatencyCycles = 1110;
+constexpr double kBarrierCycles = 184;
+constexpr double kReferenceFlopsPerClock = 4096;
+
+/// Streams overlap imperfectly, so this is somewhat more than the largest when others are near it.
+double slowest(std::initializer_list<double> times, double sharpness = kSplitSharpness) {
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time, sharpness);
+  return std::pow(sum, 1 / sharpness);
+}
+
+double to_us(double cycles, const Device& device) { return cycles / (device.clock_ghz * 1e3); }
+
+double count(std::int64_t size, std::int64_t step) { return static_cast<double>(divide_up(size, step)); }
+
+/// A block of K for `groups` of 64 rows. Below a width of 64, reading shared memory takes longer than multiplying.
+double mma_cycles(int groups, int width, const Device& device) {
+  const double multiply = width / 2.0 * kReferenceFlopsPerClock / device.tensor_flops_per_clock;
+  return groups * kernels::kMmaSteps * std::max(multiply, 16 + (width / 4.0));
+}
+
+/// What tiles of this size, or clusters of them, move.
+struct Traffic {
+  int rows;
+  int columns;
+  int x_element_bytes;
+  double sharpness;
+  double memory_factor = 1;
+};
+
+double streams_us(double sm_us, const Traffic& traffic, const LinearProblem& p, const Device& device) {
+  const auto x = static_cast<double>(p.m * p.k * traffic.x_element_bytes);
+  const auto weight = static_cast<double>(p.n * p.k * size_of(p.weight.values.dtype));
+  const auto out = static_cast<double>(p.m * p.n / (p.gated ? 2 : 1) * size_of(p.out.dtype) * (p.residual ? 2 : 1));
+  const double l2 = (x * count(p.n, traffic.columns)) + (weight * count(p.m, traffic.rows));
+  const double memory = (weight * (p.m > traffic.rows ? 1 + kRereadShare : 1)) + (kActivationsShare * (x + out));
+  const double l2_us = to_us(l2 / (kL2BytesPerSmCycle * device.sms), device);
+  const double memory_us = memory * traffic.memory_factor / (kBandwidthFactor * device.bandwidth_gbs * 1e3);
+  return slowest({sm_us, l2_us, memory_us}, traffic.sharpness) + (kExposedL2Share * l2_us);
+}
+
+/// One block of K in the split kernel: what it takes of its SM, and how long it takes however idle that SM is.
+struct BlockCycles {
+  double busy;
+  double latency;
+};
+
+BlockCycles block_cycles(const SplitConfig& c, const Device& device) {
+  const double mma = mma_cycles(c.consumers, c.tokens, device);
+  const double scaling = 2.0 * c.tokens;
+  switch (c.product) {
+    case Product::decoded:
+      return {std::max(2 * mma, c.consumers * (333 + (3.26 * c.tokens))), 291 + scaling};
+    case Product::fp8:
+      return {2.33 * mma, 271 + scaling};
+    case Product::rounded:
+      return {std::max(2.33 * mma, 17.6 * c.tokens), 585 + scaling};
+    default:
+      return {mma, kBarrierCycles};
+  }
+}
+
+}  // namespace
 
 int resident_clusters(const Device& device, int cluster, int blocks_per_sm) {
-  // The driver's answers on a chip of 132 SMs, for clusters of 1 to 8 with one block an SM and with two.
+  // The driver's answers on a chip of 132 SMs, for clusters of 1 to 8, with one block an SM and with two.
   constexpr int kMeasuredSms = 132;
-  constexpr int kClusters[2][kernels::kMaxSplits] = {{132, 66, 39, 30, 22, 17, 15, 15},
-                                                     {264, 132, 79, 62, 47, 39, 32, 30}};
-  return std::max(1, kClusters[blocks_per_sm - 1][cluster - 1] * device.sms / kMeasuredSms);
+  constexpr std::array<std::array<int, kernels::kMaxSplits>, 2> kClusters{
+      {{132, 66, 39, 30, 22, 17, 15, 15}, {264, 132, 79, 62, 47, 39, 32, 30}}};
+  return std::max(1, kClusters.at(blocks_per_sm - 1).at(cluster - 1) * device.sms / kMeasuredSms);
 }
 
-double estimate_us(const kernels::PersistentConfig& c, const LinearProblem& p, const Device& device) {
-  const double tiles = std::ceil(1.0 * p.m / (c.height() * c.cluster_rows)) *
-                       std::ceil(1.0 * p.n / (c.width * c.cluster_columns)) * c.cluster();
-  const double waves = std::ceil(tiles / device.sms);
-  const double block = std::max(c.height() * c.width / 32.0,
-                                128.0 * (1.0 * c.height() / c.cluster_columns + 1.0 * c.width / c.cluster_rows) / 36);
-  const double memory = 1.0 * (p.m + p.n) * p.k * kernels::bytes_of(c.input) / 2.8e6 * std::max(1.0, 64 / tiles);
-  return 2.5 + std::max(memory, waves * (std::ceil(1.0 * p.k / c.depth()) * block + 500) / 1600);
+double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Device& device) {
+  constexpr double kLaunchUs = 1.61;
+  constexpr double kNoRoomUs = 0.48;  // Past half the SMs, the next kernel cannot get ready on the others.
+  constexpr double kFp8Factor = 1.1;
+  constexpr double kClockFactor = 1.026;
+  constexpr double kColumnsLost = 4.2;
+  constexpr double kStoreCyclesPerSum = 0.088;
+  constexpr double kActivationCyclesPerSum = 0.076;
+  constexpr double kDeferredShare = 0.44;
+  constexpr double kUnalignedFactor = 4;
+
+  const Traffic traffic{c.height() * c.cluster_rows, c.width * c.cluster_columns, kernels::bytes_of(c.input),
+                        kPersistentSharpness};
+  const double tiles = count(p.m, traffic.rows) * count(p.n, traffic.columns);
+  const double resident = resident_clusters(device, c.cluster(), 1);
+  const double waves = std::ceil(tiles / resident);
+
+  const double mma = mma_cycles(c.height() / kernels::kMmaRows, c.width, device) * (c.is_fp8() ? kFp8Factor : 1) *
+                     (kClockFactor + (kColumnsLost / c.width));
+  const double block = slowest({mma, kLoadLatencyCycles / c.stages, kBarrierCycles});
+  const int sums = c.height() * c.width;
+  const double store = sums * kStoreCyclesPerSum * (c.store == kernels::Store::boxes ? 1 : kUnalignedFactor);
+  const double activation = p.activation == Activation::none ? 0 : sums * kActivationCyclesPerSum;
+  const double exposed =
+      c.teamwork == kernels::Teamwork::tiles ? 0 : (store * (c.deferred_store ? kDeferredShare : 1)) + activation;
+
+  const double sm_us = to_us((waves * count(p.k, c.depth()) * block) + ((waves - 1) * exposed), device);
+  const bool crowded = 2 * std::min(tiles, resident) * c.cluster() > device.sms;
+  return kLaunchUs + (crowded ? kNoRoomUs : 0) + to_us(store + activation, device) +
+         streams_us(sm_us, traffic, p, device);
 }
 
-double estimate_us(const kernels::SplitConfig& c, int splits, const LinearProblem& p, const Device& device) {
-  const double tiles = std::ceil(1.0 * p.m / c.tokens) * std::ceil(1.0 * p.n / c.width()) * splits;
-  const double waves = std::ceil(tiles / device.sms);
-  const double block =
-      std::max({c.tokens * c.width() / (c.product == kernels::Product::decoded ? 16.0 : 32.0), c.stage_bytes() / 36.0});
-  const double memory = 1.0 * (p.m + p.n) * p.k * size_of(p.weight.values.dtype) / 2.8e6;
-  return 2 + 0.05 * splits +
-         std::max(memory,
-                  waves * (std::ceil(1.0 * p.k / c.depth() / splits) * block + 500 + c.tokens * c.width() / 6) / 1600);
+double estimate_us(const SplitConfig& c, int splits, const LinearProblem& p, const Device& device) {
+  constexpr double kLaunchUs = 1.66;
+  constexpr double kNoRoomUs = 1.1;
+  constexpr double kSharedSmUs = 0.89;
+  constexpr double kNextWaveUs = 1.72;
+  constexpr double kClusterUs = 0.23;
+  constexpr double kUnevenUs = 0.11;
+  constexpr double kAwkwardSplitShare = 0.018;  // Each, for an uneven split and for a large cluster.
+  constexpr double kSendCyclesPerSum = 0.363;
+  constexpr double kFinishCyclesPerToken = 19;
+
+  const std::int64_t k_blocks = divide_up(p.k, c.depth());
+  const bool uneven = k_blocks % splits != 0;
+  const Traffic traffic{c.tokens, c.width(), kernels::bytes_of(c.x), kSplitSharpness,
+                        1 + (uneven ? kAwkwardSplitShare : 0) + (splits > 4 ? kAwkwardSplitShare : 0)};
+  const double tiles = count(p.m, c.tokens) * count(p.n, c.width());
+  const double resident = resident_clusters(device, splits, c.blocks_per_sm);
+  const double waves = std::ceil(tiles / resident);
+  const double blocks_per_sm = std::ceil(tiles / resident_clusters(device, splits, 1));
+
+  const BlockCycles block = block_cycles(c, device);
+  const double loop = count(k_blocks, splits) * slowest({blocks_per_sm * block.busy, waves * block.latency,
+                                                         waves * kLoadLatencyCycles / c.stages});
+  const double reduction = c.tokens * ((kSendCyclesPerSum * c.width() * (splits - 1)) + kFinishCyclesPerToken) / splits;
+  const double tail_us = to_us(reduction, device) + (splits > 1 ? kClusterUs : 0);
+
+  const bool crowded = c.blocks_per_sm == 1 && 2 * std::min(tiles, resident) * splits > device.sms;
+  return kLaunchUs + tail_us + (crowded ? kNoRoomUs : 0) + (blocks_per_sm > 1 ? kSharedSmUs : 0) +
+         (uneven ? kUnevenUs : 0) +
+         streams_us(to_us(loop, device) + ((waves - 1) * (tail_us + kNextWaveUs)), traffic, p, device);
 }
 
 }  // namespace warpfit::ops::wgmma

@@ -7,7 +7,7 @@
 
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/tensor_map.hpp"
-#include "ops/kernel_types.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdlib>
 #include <string>
 
 #include "kernels/gemm/config.hpp"
@@ -9,11 +8,6 @@
 
 // What the family's two kernels share on the host.
 namespace warpfit::ops::wgmma {
-
-inline int tweak(const char* name, int otherwise) {  // TWEAK
-  const char* value = std::getenv(name);             // TWEAK
-  return value ? std::atoi(value) : otherwise;       // TWEAK
-}  // TWEAK
 
 /// Up to here an FP8 call is one launch. Every tile of the weight rounds x anew, so more rows get a pass of their own.
 inline constexpr int kMostRowsToRoundInside = 64;

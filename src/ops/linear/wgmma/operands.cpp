@@ -8,7 +8,7 @@
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/round_rows.hpp"
 #include "ops/compiled/tensor_map.hpp"
-#include "ops/kernel_types.hpp"
+#include "ops/views.hpp"
 #include "plan/cost.hpp"
 #include "warpfit/workspace.hpp"
 
@@ -101,7 +101,8 @@ double OperandPasses::estimated_us(const Device& device) const {
   const double bytes =
       bytes_moved(x_pass_, problem_.x, problem_.m) + bytes_moved(weight_pass_, problem_.weight, problem_.n);
   const int launches = (x_pass_ == Pass::round || gathers_scales_ ? 1 : 0) + (repacks() ? 1 : 0);
-  return launches == 0 ? 0 : planning::roofline_us(device, {.bytes = bytes, .launches = launches});
+  constexpr double kDependentLaunchUs = 1.4;
+  return (launches * kDependentLaunchUs) + planning::roofline_us(device, {.bytes = bytes, .launches = 0});
 }
 
 std::vector<jit::Source> OperandPasses::sources() const {

@@ -7,9 +7,9 @@
 #include "kernels/gemm/persistent/config.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/tensor_map.hpp"
-#include "ops/kernel_types.hpp"
 #include "ops/linear/wgmma/estimate.hpp"
 #include "ops/linear/wgmma/gemm.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
 namespace {
@@ -42,8 +42,8 @@ class PersistentCandidate final : public GemmCandidate {
   [[nodiscard]] planning::Summary summary() const override {
     const PersistentConfig& c = config_;
     return {.config = fmt::format("persistent {}x{}{}, cluster {}x{}, {} stages{}", c.height(), c.width,
-                                  c.teamwork == Teamwork::tiles ? " ping-pong" : "", c.cluster_rows, c.cluster_columns, c.stages,
-                                  passes().description()),
+                                  c.teamwork == Teamwork::tiles ? " ping-pong" : "", c.cluster_rows, c.cluster_columns,
+                                  c.stages, passes().description()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -76,7 +76,7 @@ class PersistentCandidate final : public GemmCandidate {
         .raster = raster_of(call.out, rows, c.out_width() * c.cluster_columns,
                             static_cast<double>(c.width * c.cluster_columns) / rows, clusters_),
         .k_blocks = k_blocks,
-        .prefetch_blocks = std::min(k_blocks, tweak("WF_PREFETCH", 2))};
+        .prefetch_blocks = std::min(k_blocks, 2)};
     if (c.is_fp8()) params.x_scales = tensor_map(transposed(call.x.scales), 1, c.height());
     if (c.store == Store::boxes) {
       const int tail = c.out_width() % kernels::kChunkColumns;
@@ -108,12 +108,12 @@ constexpr std::array<Tile, 15> kTiles{{
     {Teamwork::rows, 128, 128},
     {Teamwork::tiles, 128, 192},
     {Teamwork::tiles, 128, 128},
+    {Teamwork::rows, 128, 144},
     {Teamwork::rows, 64, 192},
     {Teamwork::rows, 64, 160},
     {Teamwork::rows, 64, 128},
     {Teamwork::rows, 64, 96},
     {Teamwork::rows, 64, 64},
-    {Teamwork::rows, 64, 48},
     {Teamwork::none, 64, 128},
     {Teamwork::none, 64, 96},
     {Teamwork::none, 64, 64},
@@ -145,11 +145,13 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
           .epilogue = epilogue_config(problem)};
 }
 
+bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 128 * kernels::kWarpgroup; }
+
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
-  // 192 sums a thread leave no registers for a residual, or for addressing each element.
-  if (c.group_rows * c.width > 64 * 256 && (problem.residual || !c.stages_output())) return false;
+  // The most sums leave no registers for a second set, for a residual, or for addressing each element.
+  if (has_most_sums(c) && (c.is_fp8() || problem.residual || !c.stages_output())) return false;
   // The second half's spans must not straddle blocks of scales either.
   return !problem.gated || problem.weight.scaling != Scaling::block_128x128 ||
          out_columns(problem) % c.scale_span() == 0;
@@ -159,7 +161,8 @@ bool suits(const PersistentConfig& c, const LinearProblem& problem) {
 bool can_defer_store(const PersistentConfig& c) {
   const bool holds_residual = c.paired_residual && c.epilogue.residual != kernels::Type::fp32 &&
                               c.epilogue.activation == kernels::Activation::none;
-  return c.store == Store::boxes && !c.is_fp8() && c.teamwork == Teamwork::rows && (holds_residual || !c.epilogue.has_residual);
+  return c.store == Store::boxes && !c.is_fp8() && c.teamwork == Teamwork::rows && !has_most_sums(c) &&
+         (holds_residual || !c.epilogue.has_residual);
 }
 
 bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device) {

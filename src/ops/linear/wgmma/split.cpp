@@ -5,10 +5,10 @@
 
 #include "kernels/gemm/split/config.hpp"
 #include "ops/compiled/kernel_text.hpp"
-#include "ops/kernel_types.hpp"
 #include "ops/linear/wgmma/estimate.hpp"
 #include "ops/linear/wgmma/gemm.hpp"
 #include "ops/tensor.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
 namespace {
@@ -76,7 +76,7 @@ class SplitCandidate final : public GemmCandidate {
         .k_blocks = k_blocks,
         .splits = splits_,
         .patches_per_block = ceil_div(c.patches(), splits_),
-        .prefetch_blocks = tweak("WF_PREFETCH", std::clamp(k_blocks / splits_ / 4, 3, 8)),
+        .prefetch_blocks = std::clamp(k_blocks / splits_ / 4, 3, 8),
         .weight_rows = view_of(call.weight.values)};
     kernel.launch({.grid = {params.raster.rows * params.raster.columns * splits_, 1, 1},
                    .threads = c.threads(),

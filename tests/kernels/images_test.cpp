@@ -1,0 +1,180 @@
+// Compiles the wgmma family's kernels for their target, which needs no GPU, and reads what ptxas says of them.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <map>
+#include <regex>
+#include <set>
+#include <string>
+
+#include "in_parallel.hpp"
+#include "jit/image.hpp"
+#include "ops/compiled/kernel_text.hpp"
+#include "ops/linear/families.hpp"
+
+namespace warpfit::testing {
+namespace {
+
+using ops::Layout;
+using ops::LinearProblem;
+using ops::OperandLayout;
+using ops::Order;
+using ops::Scaling;
+
+constexpr Layout kBf16{DType::bf16, Order::row_major, 16};
+constexpr Layout kFp16{DType::fp16, Order::row_major, 16};
+constexpr Layout kFp32{DType::fp32, Order::row_major, 16};
+constexpr Layout kFp8{DType::e4m3, Order::row_major, 16};
+constexpr Layout kTransposed{DType::bf16, Order::column_major, 16};
+constexpr Layout kUnaligned{DType::bf16, Order::row_major, 2};
+constexpr OperandLayout kBlocks{kFp8, Scaling::block_128x128};
+
+const Device& hopper() {
+  static const Device device = Device::named("h100");
+  return device;
+}
+
+/// What is wrong with the kernel, or nothing.
+std::string faults_of(const jit::Source& source) {
+  const auto target = hardware::choose_target(hopper(), Toolchain::installed(), ops::kWgmmaNeeds);
+  const std::string log = jit::compile(source, std::get<hardware::Target>(target)).log;
+  // C75xx are ptxas's notes on a serialised wgmma or an ignored setmaxnreg.
+  static const std::regex fault(R"([1-9]\d* bytes (stack frame|spill)|C75\d\d|warning)");
+  return std::regex_search(log, fault) || log.find("bytes spill stores") == std::string::npos ? log : "";
+}
+
+/// Kernels by their text, with the name of a configuration that uses each.
+class Kernels {
+ public:
+  /// Adds the configurations whose name matches `pattern`.
+  void add(const LinearProblem& problem, const std::string& pattern) {
+    const std::regex wanted(pattern);
+    const auto offer = ops::wgmma_linear().offer(problem, hopper());
+    for (const auto& candidate : std::get<planning::Candidates<ops::LinearCall>>(offer)) {
+      const std::string config = candidate->summary().config;
+      if (!std::regex_search(config, wanted)) continue;
+      for (jit::Source& source : candidate->sources()) {
+        if (texts_.insert(source.text).second) kernels_.emplace_back(in_words(problem) + ": " + config, source);
+      }
+    }
+  }
+
+  void expect_clean() const {
+    ASSERT_FALSE(kernels_.empty());
+    in_parallel(kernels_, [](const auto& kernel) { EXPECT_EQ(faults_of(kernel.second), "") << kernel.first; });
+  }
+
+ private:
+  std::set<std::string> texts_;
+  std::vector<std::pair<std::string, jit::Source>> kernels_;
+};
+
+LinearProblem product(std::int64_t m, const OperandLayout& x, const OperandLayout& weight, bool rounds = false) {
+  return {.m = m, .n = 4096, .k = 4096, .x = x, .weight = weight, .out = kBf16, .quantize_input = rounds};
+}
+
+std::vector<LinearProblem> products(std::int64_t m) {
+  return {product(m, {kBf16}, {kBf16}), product(m, {kBf16}, kBlocks), product(m, {kBf16}, kBlocks, true)};
+}
+
+std::vector<LinearProblem> rare_products(std::int64_t m) {
+  return {product(m, {kTransposed}, {kTransposed}), product(m, {kUnaligned}, {kTransposed}),
+          product(m, {kFp16}, {kFp8, Scaling::block_1x128, DType::e8m0}),
+          product(m, {kFp8, Scaling::block_1x128, DType::e8m0}, {kFp8, Scaling::per_row}),
+          product(m, {kFp32}, kBlocks, true)};
+}
+
+std::vector<LinearProblem> with_each_epilogue(const LinearProblem& plain) {
+  const auto with = [&](Layout out, Activation activation, bool gated, std::optional<Layout> residual) {
+    LinearProblem problem = plain;
+    problem.out = out;
+    problem.bias = kBf16;
+    problem.activation = activation;
+    problem.gated = gated;
+    problem.residual = residual;
+    return problem;
+  };
+  return {with(kBf16, Activation::gelu, true, {}),       with(kBf16, Activation::gelu, false, {}),
+          with(kBf16, Activation::none, false, kBf16),   with(kFp32, Activation::gelu_tanh, false, kFp32),
+          with(kUnaligned, Activation::silu, false, {}), with(kTransposed, Activation::relu, true, kUnaligned)};
+}
+
+class Images : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!Toolchain::installed().nvrtc) GTEST_SKIP() << "no compiler";
+  }
+};
+
+TEST_F(Images, EveryTileCompilesCleanly) {
+  Kernels kernels;
+  for (const std::int64_t m : {8, 16, 64, 4096}) {
+    for (const LinearProblem& problem : products(m))
+      kernels.add(problem, m == 4096 ? "cluster 2x2|split 128" : "split");
+  }
+  kernels.expect_clean();
+}
+
+TEST_F(Images, TheTilesWithTheFewestSpareRegistersTakeEveryEpilogueAndLayout) {
+  const std::string tightest = "(128x256|128x192 ping-pong|256x144), cluster 2x1|split (16x192|128x128),";
+  Kernels kernels;
+  for (const LinearProblem& plain : {product(4096, {kBf16}, {kBf16}), product(16, {kBf16}, kBlocks)}) {
+    for (const LinearProblem& problem : with_each_epilogue(plain)) kernels.add(problem, tightest);
+  }
+  for (const LinearProblem& problem : with_each_epilogue(product(4096, {kBf16}, kBlocks, true))) {
+    kernels.add(problem, "128x256, cluster 2x1");
+  }
+  for (const LinearProblem& problem : rare_products(4096)) kernels.add(problem, tightest);
+  kernels.expect_clean();
+}
+
+// Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
+TEST_F(Images, DISABLED_EveryTileTakesEveryEpilogueAndLayout) {
+  Kernels kernels;
+  for (const std::int64_t m : {8, 16, 64, 4096}) {
+    const std::string tiles = m == 4096 ? "cluster 2x1|split 128" : "split";
+    for (const LinearProblem& problem : rare_products(m)) kernels.add(problem, tiles);
+    for (const LinearProblem& plain : products(m)) {
+      for (const LinearProblem& problem : with_each_epilogue(plain)) kernels.add(problem, tiles);
+    }
+  }
+  kernels.expect_clean();
+}
+
+TEST_F(Images, TheCheckSeesASpillAndASerialisedWgmma) {
+  const auto kernel_doing = [](int threads, const std::string& body) {
+    return ops::source_of({.entry = "planted",
+                           .header = "kernels/ptx/wgmma.cuh",
+                           .definitions = ops::define_wgmma({kernels::Type::bf16, 64}) +
+                                          "struct Planted { static void run(float* p) {" + body +
+                                          "} }; using P = float*;",
+                           .kernel = "Planted",
+                           .params = "P",
+                           .threads = threads});
+  };
+  const std::string multiply = "float d[32]{}; begin_mma(); Mma::run(d, 0, 0, true);";
+  const std::string finish = "Mma::run(d, 0, 0, true); commit_mma(); wait_for_mma<0>(); pin(d); *p = d[0];";
+  EXPECT_EQ(faults_of(kernel_doing(128, multiply + finish)), "");
+  EXPECT_THAT(faults_of(kernel_doing(128, multiply + "d[0] += *p;" + finish)), ::testing::HasSubstr("C75"));
+  const std::string hoard = R"(volatile float* q = p; float v[100];
+                               _Pragma("unroll") for (float& x : v) x = *q;
+                               _Pragma("unroll") for (float x : v) *q = x;)";
+  EXPECT_THAT(faults_of(kernel_doing(1024, hoard)), ::testing::ContainsRegex("[1-9][0-9]* bytes spill"));
+}
+
+TEST(ImageCount, TenThousandRowCountsNeedFewerThanTwentyKernels) {
+  for (const bool fp8 : {false, true}) {
+    std::set<std::string> texts;
+    for (std::int64_t rows = 1; rows <= 10000; rows = ops::row_bucket(rows) + 1) {
+      const auto problem =
+          product(ops::row_bucket(rows), {kBf16}, fp8 ? kBlocks : OperandLayout{kBf16}, fp8 && rows > 64);
+      const auto candidates = std::get<0>(ops::wgmma_linear().offer(problem, hopper()));
+      const auto best = std::ranges::min(candidates, {}, [](const auto& each) { return each->summary().estimated_us; });
+      for (const jit::Source& source : best->sources()) texts.insert(source.text);
+    }
+    EXPECT_LT(texts.size(), 20);
+  }
+}
+
+}  // namespace
+}  // namespace warpfit::testing
