@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 import waiting
-import warpfit
 from timing import Replay, medians_us, use_capturable_stream
 from workload import BYTES_PER_US, MOST_ERROR, Shape, Workload, exact, random_matrix, relative_error, round_rows
+
+import warpfit
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 MARKER = "<!-- bench/linear.py writes the rest of this page. -->"
@@ -104,7 +105,7 @@ def quantiser_rows() -> Iterator[Row]:
         # The outputs are kept, so that each call writes to memory of its own.
         kept: list[object] = []
         (ours,) = race([lambda call=call, kept=kept: kept.append(call()) for call in calls])
-        moved = 3 * rows * columns
+        moved = rows * columns * (2 + 1 + 4 / 128)
         yield f"{rows} x {columns}", ours, moved / BYTES_PER_US, f"{moved / ours / 1e6:.2f}"
 
 

@@ -15,10 +15,11 @@ from functools import partial
 from typing import TextIO
 
 import torch
-import warpfit
 from timing import Replay, medians_us, use_capturable_stream
-from warpfit import _core
 from workload import Shape, Workload
+
+import warpfit
+from warpfit import _core
 
 ROWS = (8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 8192)
 WIDTHS = (384, 512, 768, 1024, 1152, 1536, 2048, 2304, 2880, 3072, 3584, 4096, 5120, 7168, 8192, 11008, 14336, 18944)

@@ -10,8 +10,9 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-import warpfit
 from workload import random_matrix
+
+import warpfit
 
 FIRST_CALL_SHAPE = (4096, 4096, 4096)
 CALLS_A_SAMPLE = 200

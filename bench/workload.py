@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import warpfit
 from torch import Tensor
+
+import warpfit
 
 # What an H100 SXM sustains.
 BYTES_PER_US = 3.0e6

@@ -67,7 +67,8 @@ class OperandTile {
 #pragma unroll 1
       for (u32 line = threadIdx.x; line < blocks * T.rows; line += threads) {
         const i64 block = first_block + (line % blocks);
-        prefetch_line(address_of<Element>(operand, source_row(static_cast<int>(line / blocks)), 0) + (block * kRowBytes));
+        prefetch_line(address_of<Element>(operand, source_row(static_cast<int>(line / blocks)), 0) +
+                      (block * kRowBytes));
       }
     }
   }

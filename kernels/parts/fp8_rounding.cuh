@@ -5,9 +5,6 @@
 
 namespace warpfit::kernels {
 
-/// Eight neighbouring lanes share a block of 128 values: lane j holds values 8j to 8j + 7 of each half.
-inline constexpr int kLanesPerScale = 8;
-
 struct RoundedBlock {
   uint2 halves[2];
   float scale;

@@ -29,6 +29,8 @@ constexpr Integer ceil_div(Integer value, Integer divisor) {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kScaleBlock = 128;
+/// Eight neighbouring lanes share a block of 128 values: lane j holds values 8j to 8j + 7 of each half.
+inline constexpr int kLanesPerScale = 8;
 inline constexpr float kE4m3Max = 448.0F;
 /// Keeps the scale of an all-zero block, and its inverse, finite.
 inline constexpr float kSmallestAmax = 1e-30F;

@@ -6,8 +6,7 @@
 namespace warpfit::kernels {
 
 inline constexpr int kPrepareThreads = 256;
-/// Blocks of 128 values that one thread block rounds: 8 lanes share each, and every lane has two in flight.
-inline constexpr int kRoundedPerThreadBlock = 2 * kPrepareThreads / 8;
+inline constexpr int kRoundedPerThreadBlock = kPrepareThreads / kLanesPerScale;
 
 struct RoundRowsParams {
   View x;

@@ -13,35 +13,24 @@ template <Type T, bool Aligned>
 class RoundRows {
  public:
   __device__ __forceinline__ static void run(const RoundRowsParams& p) {
-    constexpr int kGroups = kPrepareThreads / kLanesPerScale;
-    constexpr int kInFlight = kRoundedPerThreadBlock / kGroups;
+    const u32 index = (blockIdx.x * kRoundedPerThreadBlock) + (threadIdx.x / kLanesPerScale);
+    const int row = static_cast<int>(index / p.blocks_per_row);
+    const int block = static_cast<int>(index % p.blocks_per_row);
     const int part = lane_index() % kLanesPerScale;
-    int rows[kInFlight];
-    int blocks[kInFlight];
-    float values[kInFlight][2][8];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const u32 index = (blockIdx.x * kRoundedPerThreadBlock) + (i * kGroups) + (threadIdx.x / kLanesPerScale);
-      rows[i] = static_cast<int>(index / p.blocks_per_row);
-      blocks[i] = static_cast<int>(index % p.blocks_per_row);
-      const int column = column_of(blocks[i], part % 2, 0);
-      if (part < 2 && rows[i] < p.rows && column < p.columns) prefetch_line(address_of<T>(p.x, rows[i], column));
+    if (const int column = column_of(block, part, 0); part < 2 && row < p.rows && column < p.columns) {
+      prefetch_line(address_of<T>(p.x, row, column));
     }
     wait_for_previous_kernel();
     let_next_kernel_start();
+
+    float values[2][8];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
+    for (int half = 0; half < 2; ++half) load(p, row, column_of(block, half, part), values[half]);
+    const RoundedBlock result = round_block(values);
+    if (row >= p.rows) return;
 #pragma unroll
-      for (int half = 0; half < 2; ++half) load(p, rows[i], column_of(blocks[i], half, part), values[i][half]);
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const RoundedBlock result = round_block(values[i]);
-      if (rows[i] >= p.rows) continue;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) store(p, rows[i], column_of(blocks[i], half, part), result.halves[half]);
-      store_if<Type::fp32>(part == 0, address_of<Type::fp32>(p.scales, rows[i], blocks[i]), result.scale);
-    }
+    for (int half = 0; half < 2; ++half) store(p, row, column_of(block, half, part), result.halves[half]);
+    store_if<Type::fp32>(part == 0, address_of<Type::fp32>(p.scales, row, block), result.scale);
   }
 
  private:

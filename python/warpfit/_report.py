@@ -54,13 +54,14 @@ class Report:
 
     def __repr__(self) -> str:
         sections = [self._entry_table() if self.entries else "No operation has run."]
+        # Estimates differ from entry to entry, so the table leaves them out.
         reasons = dict.fromkeys(
-            (rejection.family, rejection.reason, rejection.remedy)
+            (entry.op, rejection.family, rejection.reason.partition(": estimated")[0], rejection.remedy)
             for entry in self.entries
             for rejection in entry.rejected
         )
         if reasons:
-            sections.append(_table(("not used", "reason", "remedy"), list(reasons)))
+            sections.append(_table(("op", "not used", "reason", "remedy"), list(reasons)))
         if self.skipped:
             sections.append(self._skipped_table())
         return "\n\n".join(sections)

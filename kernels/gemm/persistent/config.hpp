@@ -33,8 +33,8 @@ inline constexpr int kChunkBytes = kChunkRows * kChunkColumns * 2;
 struct PersistentConfig {
   Type input = Type::bf16;
   Teamwork teamwork = Teamwork::rows;
-  int group_rows = 64;  ///< Rows of x that each consumer takes.
-  int width = 128;      ///< Rows of the weight in a tile.
+  int group_rows = 64;      ///< Rows of x that each consumer takes.
+  int width = 128;          ///< Rows of the weight in a tile.
   int cluster_rows = 1;     ///< Blocks one above the other, which share the weight's tile: 1 or 2.
   int cluster_columns = 1;  ///< Blocks side by side, which share x's.
   int stages = 0;
@@ -82,7 +82,8 @@ struct PersistentConfig {
     return (consumers() * kWarpgroup) + (moves_registers() ? kWarpgroup : 3 * kWarp);
   }
 
-  // Shared memory, in order: stages, chunk buffers, sums handed over, each stage's scales, each consumer's column values, barriers.
+  // Shared memory, in order: stages, chunk buffers, sums handed over, each stage's scales, each consumer's column
+  // values, barriers.
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
   [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 32) : 0; }
   [[nodiscard]] constexpr int column_bytes() const {
@@ -92,7 +93,9 @@ struct PersistentConfig {
   [[nodiscard]] constexpr int handover_offset() const {
     return chunks_offset() + (stages_output() ? consumers() * 4 * chunk_buffers * kChunkBytes : 0);
   }
-  [[nodiscard]] constexpr int scales_offset() const { return handover_offset() + (teamwork == Teamwork::blocks ? 4 * height() * width : 0); }
+  [[nodiscard]] constexpr int scales_offset() const {
+    return handover_offset() + (teamwork == Teamwork::blocks ? 4 * height() * width : 0);
+  }
   [[nodiscard]] constexpr int columns_offset() const { return scales_offset() + (stages * stage_scale_bytes()); }
   [[nodiscard]] constexpr int barriers_offset() const { return columns_offset() + (consumers() * column_bytes()); }
   [[nodiscard]] constexpr int shared_bytes() const { return barriers_offset() + (16 * stages); }

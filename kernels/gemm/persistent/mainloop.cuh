@@ -27,7 +27,8 @@ template <PersistentConfig C, class Mma>
 class Mainloop {
  public:
   __device__ __forceinline__ explicit Mainloop(int warp)
-      : consumer_(warp / 4), warp_row_((C.teamwork == Teamwork::rows ? consumer_ * C.group_rows : 0) + (16 * (warp % 4))) {}
+      : consumer_(warp / 4),
+        warp_row_((C.teamwork == Teamwork::rows ? consumer_ * C.group_rows : 0) + (16 * (warp % 4))) {}
 
   /// Where this warp's first 16 rows stand in the tile.
   [[nodiscard]] __device__ __forceinline__ int warp_row() const { return warp_row_; }
@@ -179,7 +180,8 @@ class Mainloop {
     if (consumer_ == 1) {
 #pragma unroll
       for (int i = 0; i < C.width / 2; i += 4) {
-        store_shared(handover + (4 * i * kWarpgroup), float4{sums[0][i], sums[0][i + 1], sums[0][i + 2], sums[0][i + 3]});
+        store_shared(handover + (4 * i * kWarpgroup),
+                     float4{sums[0][i], sums[0][i + 1], sums[0][i + 2], sums[0][i + 3]});
       }
     }
     named_sync(kHandoverBarrier, 2 * kWarpgroup);

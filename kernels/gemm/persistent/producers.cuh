@@ -51,7 +51,8 @@ class Producers {
         pipeline.wait_until_empty();
         if (elect_one()) {
           pipeline.full().arrive_expecting(bytes);
-          if constexpr (Weight) weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), weight_policy);
+          if constexpr (Weight)
+            weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), weight_policy);
           if constexpr (X) x.load(params.x, block * kDepth, stage, pipeline.full(), policy);
         }
         __syncwarp();
@@ -82,7 +83,8 @@ class Producers {
           const int own_block = min(block + lane_index(), params.k_blocks - 1);
 #pragma unroll
           for (int span = 0; span < kSpans; ++span) {
-            bits[span] = load_bits<kScale>(scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan), own_block));
+            bits[span] = load_bits<kScale>(
+                scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan), own_block));
           }
         }
         const u32 staged = staged_scales<C>(pipeline.stage());

@@ -30,8 +30,8 @@ class SplitGemm {
     if (warp < kConsumerWarps) {
       if constexpr (C.moves_registers()) grow_registers<232>();
       work.weight.template prefetch<C.product == Product::plain ? C.x : Type::e4m3>(
-          params.weight_rows, work.first_block,
-          min(params.prefetch_blocks, work.end_block - work.first_block), kConsumerWarps * kWarp);
+          params.weight_rows, work.first_block, min(params.prefetch_blocks, work.end_block - work.first_block),
+          kConsumerWarps * kWarp);
       float sums[C.tokens / 2];
       SplitMainloop<C, Mma>(params, work, warp).run(kRounds ? rounded() : loaded(), sums);
       reduction.run(sums, work, warp);
@@ -116,8 +116,7 @@ class SplitGemm {
       pipeline.wait_until_empty();
 #pragma unroll
       for (int token = lane_index(); token < C.tokens; token += kWarp) {
-        const u8* source =
-            scale_address<C.x_scale>(params.x_scales, work.x.source_row(token), block);
+        const u8* source = scale_address<C.x_scale>(params.x_scales, work.x.source_row(token), block);
         const u32 staged = shared_base() + kScalesOffset + (4 * ((pipeline.stage() * C.tokens) + token));
         if constexpr (kAsync) {
           copy_word_async(staged, source);

@@ -108,8 +108,8 @@ class SplitMainloop {
     const u8* scale_at[2];
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      scale_at[lower] =
-          scale_address<kScale>(params_.weight_scales, work_.weight.source_row(thread_row() + (8 * lower)), work_.first_block);
+      scale_at[lower] = scale_address<kScale>(params_.weight_scales,
+                                              work_.weight.source_row(thread_row() + (8 * lower)), work_.first_block);
       prefetch_line(scale_at[lower]);
     }
     const i64 scale_step = params_.weight_scales.view.column_stride * kBytes<kScale>;

@@ -4,6 +4,7 @@
 
 #include "kernels/prepare/params.hpp"
 #include "ops/compiled/kernel_text.hpp"
+#include "ops/tensor.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops {
@@ -16,19 +17,19 @@ jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_
                     .kernel = fmt::format("RoundRows<{}, {}>", literal(type_of(x.dtype)), aligned),
                     .params = "RoundRowsParams",
                     .threads = kernels::kPrepareThreads,
-                    .blocks_per_sm = 4,
+                    .blocks_per_sm = aligned ? 8 : 4,
                     .instructions = {"cvt.rn.satfinite.e4m3x2", "griddepcontrol.wait"}});
 }
 
 void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, Stream stream) {
-  const std::int64_t blocks_per_row = kernels::ceil_div<std::int64_t>(x.columns, kScaleBlock);
+  const std::int64_t blocks_per_row = divide_up(x.columns, kScaleBlock);
   const kernels::RoundRowsParams params{.x = view_of(x),
                                         .values = view_of(out.values),
                                         .scales = view_of(out.scales),
                                         .rows = static_cast<int>(x.rows),
                                         .columns = static_cast<int>(x.columns),
                                         .blocks_per_row = static_cast<kernels::u32>(blocks_per_row)};
-  const auto grid = kernels::ceil_div<std::int64_t>(x.rows * blocks_per_row, kernels::kRoundedPerThreadBlock);
+  const std::int64_t grid = divide_up(x.rows * blocks_per_row, kernels::kRoundedPerThreadBlock);
   kernel.launch({.grid = {static_cast<unsigned>(grid), 1, 1}, .threads = kernels::kPrepareThreads, .dependent = true},
                 &params, stream);
 }

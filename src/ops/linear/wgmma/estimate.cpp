@@ -44,6 +44,14 @@ double mma_cycles(int groups, int width, const Device& device) {
   return groups * kernels::kMmaSteps * std::max(multiply, 16 + (width / 4.0));
 }
 
+/// Busy tensor cores meet the power limit within tens of microseconds, which slows the SMs but not L2.
+double throttling(const LinearProblem& p, bool fp8, const Device& device) {
+  constexpr double kMostSlowdown = 0.25;
+  constexpr double kOnsetUs = 60;
+  const double busy_us = to_us(flops_of(p) / (fp8 ? 2 : 1) / device.tensor_flops_per_clock / device.sms, device);
+  return 1 + (kMostSlowdown * busy_us / (busy_us + kOnsetUs));
+}
+
 /// What tiles of this size, or clusters of them, move.
 struct Traffic {
   int rows;
@@ -106,14 +114,16 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
   constexpr double kDeferredShare = 0.44;
   constexpr double kUnalignedFactor = 4;
 
-  const Traffic traffic{c.height() * c.cluster_rows, c.width * c.cluster_columns, kernels::bytes_of(c.input),
-                        kPersistentSharpness};
-  const double tiles = count(p.m, traffic.rows) * count(p.n, traffic.columns);
+  const int rows = c.height() * c.cluster_rows;
+  const int columns = c.width * c.cluster_columns;
+  const double tiles = count(p.m, rows) * count(p.n, columns);
   const double resident = resident_clusters(device, c.cluster(), 1);
   const double waves = std::ceil(tiles / resident);
+  // Over many waves the blocks drift apart, and their streams overlap better.
+  const Traffic traffic{rows, columns, kernels::bytes_of(c.input), kPersistentSharpness + (std::log2(waves) / 2)};
 
   const double mma = mma_cycles(c.height() / kernels::kMmaRows, c.width, device) * (c.is_fp8() ? kFp8Factor : 1) *
-                     (kClockFactor + (kColumnsLost / c.width));
+                     (kClockFactor + (kColumnsLost / c.width)) * throttling(p, c.is_fp8(), device);
   const double block = slowest({mma, kLoadLatencyCycles / c.stages, kBarrierCycles});
   const int sums = c.height() * c.width;
   const double store = sums * kStoreCyclesPerSum * (c.store == kernels::Store::boxes ? 1 : kUnalignedFactor);
