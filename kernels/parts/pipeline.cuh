@@ -10,14 +10,18 @@ namespace warpfit::kernels {
 template <int Stages, int Blocks = 1>
 class Pipeline {
  public:
-  __device__ __forceinline__ explicit Pipeline(u32 barriers) : barriers_(barriers) {}
+  __device__ __forceinline__ explicit Pipeline(u32 barriers) : barriers_(barriers) {
+    if constexpr (Blocks > 1) {
+      others_empty_ = in_block(empty_at(0).address, static_cast<int>((blockIdx.x ^ lane_index()) % Blocks));
+    }
+  }
 
   /// Called by one whole warp.
-  __device__ __forceinline__ void init(int producer_arrivals, int consumer_warps) const {
+  __device__ __forceinline__ void init(int producer_arrivals, int consumer_arrivals) const {
     static_assert(Stages <= kWarp);
     if (lane_index() < Stages) {
       full_at(lane_index()).init(producer_arrivals);
-      empty_at(lane_index()).init(consumer_warps * Blocks);
+      empty_at(lane_index()).init(consumer_arrivals * Blocks);
     }
     publish_barriers();
   }
@@ -28,14 +32,15 @@ class Pipeline {
   __device__ __forceinline__ void wait_until_full() const { full().wait(lap_); }
   __device__ __forceinline__ void wait_until_empty() const { empty_at(stage_).wait(lap_ ^ 1); }
 
-  /// Called by each consumer warp, once all its lanes have finished with the stage.
+  /// Called by each consumer warp. Lane 0 tells its own block, and the next lanes the others.
   __device__ __forceinline__ void release(int stage) const {
-    if constexpr (Blocks == 1) {
-      if (lane_index() == 0) empty_at(stage).arrive();
-    } else {
-      if (lane_index() < Blocks) empty_at(stage).arrive_in_block(lane_index());
-    }
+    __syncwarp();
+    if (lane_index() == 0) empty_at(stage).arrive();
+    if (lane_index() > 0 && lane_index() < Blocks) Barrier{others_empty_ + (8 * stage)}.arrive_remotely();
   }
+
+  /// For stages that threads, and not the copy engine, write: compute-sanitizer follows only a thread's own arrivals.
+  __device__ __forceinline__ void release_by_each_lane(int stage) const { empty_at(stage).arrive(); }
 
   __device__ __forceinline__ void advance() {
     if (++stage_ == Stages) {
@@ -60,6 +65,7 @@ class Pipeline {
   [[nodiscard]] __device__ __forceinline__ Barrier empty_at(int stage) const { return full_at(Stages + stage); }
 
   u32 barriers_;
+  u32 others_empty_ = 0;
   int stage_ = 0;
   u32 lap_ = 0;
 };

@@ -16,8 +16,9 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  __device__ __forceinline__ void arrive_in_block(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  /// For an address from `in_block`.
+  __device__ __forceinline__ void arrive_remotely() const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
   __device__ __forceinline__ void arrive_expecting(int bytes) const {

@@ -115,7 +115,9 @@ CUdevice device_handle(int ordinal) { return gpu_at(ordinal).handle; }
 int current_ordinal() {
   const Cuda& state = cuda();
   CUdevice handle = 0;
-  if (state.problem || state.table.cuCtxGetDevice(&handle) != CUDA_SUCCESS) return 0;
+  CUcontext context = nullptr;
+  if (state.problem || state.table.cuCtxGetCurrent(&context) != CUDA_SUCCESS || context == nullptr) return 0;
+  check(state.table.cuCtxGetDevice(&handle), "reading the current GPU");
   for (int ordinal = 0; ordinal < std::ssize(state.gpus); ++ordinal) {
     if (state.gpus[ordinal].handle == handle) return ordinal;
   }
@@ -130,7 +132,9 @@ ContextGuard::ContextGuard(int ordinal) {
   Gpu& gpu = gpu_at(ordinal);
   const Driver& table = cuda().table;
   CUdevice current = 0;
-  if (table.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == gpu.handle) return;
+  check(table.cuCtxGetCurrent(&previous_), "reading the current context");
+  // Asking for the device with no context is an error, which compute-sanitizer would report.
+  if (previous_ != nullptr && table.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == gpu.handle) return;
   CUcontext primary = gpu.primary;
   if (primary == nullptr) {
     // Threads that race here retain the same context twice, which is harmless: it is never released.
@@ -138,7 +142,6 @@ ContextGuard::ContextGuard(int ordinal) {
     check(table.cuDevicePrimaryCtxRetain(&primary, gpu.handle), "creating the GPU's context");
     gpu.primary = primary;
   }
-  check(table.cuCtxGetCurrent(&previous_), "reading the current context");
   check(table.cuCtxSetCurrent(primary), "switching to the GPU's context");
   switched_with_ = &table;
 }

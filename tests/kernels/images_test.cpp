@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <map>
+#include <algorithm>
 #include <regex>
 #include <set>
 #include <string>
@@ -53,7 +53,7 @@ class Kernels {
     for (const auto& candidate : std::get<planning::Candidates<ops::LinearCall>>(offer)) {
       const std::string config = candidate->summary().config;
       if (!std::regex_search(config, wanted)) continue;
-      for (jit::Source& source : candidate->sources()) {
+      for (const jit::Source& source : candidate->sources()) {
         if (texts_.insert(source.text).second) kernels_.emplace_back(in_words(problem) + ": " + config, source);
       }
     }

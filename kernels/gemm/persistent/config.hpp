@@ -30,6 +30,9 @@ inline constexpr int kChunkRows = 16;
 inline constexpr int kChunkColumns = 64;
 inline constexpr int kChunkBytes = kChunkRows * kChunkColumns * 2;
 
+/// The most weight scales that a tile needs for one block of K.
+inline constexpr int kMostSpans = 16;
+
 struct PersistentConfig {
   Type input = Type::bf16;
   Teamwork teamwork = Teamwork::rows;
@@ -85,7 +88,7 @@ struct PersistentConfig {
   // Shared memory, in order: stages, chunk buffers, sums handed over, each stage's scales, each consumer's column
   // values, barriers.
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
-  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + 32) : 0; }
+  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + (2 * kMostSpans)) : 0; }
   [[nodiscard]] constexpr int column_bytes() const {
     return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
   }

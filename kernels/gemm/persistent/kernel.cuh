@@ -12,7 +12,7 @@ class PersistentGemm {
  public:
   __device__ __forceinline__ static void run(const PersistentParams& params) {
     const int warp = warp_index();
-    if (warp == kConsumerWarps) ring().init(Producers<C, Schedule>::kWarps, 4 * kGroupsPerTile);
+    if (warp == kConsumerWarps) ring().init(Producers<C, Schedule>::kArrivals, 4 * kGroupsPerTile);
     if constexpr (C.cluster() > 1) {
       cluster_sync();
     } else {

@@ -147,10 +147,11 @@ class Mainloop {
 #pragma unroll 1
     for (int block = 0; block < k_blocks; ++block) {
       const int stage = pipeline.stage();
-      const BlockScales scales = next_scales;
+      BlockScales scales = next_scales;
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         multiply(partial, operands_in(stage), pass);
+        if (pass == 0) share_spans(scales);
         if (pass == kPasses - 1) {
           for (int i = 0; i < Stride; ++i) pipeline.advance();
           if (block + 1 < k_blocks) {
@@ -206,11 +207,21 @@ class Mainloop {
       const int row = warp_row_ + ((i / 2) * kMmaRows) + (8 * (i % 2)) + (lane_index() / 4);
       scales.rows[i / 2][i % 2] = load_shared_float(staged + (4 * row));
     }
+    // The other lanes read padding, which is cheaper than a branch.
+    const u32 spans = staged + (4 * (kHeight + (lane_index() == 0 ? 0 : kMostSpans)));
 #pragma unroll
     for (int span = 0; span < C.width / kSpan; ++span) {
-      scales.spans[span] = C.scales_columns ? 1.0F : load_shared_float(staged + (4 * (kHeight + span)));
+      scales.spans[span] = C.scales_columns ? 1.0F : load_shared_float(spans + (4 * span));
     }
     return scales;
+  }
+
+  /// Only the lane that releases a stage reads the weight's scales, so that compute-sanitizer can follow the order.
+  __device__ __forceinline__ static void share_spans(BlockScales& scales) {
+    if constexpr (!C.scales_columns) {
+#pragma unroll
+      for (float& span : scales.spans) span = __shfl_sync(kAllLanes, span, 0);
+    }
   }
 
   int consumer_;

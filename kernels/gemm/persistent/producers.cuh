@@ -5,12 +5,12 @@
 
 namespace warpfit::kernels {
 
-/// The warps that fill the stages. Each arrives once on every stage's barrier.
+/// The warps that fill the stages.
 template <PersistentConfig C, class Schedule>
 class Producers {
  public:
   static constexpr int kLoaders = C.loaders();
-  static constexpr int kWarps = kLoaders + (C.is_fp8() ? 1 : 0);
+  static constexpr int kArrivals = kLoaders + (C.is_fp8() ? 2 : 0);
 
   __device__ __forceinline__ static void run(const PersistentParams& params, PersistentPipeline<C> pipeline, int warp) {
     if (warp == 0) {
@@ -89,10 +89,12 @@ class Producers {
         }
         const u32 staged = staged_scales<C>(pipeline.stage());
         pipeline.wait_until_empty();
-        if (!C.scales_columns && lane_index() == block % kWarp) {
+        if (lane_index() == block % kWarp) {
 #pragma unroll
-          for (int span = 0; span < kSpans; ++span)
+          for (int span = 0; span < (C.scales_columns ? 0 : kSpans); ++span) {
             store_shared(staged + (4 * (kHeight + span)), to_float<kScale>(bits[span]));
+          }
+          pipeline.full().arrive();
         }
         __syncwarp();
         if (elect_one()) {

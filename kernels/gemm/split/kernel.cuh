@@ -22,8 +22,8 @@ class SplitGemm {
         reduction.init();
       }
       __syncwarp();
-      loaded().init(C.product == Product::fp8 ? 1 + kWarp : 1, kConsumerWarps);
-      if constexpr (kRounds) rounded().init(kScalingWarps, kConsumerWarps);
+      loaded().init(C.product == Product::fp8 ? 1 + kWarp : 1, kReleases);
+      if constexpr (kRounds) rounded().init(kScalingWarps * kWarp, kReleases);
     }
     __syncthreads();
 
@@ -50,6 +50,7 @@ class SplitGemm {
  private:
   static constexpr bool kRounds = C.product == Product::rounded;
   static constexpr int kConsumerWarps = 4 * C.consumers;
+  static constexpr int kReleases = kConsumerWarps * (C.scales_tokens() ? kWarp : 1);
   static constexpr int kScalingWarps = C.scaling_warps();
   static constexpr int kLoaderWarp = kConsumerWarps + kScalingWarps;
   static constexpr int kStageBytes = C.stage_bytes();
@@ -146,6 +147,7 @@ class SplitGemm {
     for (int block = work.first_block; block < work.end_block; ++block, input.advance(), output.advance()) {
       const u32 x = shared_base() + (input.stage() * kStageBytes) + kXOffset;
       const u32 scales = shared_base() + kScalesOffset + (4 * input.stage() * C.tokens);
+      output.wait_until_empty();
       input.wait_until_full();
 #pragma unroll 1
       for (int row = first_row; row < C.tokens; row += kTogether * kRowsPerRound) {
@@ -168,8 +170,7 @@ class SplitGemm {
         }
       }
       fence_async_proxy();
-      __syncwarp();
-      if (lane_index() == 0) output.full().arrive();
+      output.full().arrive();
     }
   }
 };

@@ -153,8 +153,7 @@ class SplitMainloop {
       if constexpr (kDecodes) pipeline.release(stage);
       add_scaled(sums, partial, scales, stage);
       if constexpr (!kDecodes) {
-        __syncwarp();
-        pipeline.release(stage);
+        pipeline.release_by_each_lane(stage);
         if (more) pipeline.wait_until_full();
       }
     }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "ops/linear/wgmma/gemm.hpp"
 #include "ops/tensor.hpp"
 
 // A kernel's time is a fixed part plus the slowest of three streams: its SMs' work, L2 and memory. The constants are
@@ -64,7 +65,7 @@ struct Traffic {
 double streams_us(double sm_us, const Traffic& traffic, const LinearProblem& p, const Device& device) {
   const auto x = static_cast<double>(p.m * p.k * traffic.x_element_bytes);
   const auto weight = static_cast<double>(p.n * p.k * size_of(p.weight.values.dtype));
-  const auto out = static_cast<double>(p.m * p.n / (p.gated ? 2 : 1) * size_of(p.out.dtype) * (p.residual ? 2 : 1));
+  const auto out = static_cast<double>(p.m * out_columns(p) * size_of(p.out.dtype) * (p.residual ? 2 : 1));
   const double l2 = (x * count(p.n, traffic.columns)) + (weight * count(p.m, traffic.rows));
   const double memory = (weight * (p.m > traffic.rows ? 1 + kRereadShare : 1)) + (kActivationsShare * (x + out));
   const double l2_us = to_us(l2 / (kL2BytesPerSmCycle * device.sms), device);
