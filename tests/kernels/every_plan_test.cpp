@@ -36,6 +36,17 @@ TEST_P(EveryPlan, GatesUnalignedHalves) {
   run_each({.leading = {131}, .n = 2 * 171, .k = 72, .activation = Activation::gelu, .gated = true}, true);
 }
 
+TEST_P(EveryPlan, StaysInsideAlignedRowsThatEndOffAlignment) {
+  constexpr Placement kPadded{Arrangement::padded};
+  run_each({.leading = {70},
+            .n = 197,
+            .k = 69,
+            .x = {.placement = kPadded},
+            .weight = {.placement = kPadded},
+            .out = {.placement = kPadded}},
+           true);
+}
+
 TEST_P(EveryPlan, ReadsTransposedOperands) {
   run_each({.leading = {264}, .n = 200, .k = 150, .x = kTransposed, .weight = kTransposed, .out = {DType::fp32}}, true);
 }

@@ -6,7 +6,7 @@ namespace warpfit::kernels {
 
 /// How finished tiles reach global memory.
 enum class Store : u8 {
-  boxes,     ///< Through the copy engine: 16-bit rows that are 16-byte aligned.
+  boxes,     ///< Through the copy engine: 16-bit rows that start and end on 16 bytes.
   rows,      ///< Through shared memory, a row at a time: 16-bit rows of any alignment.
   pairs,     ///< Straight from registers: FP32 rows that are 8-byte aligned.
   elements,  ///< The same for anything else.

@@ -130,7 +130,8 @@ Store store_for(const LinearProblem& problem) {
   const Layout& out = problem.out;
   if (out.dtype == DType::fp32) return is_paired(out, problem) ? Store::pairs : Store::elements;
   if (out.order != Order::row_major) return Store::elements;
-  return out.alignment == kTensorMapAlignment ? Store::boxes : Store::rows;
+  // Rows end on 16 bytes too, so that no copy has to stop inside one of its units.
+  return out.alignment == kTensorMapAlignment && out_columns(problem) % 8 == 0 ? Store::boxes : Store::rows;
 }
 
 /// All that the problem settles, whatever the tile.
