@@ -151,8 +151,10 @@ bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
-  // The most sums leave no registers for a second set, for a residual, or for addressing each element.
-  if (has_most_sums(c) && (c.is_fp8() || problem.residual || !c.stages_output())) return false;
+  // The most sums leave no registers for a second set, a residual, both halves' biases, or addressing each element.
+  if (has_most_sums(c) && (c.is_fp8() || problem.residual || (problem.gated && problem.bias) || !c.stages_output())) {
+    return false;
+  }
   // The second half's spans must not straddle blocks of scales either.
   return !problem.gated || problem.weight.scaling != Scaling::block_128x128 ||
          out_columns(problem) % c.scale_span() == 0;
