@@ -60,4 +60,14 @@ __device__ __forceinline__ void pin(Element (&registers)[Outer][Inner]) {
   for (auto& inner : registers) pin(inner);
 }
 
+/// For sums that the first wgmma overwrites. Before CUDA 13, ptxas serialises every wgmma unless they have a value.
+template <int Count>
+__device__ __forceinline__ void declare_overwritten([[maybe_unused]] float (&sums)[Count]) {
+#if __CUDACC_VER_MAJOR__ < 13
+#pragma unroll
+  for (float& sum : sums) sum = 0;
+  pin(sums);
+#endif
+}
+
 }  // namespace warpfit::kernels

@@ -152,13 +152,20 @@ TEST_F(Images, TheCheckSeesASpillAndASerialisedWgmma) {
                            .params = "P",
                            .threads = threads});
   };
-  const std::string multiply = "float d[32]{}; begin_mma(); Mma::run(d, 0, 0, true);";
-  const std::string finish = "Mma::run(d, 0, 0, true); commit_mma(); wait_for_mma<0>(); pin(d); *p = d[0];";
-  EXPECT_EQ(faults_of(kernel_doing(128, multiply + finish)), "");
-  EXPECT_THAT(faults_of(kernel_doing(128, multiply + "d[0] += *p;" + finish)), ::testing::HasSubstr("C75"));
+  const std::string loop = R"(const u64 tile = MatrixDescriptor(blockIdx.x).at(0);
+                              float d[32]{};
+                              pin(d);
+                              #pragma unroll 1
+                              for (int i = 0; i < gridDim.x; ++i) {
+                                begin_mma(); Mma::run(d, tile, tile, true); commit_mma();)";
+  const std::string finish = "} wait_for_mma<0>(); pin(d); *p = d[0];";
+  EXPECT_EQ(faults_of(kernel_doing(128, loop + finish)), "");
+  EXPECT_THAT(faults_of(kernel_doing(128, loop + "d[0] *= p[i];" + finish)), ::testing::HasSubstr("C75"));
   const std::string hoard = R"(volatile float* q = p; float v[100];
-                               _Pragma("unroll") for (float& x : v) x = *q;
-                               _Pragma("unroll") for (float x : v) *q = x;)";
+                               #pragma unroll
+                               for (int i = 0; i < 100; ++i) v[i] = q[i];
+                               #pragma unroll
+                               for (int i = 0; i < 100; ++i) q[i] = v[i];)";
   EXPECT_THAT(faults_of(kernel_doing(1024, hoard)), ::testing::ContainsRegex("[1-9][0-9]* bytes spill"));
 }
 

@@ -83,6 +83,8 @@ class Mainloop {
   template <class Meanwhile>
   __device__ __forceinline__ void run_plain(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
                                             Meanwhile meanwhile) const {
+#pragma unroll
+    for (auto& pass : sums) declare_overwritten(pass);
     int previous = 0;
 #pragma unroll 1
     for (int block = 0; block < k_blocks; ++block, pipeline.advance()) {

@@ -29,7 +29,8 @@ struct SplitConfig {
   Type weight_scale = Type::fp32;
   EpilogueConfig epilogue{};
 
-  [[nodiscard]] constexpr int depth() const { return product == Product::plain ? kRowBytes / 2 : kRowBytes; }
+  [[nodiscard]] constexpr Type weight() const { return product == Product::plain ? x : Type::e4m3; }
+  [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(weight()); }
   [[nodiscard]] constexpr int width() const { return consumers * kMmaRows; }
   [[nodiscard]] constexpr int halves() const { return epilogue.gated ? 2 : 1; }
   [[nodiscard]] constexpr int out_width() const { return width() / halves(); }

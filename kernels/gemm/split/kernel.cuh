@@ -29,9 +29,9 @@ class SplitGemm {
 
     if (warp < kConsumerWarps) {
       if constexpr (C.moves_registers()) grow_registers<232>();
-      work.weight.template prefetch<C.product == Product::plain ? C.x : Type::e4m3>(
-          params.weight_rows, work.first_block, min(params.prefetch_blocks, work.end_block - work.first_block),
-          kConsumerWarps * kWarp);
+      work.weight.template prefetch<C.weight()>(params.weight_rows, work.first_block,
+                                                min(params.prefetch_blocks, work.end_block - work.first_block),
+                                                kConsumerWarps * kWarp);
       float sums[C.tokens / 2];
       SplitMainloop<C, Mma>(params, work, warp).run(kRounds ? rounded() : loaded(), sums);
       reduction.run(sums, work, warp);

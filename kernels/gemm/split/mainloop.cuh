@@ -84,6 +84,7 @@ class SplitMainloop {
   }
 
   __device__ __forceinline__ void run_plain(Pipeline<C.stages>& pipeline, Sums& sums) const {
+    declare_overwritten(sums);
     int previous = 0;
 #pragma unroll 1
     for (int block = work_.first_block; block < work_.end_block; ++block, pipeline.advance()) {
