@@ -33,7 +33,7 @@ target_link_libraries(warpfit_core PUBLIC warpfit_options PRIVATE Eigen3::Eigen 
 if(WARPFIT_SHARED)
   include(cmake/SharedLibrary.cmake)
 endif()
-if(WARPFIT_CLI)
+if(WARPFIT_CLI OR WARPFIT_TESTS)
   warpfit_find_cli11()
   add_subdirectory(cli)
 endif()

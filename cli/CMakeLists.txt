@@ -1,9 +1,13 @@
-file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(warpfit_cli ${cli_sources})
-target_link_libraries(warpfit_cli PRIVATE warpfit_core CLI11::CLI11)
+file(GLOB command_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM command_sources main.cpp)
+add_library(warpfit_commands STATIC ${command_sources})
+target_link_libraries(warpfit_commands PUBLIC warpfit_core)
+
+add_executable(warpfit_cli main.cpp)
+target_link_libraries(warpfit_cli PRIVATE warpfit_commands CLI11::CLI11)
 set_target_properties(warpfit_cli PROPERTIES OUTPUT_NAME warpfit)
 # Parsing and printing take long to optimise and no time to run.
-set_source_files_properties(main.cpp gpus.cpp explain.cpp run.cpp cache.cpp
+set_source_files_properties(main.cpp doctor.cpp gpus.cpp explain.cpp run.cpp cache.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 if(SKBUILD)

@@ -18,6 +18,8 @@ struct Answer {
   bool fine = true;  ///< False when the answer is no, or a check failed.
 };
 
+[[nodiscard]] Answer examine_machine();
+
 [[nodiscard]] Answer list_gpus();
 [[nodiscard]] Answer describe_gpu(const std::string& name);
 

@@ -89,6 +89,9 @@ void add_machines(CLI::App& command, ops::Machines& machines) {
 }
 
 void add_commands(CLI::App& app, Request& request) {
+  add_command(app, "doctor", "Say what is on this machine, what will run, and what to fix", request)
+      ->callback([&request] { request.answer = examine_machine(); });
+
   CLI::App* gpus = add_command(app, "gpus", "List the GPUs that warpfit knows, or describe one", request);
   gpus->add_option("name", request.gpu_words, "A product name or a capability");
   gpus->callback([&request] {

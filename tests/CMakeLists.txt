@@ -14,10 +14,10 @@ set_target_properties(warpfit_fake_driver PROPERTIES
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM test_sources ${fake_driver_sources})
-add_executable(warpfit_tests ${test_sources} ../cli/accuracy.cpp ../cli/operands.cpp)
+add_executable(warpfit_tests ${test_sources})
 add_dependencies(warpfit_tests warpfit_fake_driver)
 target_include_directories(warpfit_tests PRIVATE .)
-target_link_libraries(warpfit_tests PRIVATE warpfit_core Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
+target_link_libraries(warpfit_tests PRIVATE warpfit_commands Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
 # Test code is most of the build and little of the run time.
 target_compile_options(warpfit_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 

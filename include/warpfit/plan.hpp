@@ -46,6 +46,7 @@ struct WARPFIT_API Decision {
   Device device;
   std::optional<Choice> chosen;  ///< Empty when every family was rejected.
   std::vector<Rejection> rejected;
+  std::optional<std::string> fell_back_from{};  ///< The rejected family that would have run, had its code been at hand.
 
   [[nodiscard]] std::string explanation() const;
   /// One element of `explain`'s "plans".

@@ -76,6 +76,18 @@ TEST(LinearPlans, CublasLtTakesOnlyWhatItComputesExactly) {
   EXPECT_EQ(rejection_of(decided(sized(512, DType::bf16), "t4"), "cublaslt").remedy, "use fp16");
 }
 
+TEST(LinearPlans, ChipsNewerThanTheCompilerGetOurOwnKernels) {
+  for (const Version nvrtc : {Version{12, 4}, {12, 9}, {13, 0}, {13, 4}}) {
+    for (const std::string_view gpu : {"10.7", "13.0"}) {
+      const Decision decision = decided(sized(12, DType::bf16, true), gpu, {.nvrtc = nvrtc});
+      ASSERT_TRUE(decision.chosen) << decision.explanation();
+      EXPECT_TRUE(decision.chosen->target) << decision.explanation();
+      EXPECT_LE(decision.chosen->shared_bytes, decision.device.shared_bytes_per_block);
+      EXPECT_LE(decision.chosen->threads, decision.device.threads_per_sm);
+    }
+  }
+}
+
 TEST(LinearPlans, SimtChoosesItsKernelByRowCount) {
   const Only only({"simt"});
   EXPECT_THAT(decided(sized(1), "a10").chosen->config, HasSubstr("8x16x1024"));

@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "cli/commands.hpp"
+#include "cli/table.hpp"
+#include "hardware/architecture.hpp"
+#include "hardware/driver.hpp"
+#include "jit/nvrtc.hpp"
+#include "ops/linear/cublaslt_library.hpp"
+#include "warpfit/cache.hpp"
+#include "warpfit/error.hpp"
+
+namespace warpfit::cli {
+namespace {
+
+/// Decoding and a batch, in the dtypes and with the options that decide which family can run them.
+constexpr std::array<ops::LinearShape, 5> kUsualCalls{{
+    {.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16},
+    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::bf16},
+    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp16, .activation = Activation::silu, .gated = true},
+    {.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16, .format = Format::fp8},
+    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp32},
+}};
+
+/// What is on the machine, and what to fix.
+class Findings {
+ public:
+  void found(std::string_view part, const std::string& words, Json details) {
+    parts_.push_back({std::string(part), words});
+    json_[part] = std::move(details);
+  }
+
+  void missing(std::string_view part, const hardware::Refusal& why) {
+    found(part, "none", nullptr);
+    advise(why);
+  }
+
+  void advise(const hardware::Refusal& why) {
+    const Json fix{{"problem", why.reason}, {"remedy", why.remedy}};
+    if (std::ranges::find(fixes_, fix) != fixes_.end()) return;
+    fixes_.push_back(fix);
+    advice_ += fmt::format("- {}\n  Remedy: {}\n", why.reason, why.remedy);
+  }
+
+  [[nodiscard]] Answer answer(const std::vector<ops::Explanation>& calls) const {
+    Json json = json_;
+    json["calls"] = Json::array();
+    for (const ops::Explanation& call : calls) json["calls"].push_back(Json::parse(call.json()));
+    json["fixes"] = fixes_;
+    return {.text = fmt::format("{}\n{}\n{}", table(parts_), plans_table(calls),
+                                advice_.empty() ? "Nothing to fix.\n" : "To fix:\n" + advice_),
+            .json = json,
+            .fine = std::ranges::all_of(calls, &ops::Explanation::runs_everywhere)};
+  }
+
+ private:
+  std::vector<Row> parts_;
+  Json json_;
+  std::vector<Json> fixes_;
+  std::string advice_;
+};
+
+/// The GPUs, or the CPU on a machine without one.
+std::vector<Device> look_for_gpus(Findings& findings) {
+  std::vector<Device> gpus;
+  std::string words;
+  Json details = Json::array();
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    const Device& gpu = gpus.emplace_back(Device::at(ordinal));
+    const std::string capability = hardware::to_string(gpu.capability);
+    words += fmt::format("{}{} ({}, {} SMs)", ordinal == 0 ? "" : ", ", gpu.name, capability, gpu.sms);
+    details.push_back({{"name", gpu.name}, {"capability", capability}, {"sms", gpu.sms}});
+  }
+  findings.found("gpus", gpus.empty() ? "none" : words, details);
+  if (const auto problem = hardware::driver_problem()) findings.advise(*problem);
+  return gpus.empty() ? std::vector{Device::at(kHost)} : gpus;
+}
+
+void look_for_software(Findings& findings) {
+  const auto driver = hardware::driver_version();
+  findings.found("driver", driver ? "CUDA " + hardware::to_string(*driver) : "none",
+                 driver ? Json(hardware::to_string(*driver)) : Json());
+
+  if (const auto* compiler = std::get_if<jit::Compiler>(&jit::installed_compiler())) {
+    const std::string version = hardware::to_string(compiler->version);
+    findings.found("nvrtc", fmt::format("{}, {}", version, compiler->path.string()),
+                   {{"version", version}, {"path", compiler->path.string()}});
+  } else {
+    findings.missing("nvrtc", std::get<hardware::Refusal>(jit::installed_compiler()));
+  }
+
+  // Which version would do depends on the driver.
+  if (gpu_count() == 0) {
+    findings.found("cublaslt", "not looked for without a GPU", nullptr);
+    return;
+  }
+  try {
+    std::ignore = ops::cublaslt();
+    findings.found("cublaslt", "loads", true);
+  } catch (const Error& error) {
+    findings.missing("cublaslt", {error.what(), "install it, or calls planned on cublaslt will fall back to simt"});
+  }
+}
+
+void look_at_cache(Findings& findings) {
+  const CacheInfo cache = cache_info();
+  findings.found("cache", cache.directory ? cache.directory->string() : "none", show_cache().json);
+  if (!cache.problem.empty()) {
+    findings.advise({"kernels are compiled anew in each process: " + cache.problem,
+                     "set WARPFIT_CACHE_DIR to a folder that you can write"});
+  }
+}
+
+/// Passes on why a call runs below the device's best, or not at all.
+void advise_on(const Decision& plan, Findings& findings) {
+  for (const Rejection& rejection : plan.rejected) {
+    if (plan.chosen && plan.fell_back_from != rejection.family) continue;
+    findings.advise({fmt::format("{} is not used on {}: {}", rejection.family, plan.device.name, rejection.reason),
+                     rejection.remedy});
+  }
+}
+
+}  // namespace
+
+Answer examine_machine() {
+  Findings findings;
+  const std::vector<Device> devices = look_for_gpus(findings);
+  look_for_software(findings);
+  look_at_cache(findings);
+
+  std::vector<ops::Explanation> calls;
+  for (const ops::LinearShape& shape : kUsualCalls) {
+    ops::Explanation& call = calls.emplace_back(ops::Explanation{shape, Toolchain::installed(), {}});
+    for (const Device& device : devices) {
+      advise_on(call.plans.emplace_back(plan(ops::args_for(shape), device).decision()), findings);
+    }
+  }
+  return findings.answer(calls);
+}
+
+}  // namespace warpfit::cli

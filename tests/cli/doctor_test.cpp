@@ -1,0 +1,43 @@
+// What doctor says of GPUs, which the fake driver reports.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "cli/commands.hpp"
+#include "hardware/fake_driver.hpp"
+#include "hardware/process.hpp"
+
+namespace warpfit::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+void use_hopper_and_turing() { use_fake_driver({{"Big", {9, 0}, 132, 232448}, {"Small", {7, 5}, 40, 65536}}); }
+
+std::string family_of(const cli::Answer& answer, int gpu) {
+  return answer.json["calls"][0]["plans"][gpu]["chosen"]["family"];
+}
+
+TEST(Doctor, PlansForEachGpu) {
+  in_fresh_process([] {
+    use_hopper_and_turing();
+    const cli::Answer answer = cli::examine_machine();
+    EXPECT_THAT(answer.text, HasSubstr("Big (9.0, 132 SMs), Small (7.5, 40 SMs)"));
+    EXPECT_EQ(family_of(answer, 0), Toolchain::installed().nvrtc ? "wgmma" : "cublaslt");
+    EXPECT_EQ(family_of(answer, 1), "cublaslt");
+    EXPECT_TRUE(answer.fine);
+  });
+}
+
+TEST(Doctor, SaysWhichGpuAMissingCompilerSlows) {
+  in_fresh_process([] {
+    set_variable("WARPFIT_NVRTC", "/nowhere/libnvrtc.so");
+    use_hopper_and_turing();
+    const cli::Answer answer = cli::examine_machine();
+    EXPECT_THAT(answer.text, HasSubstr("wgmma is not used on Big"));
+    EXPECT_THAT(answer.text, ::testing::Not(HasSubstr("not used on Small")));
+    EXPECT_TRUE(answer.fine);
+  });
+}
+
+}  // namespace
+}  // namespace warpfit::testing
