@@ -67,13 +67,6 @@ __device__ __forceinline__ void store_shared(u32 address, float4 v) {
 }
 
 /// Four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.
-__device__ __forceinline__ void load_matrices(u32 (&m)[4], u32 row_address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-               : "r"(row_address)
-               : "memory");
-}
-
 __device__ __forceinline__ void store_matrices(u32 row_address, const u32 (&m)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address), "r"(m[0]),
                "r"(m[1]), "r"(m[2]), "r"(m[3])
