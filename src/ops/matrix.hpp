@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "kernels/parts/types.hpp"
 #include "warpfit/tensor.hpp"
 
 namespace warpfit::ops {
@@ -23,7 +24,7 @@ struct Matrix {
 }
 
 /// The edge of a block of values that share a scale.
-inline constexpr int kScaleBlock = 128;
+using kernels::kScaleBlock;
 
 /// Which values share a scale.
 enum class Scaling : std::uint8_t { none, block_128x128, block_1x128, per_row, per_tensor };

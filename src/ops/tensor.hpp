@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "kernels/parts/types.hpp"
 #include "warpfit/tensor.hpp"
 
 namespace warpfit::ops {
@@ -11,7 +12,7 @@ namespace warpfit::ops {
 using Shape = std::span<const std::int64_t>;
 
 [[nodiscard]] constexpr std::int64_t divide_up(std::int64_t value, std::int64_t step) {
-  return (value + step - 1) / step;
+  return kernels::ceil_div(value, step);
 }
 [[nodiscard]] constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
   return divide_up(value, step) * step;

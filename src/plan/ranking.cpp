@@ -153,8 +153,10 @@ Decision decide(const Request& request, const Ranking& ranking, const Option* ch
     std::vector<std::string>& notes = decision.chosen.emplace(chosen->choice).notes;
     notes.insert(notes.begin(), request.notes.begin(), request.notes.end());
     if (chosen->tier == Tier::vendor) notes.push_back(condition_for(ranking, *chosen));
-    if (ranking.setback)
-      notes.push_back("a fallback from " + decision.fell_back_from.emplace(ranking.setback->rejection.family));
+    if (ranking.setback) {
+      decision.fell_back_from = ranking.setback->rejection.family;
+      notes.push_back("a fallback from " + *decision.fell_back_from);
+    }
   }
   for (const Contender& family : request.contenders) {
     if (chosen && chosen->choice.family == family.name) continue;

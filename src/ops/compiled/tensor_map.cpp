@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "hardware/driver.hpp"
+#include "ops/tensor.hpp"
 
 namespace warpfit::ops {
 
@@ -11,9 +12,7 @@ kernels::TensorMap tensor_map(const Matrix& matrix, int box_rows, int box_column
   const std::int64_t bytes = size_of(matrix.dtype);
   // A lone row's stride is never used, and may be anything.
   const std::int64_t pitch =
-      matrix.rows > 1
-          ? matrix.row_stride * bytes
-          : kernels::ceil_div<std::int64_t>(matrix.columns * bytes, kTensorMapAlignment) * kTensorMapAlignment;
+      matrix.rows > 1 ? matrix.row_stride * bytes : round_up(matrix.columns * bytes, kTensorMapAlignment);
   const std::array shape{static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
   const std::array strides{static_cast<cuuint64_t>(pitch)};
   const std::array box{static_cast<cuuint32_t>(box_columns), static_cast<cuuint32_t>(box_rows)};

@@ -88,7 +88,7 @@ double bytes_of(const LinearProblem& problem) {
   const auto k = static_cast<double>(problem.k);
   const int per_output = size_of(problem.out.dtype) + (problem.residual ? size_of(problem.residual->dtype) : 0);
   return m * k * size_of(problem.x.values.dtype) + n * k * size_of(problem.weight.values.dtype) +
-         m * (problem.gated ? n / 2 : n) * per_output;
+         m * static_cast<double>(out_columns(problem)) * per_output;
 }
 
 double flops_of(const LinearProblem& problem) {

@@ -54,4 +54,8 @@ struct LinearProblem {
 [[nodiscard]] double bytes_of(const LinearProblem& problem);
 [[nodiscard]] double flops_of(const LinearProblem& problem);
 
+[[nodiscard]] inline std::int64_t out_columns(const LinearProblem& problem) {
+  return problem.gated ? problem.n / 2 : problem.n;
+}
+
 }  // namespace warpfit::ops

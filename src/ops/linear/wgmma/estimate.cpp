@@ -5,7 +5,6 @@
 #include <cmath>
 #include <initializer_list>
 
-#include "ops/linear/wgmma/gemm.hpp"
 #include "ops/tensor.hpp"
 
 // A kernel's time is a fixed part plus the slowest of three streams: its SMs' work, L2 and memory. The constants are

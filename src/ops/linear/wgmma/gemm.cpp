@@ -7,6 +7,7 @@
 
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/tensor_map.hpp"
+#include "ops/tensor.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
@@ -65,8 +66,8 @@ kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConf
 
 kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes, int resident) {
   using kernels::ceil_div;
-  const auto rows = static_cast<kernels::u32>(ceil_div<std::int64_t>(out.rows, tile_rows));
-  const auto columns = static_cast<kernels::u32>(ceil_div<std::int64_t>(out.columns, tile_columns));
+  const auto rows = static_cast<kernels::u32>(divide_up(out.rows, tile_rows));
+  const auto columns = static_cast<kernels::u32>(divide_up(out.columns, tile_columns));
   const double square = std::sqrt(resident * weight_to_x_bytes);
   const auto bands = static_cast<kernels::u32>(std::clamp<double>(std::round(rows / square), 1, rows));
   return {rows, columns, ceil_div(rows, bands)};

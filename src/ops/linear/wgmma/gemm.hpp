@@ -36,10 +36,6 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
 void add_split_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates);
 
-[[nodiscard]] inline std::int64_t out_columns(const LinearProblem& problem) {
-  return problem.gated ? problem.n / 2 : problem.n;
-}
-
 /// A transposed weight's boxes start along its contiguous axis, where the second half must be aligned too.
 [[nodiscard]] inline bool halves_are_aligned(const LinearProblem& problem) {
   return !problem.gated || out_columns(problem) % 8 == 0;

@@ -8,6 +8,7 @@
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/round_rows.hpp"
 #include "ops/compiled/tensor_map.hpp"
+#include "ops/tensor.hpp"
 #include "ops/views.hpp"
 #include "plan/cost.hpp"
 #include "warpfit/workspace.hpp"
@@ -36,10 +37,10 @@ class Arena {
 
   Matrix take(DType dtype, std::int64_t rows, std::int64_t columns, bool column_major) {
     const std::int64_t lines = column_major ? columns : rows;
-    const std::int64_t pitch = ceil_div((column_major ? rows : columns) * size_of(dtype), kLineBytes) * kLineBytes;
+    const std::int64_t pitch = round_up((column_major ? rows : columns) * size_of(dtype), kLineBytes);
     const std::int64_t stride = pitch / size_of(dtype);
     void* data = reinterpret_cast<void*>(base_ + used_);
-    used_ += ceil_div(static_cast<std::size_t>(lines * pitch), kWorkspaceAlignment) * kWorkspaceAlignment;
+    used_ += round_up(lines * pitch, kWorkspaceAlignment);
     return {data, dtype, rows, columns, column_major ? 1 : stride, column_major ? stride : 1};
   }
 
@@ -56,7 +57,7 @@ kernels::RepackJob repack_job(const Matrix& source, const Matrix& destination, b
           .destination = to.data,
           .lines = static_cast<kernels::u32>(from.rows),
           .length = static_cast<int>(from.columns),
-          .vectors_per_line = static_cast<kernels::u32>(ceil_div<std::int64_t>(from.columns * bytes, 16)),
+          .vectors_per_line = static_cast<kernels::u32>(divide_up(from.columns * bytes, 16)),
           .pitch = static_cast<kernels::u32>(to.row_stride * bytes / 16),
           .element_bytes = bytes};
 }
@@ -136,7 +137,7 @@ std::size_t OperandPasses::place(LinearCall& call, void* workspace) const {
   Matrix& weight = call.weight.values;
   if (x_pass_ != Pass::none) x = arena.take(x_dtype(), x.rows, x.columns, x_transposed_);
   if (x_pass_ == Pass::round || gathers_scales_) {
-    call.x.scales = arena.take(DType::fp32, x.rows, ceil_div<std::int64_t>(x.columns, kScaleBlock), true);
+    call.x.scales = arena.take(DType::fp32, x.rows, divide_up(x.columns, kScaleBlock), true);
     call.x.scaling = Scaling::block_1x128;
   }
   if (weight_pass_ != Pass::none) weight = arena.take(weight.dtype, weight.rows, weight.columns, weight_transposed_);
