@@ -31,6 +31,8 @@ enum class Feature : std::uint8_t {
   dependent_launch,
   wgmma,
   tcgen05,
+  load_matrix,  ///< `ldmatrix`, and the `mma.sync` shapes that go with it.
+  fp8_mma,      ///< FP8 in `mma.sync`, and not only in the wide instructions.
 };
 
 class FeatureSet {
@@ -43,6 +45,7 @@ class FeatureSet {
   [[nodiscard]] constexpr bool empty() const { return bits_ == 0; }
   [[nodiscard]] constexpr FeatureSet with(FeatureSet other) const { return from_bits(bits_ | other.bits_); }
   [[nodiscard]] constexpr FeatureSet without(FeatureSet other) const { return from_bits(bits_ & ~other.bits_); }
+  [[nodiscard]] constexpr FeatureSet within(FeatureSet other) const { return from_bits(bits_ & other.bits_); }
   [[nodiscard]] WARPFIT_API std::vector<std::string_view> names() const;
   bool operator==(const FeatureSet&) const = default;
 
@@ -70,6 +73,8 @@ struct WARPFIT_API Device {
   double clock_ghz = 0;
   int tensor_flops_per_clock = 0;  ///< Of one SM, dense, in 16 bits; 0 without tensor cores.
   int fp32_flops_per_clock = 0;    ///< Of one SM.
+  /// In a rehearsal, the capability of the GPU that stands in for this one.
+  std::optional<Version> rehearsed_on{};
 
   [[nodiscard]] bool is_cpu() const { return capability == Version{}; }
 
@@ -78,13 +83,29 @@ struct WARPFIT_API Device {
   [[nodiscard]] static Device named(std::string_view name);
   /// The device behind a `Tensor::device`: a CUDA ordinal or `kHost`.
   [[nodiscard]] static const Device& at(int ordinal);
-  /// The calling thread's GPU, or the CPU on a machine without one.
+  /// The calling thread's GPU, or the one that it rehearses; the CPU on a machine without one.
   [[nodiscard]] static const Device& current();
   [[nodiscard]] static std::vector<Device> catalogue();
 };
 
 /// The GPUs in this machine; 0 without a driver.
 [[nodiscard]] WARPFIT_API int gpu_count();
+
+/// While it lives, the calling thread's GPU calls are planned for another GPU, compiled for that GPU's instructions and
+/// held to its SM count. Vendor libraries are left out. An inner one replaces an outer one, and WARPFIT_AS.
+class WARPFIT_API Rehearsal {
+ public:
+  /// `gpu` is as for `Device::named`; empty rehearses nothing. `sms` replaces its SM count.
+  explicit Rehearsal(std::string_view gpu, std::optional<int> sms = {});
+  ~Rehearsal();
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal(Rehearsal&&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+  Rehearsal& operator=(Rehearsal&&) = delete;
+
+ private:
+  std::optional<const Device*> previous_;
+};
 
 /// The software that a plan may count on.
 struct WARPFIT_API Toolchain {

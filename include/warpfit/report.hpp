@@ -15,6 +15,7 @@ struct ReportEntry {
   int ordinal = 0;      ///< The tensors' `Tensor::device`.
   std::string problem;  ///< Shapes, dtypes and options, in words.
   std::uint64_t calls = 0;
+  std::string work{};  ///< The problem as JSON, for `warpfit tune --from` and `warpfit precompile --from`.
 };
 
 /// What has run in this process, in order of first use. It keeps the latest 4096 entries.

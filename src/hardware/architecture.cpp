@@ -23,6 +23,8 @@ std::vector<std::string_view> FeatureSet::names() const {
       {Feature::dependent_launch, "dependent_launch"},
       {Feature::wgmma, "wgmma"},
       {Feature::tcgen05, "tcgen05"},
+      {Feature::load_matrix, "load_matrix"},
+      {Feature::fp8_mma, "fp8_mma"},
   });
   std::vector<std::string_view> names;
   for (const auto& [feature, name] : kNames) {

@@ -30,6 +30,12 @@ Driver bind_driver(const Library& library) {
   Driver table;
   WARPFIT_DRIVER_FUNCTIONS(WARPFIT_BIND_FUNCTION)
   library.bind(table.cuEventElapsedTime, "cuEventElapsedTime");
+  try {
+    WARPFIT_GREEN_CONTEXT_FUNCTIONS(WARPFIT_BIND_FUNCTION)
+    table.has_green_contexts = true;
+  } catch (const Error&) {
+    table.has_green_contexts = false;
+  }
   return table;
 }
 

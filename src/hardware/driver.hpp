@@ -70,6 +70,16 @@
   X(cuGraphExecDestroy)                \
   X(cuGraphDestroy)
 
+// From CUDA 12.5 on.
+#define WARPFIT_GREEN_CONTEXT_FUNCTIONS(X) \
+  X(cuDeviceGetDevResource)                \
+  X(cuDevSmResourceSplitByCount)           \
+  X(cuDevResourceGenerateDesc)             \
+  X(cuGreenCtxCreate)                      \
+  X(cuGreenCtxGetDevResource)              \
+  X(cuGreenCtxStreamCreate)                \
+  X(cuStreamGetGreenCtx)
+
 namespace warpfit::hardware {
 
 /// libcuda's functions, under their own names: `driver().cuMemAlloc(&pointer, bytes)`.
@@ -78,7 +88,9 @@ struct Driver {
   WARPFIT_DRIVER_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)
   /// Bound to the first version, because the header's needs a 12.8 driver.
   WARPFIT_DECLARE_FUNCTION(cuEventElapsedTime)
+  WARPFIT_GREEN_CONTEXT_FUNCTIONS(WARPFIT_DECLARE_FUNCTION)
   // NOLINTEND(readability-identifier-naming)
+  bool has_green_contexts = false;
 };
 
 /// Loads and initialises CUDA on first use. Throws `Error` if there is no usable GPU.

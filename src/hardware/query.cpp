@@ -75,6 +75,4 @@ const Device& Device::at(int ordinal) {
   return gpus[ordinal].get([&] { return hardware::query(ordinal); });
 }
 
-const Device& Device::current() { return at(gpu_count() == 0 ? kHost : hardware::current_ordinal()); }
-
 }  // namespace warpfit

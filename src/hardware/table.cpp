@@ -9,10 +9,11 @@ namespace {
 using enum Feature;
 
 constexpr FeatureSet kVolta{fp16_tensor_cores};
-constexpr FeatureSet kAmpere = kVolta.with({bf16_tensor_cores, async_copy});
-constexpr FeatureSet kAda = kAmpere.with({fp8_convert, fp8_tensor_cores});
+constexpr FeatureSet kTuring = kVolta.with({load_matrix});
+constexpr FeatureSet kAmpere = kTuring.with({bf16_tensor_cores, async_copy});
+constexpr FeatureSet kAda = kAmpere.with({fp8_convert, fp8_tensor_cores, fp8_mma});
 constexpr FeatureSet kHopper = kAmpere.with({fp8_convert, tma, clusters, dependent_launch});
-constexpr FeatureSet kRtxBlackwell = kHopper.with({fp8_tensor_cores});
+constexpr FeatureSet kRtxBlackwell = kHopper.with({fp8_tensor_cores, fp8_mma});
 // On these chips FP8 mma.sync is emulated in FP16; only the wide instructions use the FP8 units.
 constexpr FeatureSet kWgmma{wgmma, fp8_tensor_cores};
 constexpr FeatureSet kTcgen05{tcgen05, fp8_tensor_cores};
@@ -27,7 +28,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
   //                                                     block   SM      an SM   tensor fp32    first    dropped
   {{7, 0},  "Volta",           kVolta,        {},        98304,  98304,  2048,   1024,  128,    {9, 0},  kCuda13},
   {{7, 2},  "Volta",           kVolta,        {},        98304,  98304,  2048,   1024,  128,    {9, 1},  kCuda13, {}, true},
-  {{7, 5},  "Turing",          kVolta,        {},        65536,  65536,  1024,   1024,  128,    {10, 0}},
+  {{7, 5},  "Turing",          kTuring,       {},        65536,  65536,  1024,   1024,  128,    {10, 0}},
   {{8, 0},  "Ampere",          kAmpere,       {},        166912, 167936, 2048,   2048,  128,    {11, 0}},
   {{8, 6},  "Ampere",          kAmpere,       {},        101376, 102400, 1536,   1024,  256,    {11, 1}},
   {{8, 7},  "Ampere",          kAmpere,       {},        166912, 167936, 1536,   2048,  256,    {11, 4}, {}, {}, true},
@@ -66,7 +67,7 @@ Architecture architecture_of(Version capability) {
   guess.capability = capability;
   guess.name = "unknown";
   // PTX promises that older portable instructions work, but FP8 mma.sync has become an emulation before.
-  guess.portable = guess.portable.without({fp8_tensor_cores});
+  guess.portable = guess.portable.without({fp8_tensor_cores, fp8_mma});
   guess.specific = {};
   guess.proven = false;
   return guess;

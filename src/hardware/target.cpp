@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <utility>
 
 #include "hardware/architecture.hpp"
 #include "hardware/table.hpp"
@@ -31,10 +32,13 @@ struct Option {
     return {fmt::format("{}_{}{}{}", kind == Kind::ptx ? "compute" : "sm", row->capability.major, row->capability.minor,
                         suffix)};
   }
-  [[nodiscard]] bool has(FeatureSet needs) const {
-    const FeatureSet rest = needs.without(row->portable);
-    return (kind == Kind::specific || kind == Kind::family ? rest.without(row->specific) : rest).empty();
+  [[nodiscard]] FeatureSet features() const {
+    // FP8 mma.sync assembles wherever the conversions do. Whether it is native depends on the GPU.
+    const FeatureSet plain =
+        row->portable.has(Feature::fp8_convert) ? row->portable.with({Feature::fp8_mma}) : row->portable;
+    return kind == Kind::specific || kind == Kind::family ? plain.with(row->specific) : plain;
   }
+  [[nodiscard]] bool has(FeatureSet needs) const { return needs.without(features()).empty(); }
   [[nodiscard]] Version first_toolkit() const {
     return std::max(row->first_toolkit, kind == Kind::family ? kFirstToolkitWithFamilyTargets : kOldestCuda);
   }
@@ -73,10 +77,19 @@ std::vector<Option> options_for(Version capability) {
   return options;
 }
 
-/// A driver loads cubins from any compiler of its major version or older, but PTX only from one no newer than itself.
-bool driver_loads(const Toolchain& toolchain, Version compiler, Kind kind) {
-  if (!toolchain.driver) return true;
-  return kind == Kind::ptx ? compiler <= *toolchain.driver : compiler.major <= toolchain.driver->major;
+/// A rehearsal takes the rehearsed chip's PTX, or the nearest that the stand-in runs. The stand-in's own cubins come
+/// last, for a driver that is older than the compiler.
+std::vector<Option> options_for(const Device& device) {
+  if (!device.rehearsed_on || *device.rehearsed_on == device.capability) return options_for(device.capability);
+  std::vector<Option> options = options_for(*device.rehearsed_on);
+  std::erase_if(options, [](const Option& option) { return option.kind != Kind::plain && option.kind != Kind::ptx; });
+  const auto rank = [&](const Option& option) {
+    if (option.kind != Kind::ptx) return std::pair{2, 0};
+    const auto age = static_cast<int>(option.row - architectures().data());
+    return option.row->capability <= device.capability ? std::pair{0, -age} : std::pair{1, age};
+  };
+  std::ranges::stable_sort(options, {}, rank);
+  return options;
 }
 
 /// What rules out all of our GPU code, whichever compiler there is.
@@ -125,7 +138,7 @@ void replace_directive(std::string& ptx, std::string_view directive, std::string
 
 std::variant<Target, Refusal> choose_target(const Device& device, const Toolchain& toolchain, FeatureSet needs) {
   if (auto refusal = refuse_outright(device, toolchain)) return *std::move(refusal);
-  std::vector<Option> options = options_for(device.capability);
+  std::vector<Option> options = options_for(device);
   std::erase_if(options, [&](const Option& option) { return !option.has(needs); });
   if (const FeatureSet missing = needs.without(device.features); !missing.empty() || options.empty()) {
     const std::string names = fmt::to_string(fmt::join((missing.empty() ? needs : missing).names(), ", "));
@@ -134,9 +147,30 @@ std::variant<Target, Refusal> choose_target(const Device& device, const Toolchai
   if (!toolchain.nvrtc) return missing_nvrtc_refusal("NVRTC, the run-time compiler, was not found");
   const Version nvrtc = *toolchain.nvrtc;
   for (const Option& option : options) {
-    if (option.known_to(nvrtc) && driver_loads(toolchain, nvrtc, option.kind)) return option.target();
+    if (option.known_to(nvrtc) && driver_loads(toolchain, nvrtc, option.target())) return option.target();
   }
   return blame_toolchain(device, nvrtc, toolchain.driver.value_or(nvrtc), options);
+}
+
+std::vector<Target> all_targets(const Device& device, FeatureSet needs) {
+  std::vector<Target> targets;
+  for (const Option& option : options_for(device)) {
+    if (option.has(needs)) targets.push_back(option.target());
+  }
+  return targets;
+}
+
+// A driver loads cubins from any compiler of its major version or older, but PTX only from one no newer than itself.
+bool driver_loads(const Toolchain& toolchain, Version built_with, const Target& target) {
+  if (!toolchain.driver) return true;
+  return target.is_ptx() ? built_with <= *toolchain.driver : built_with.major <= toolchain.driver->major;
+}
+
+Device seen_through(const Target& target, Device device) {
+  for (const Option& option : options_for(device)) {
+    if (option.target() == target) device.features = device.features.within(option.features());
+  }
+  return device;
 }
 
 std::vector<Target> targets_that_run(const Device& device) {
@@ -172,8 +206,8 @@ Target make_portable(std::string& ptx) {
 std::variant<Target, Refusal> choose_prebuilt(const Device& device, const Toolchain& toolchain,
                                               std::span<const Target> available, Version built_with) {
   if (auto refusal = refuse_outright(device, toolchain)) return *std::move(refusal);
-  for (const Option& option : options_for(device.capability)) {
-    const bool loads = option.kind == Kind::ptx || driver_loads(toolchain, built_with, option.kind);
+  for (const Option& option : options_for(device)) {
+    const bool loads = option.kind == Kind::ptx || driver_loads(toolchain, built_with, option.target());
     if (loads && std::ranges::find(available, option.target()) != available.end()) return option.target();
   }
   return Refusal{fmt::format("this build has no image for capability {}", to_string(device.capability)),

@@ -34,6 +34,16 @@ inline constexpr Version kOldestCuda{12, 0};
 [[nodiscard]] std::variant<Target, Refusal> choose_target(const Device& device, const Toolchain& toolchain,
                                                           FeatureSet needs);
 
+/// Every target whose code runs on the GPU and has `needs`, best first, whichever compiler would write it.
+[[nodiscard]] std::vector<Target> all_targets(const Device& device, FeatureSet needs);
+
+/// Whether the toolchain's driver loads what NVRTC `built_with` wrote for the target.
+[[nodiscard]] bool driver_loads(const Toolchain& toolchain, Version built_with, const Target& target);
+
+/// The GPU with only those features that code for `target`, one of `all_targets`, can use. Configurations are chosen
+/// for this, so that an older compiler or a bundled image gets a kernel that it can hold.
+[[nodiscard]] Device seen_through(const Target& target, Device device);
+
 /// The cubin targets that run on the GPU, best first. Empty for the CPU, and for a chip that only PTX reaches.
 [[nodiscard]] std::vector<Target> targets_that_run(const Device& device);
 

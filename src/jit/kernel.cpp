@@ -7,6 +7,7 @@
 
 #include "hardware/driver.hpp"
 #include "hardware/once.hpp"
+#include "hardware/venue.hpp"
 #include "jit/embedded.hpp"
 #include "jit/image.hpp"
 #include "warpfit/error.hpp"
@@ -91,9 +92,10 @@ Kernel Kernel::load(const Source& source, const hardware::Target& target, int or
 
 Kernel Kernel::built_in(std::string_view file, std::string_view entry, int ordinal) {
   // Remembered by name as well, because choosing the image takes longer than a launch.
-  static auto& kernels = *new hardware::OncePerKey<std::tuple<std::string, std::string, int>, CUkernel>;
-  return Kernel(kernels.get({std::string(file), std::string(entry), ordinal}, [&] {
-    const auto target = built_in_target(Device::at(ordinal), {.driver = hardware::driver_version()});
+  static auto& kernels = *new hardware::OncePerKey<std::tuple<std::string, std::string, const Device*>, CUkernel>;
+  const Device& device = hardware::device_for(ordinal);
+  return Kernel(kernels.get({std::string(file), std::string(entry), &device}, [&] {
+    const auto target = built_in_target(device, {.driver = hardware::driver_version()});
     if (const auto* refusal = std::get_if<hardware::Refusal>(&target)) hardware::throw_refusal(*refusal);
     for (const BuiltInImage& image : built_in_images()) {
       if (image.file != file || image.target != std::get<hardware::Target>(target).name) continue;

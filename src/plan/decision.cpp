@@ -51,6 +51,8 @@ std::string_view name_of(Evidence evidence) {
 std::string Decision::explanation() const {
   std::string text = fmt::format("{} on {}", op, device.name);
   if (!device.is_cpu()) text += fmt::format(" ({}, {} SMs)", hardware::to_string(device.capability), device.sms);
+  if (device.rehearsed_on)
+    text += fmt::format(", rehearsed on capability {}", hardware::to_string(*device.rehearsed_on));
   text += '\n';
   text += chosen ? lines_of(*chosen) : "  no family can run it\n";
   for (const auto& [family, reason, remedy] : rejected) {
@@ -68,6 +70,7 @@ std::string Decision::json() const {
                   {"gpu", device.name},
                   {"capability", device.is_cpu() ? Json() : Json(hardware::to_string(device.capability))},
                   {"sms", device.sms},
+                  {"rehearsed_on", device.rehearsed_on ? Json(hardware::to_string(*device.rehearsed_on)) : Json()},
                   {"chosen", chosen ? json_of(*chosen) : Json()},
                   {"rejected", rejections}};
   // A reason may quote a path or a compiler's log, which need not be UTF-8.

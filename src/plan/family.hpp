@@ -23,6 +23,7 @@ struct Summary {
   int shared_bytes = 0;
   int threads = 0;
   std::vector<std::string> notes{};  ///< Such as what is emulated.
+  bool general = false;              ///< One of the family's few that together run any call, on any GPU of the target.
 };
 
 /// The part of a candidate that does not depend on the operation.

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "hardware/confinement.hpp"
 #include "hardware/driver.hpp"
 #include "jit/image.hpp"
 #include "plan/scratch.hpp"
@@ -86,7 +87,8 @@ Plan::Loaded Plan::load(int ordinal) const {
 
   if (request_->switches.log) log(fmt::format("{}: {}", request_->problem, decision_.explanation()));
   if (setback_) warn_if_much_slower(decision_, *setback_);
-  return {std::move(kernels), std::make_shared<Record>(ReportEntry{decision_, ordinal, request_->problem})};
+  return {std::move(kernels),
+          std::make_shared<Record>(ReportEntry{decision_, ordinal, request_->problem, 0, request_->work})};
 }
 
 const Plan* Plan::give_way(const Error& error) const {
@@ -114,7 +116,9 @@ const Plan* Plan::attempt(const Erased& erased, int ordinal, Workspace workspace
     loaded = &loaded_.get(ordinal, [&] { return load(ordinal); });
     const std::size_t bytes = erased.workspace_bytes(*this, erased.call);
     const Scratch scratch(bytes > workspace.bytes ? bytes : 0, ordinal, stream);
-    erased.launch(*this, erased.call, loaded->kernels, scratch.data() ? scratch.data() : workspace.data, stream);
+    const hardware::Confinement confined(decision_.device, ordinal, stream);
+    erased.launch(*this, erased.call, loaded->kernels, scratch.data() ? scratch.data() : workspace.data,
+                  confined.stream());
   } catch (const Error& error) {
     // Any other failure of a launch may have written to the output, or comes from the caller's stream or memory.
     const bool is_the_familys = loaded == nullptr || error.kind() == ErrorKind::unsupported;

@@ -54,9 +54,9 @@ class Planner {
     return request;
   }
 
-  /// When warm: one look-up, and the launch.
-  void run(const Problem& problem, const Call& call, Stream stream) {
-    plan_for({problem, call.device, allowed_families(), operation_.hash(problem)})->run(call, {}, stream);
+  /// `device` is from `hardware::device_for`. When warm: one look-up, and the launch.
+  void run(const Problem& problem, const Device& device, const Call& call, Stream stream) {
+    plan_for({problem, &device, allowed_families(), operation_.hash(problem)})->run(call, {}, stream);
   }
 
   [[nodiscard]] std::size_t plan_count() {
@@ -67,7 +67,7 @@ class Planner {
  private:
   struct Key {
     Problem problem;
-    int ordinal;
+    const Device* device;
     FamilySet allowed;
     std::size_t hash;
     bool operator==(const Key&) const = default;
@@ -94,8 +94,8 @@ class Planner {
       if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     }
     // Asking for the toolchain loads the compiler, which host calls must not wait for.
-    const Toolchain toolchain = key.ordinal == kHost ? Toolchain{} : Toolchain::installed();
-    auto plan = Plan::best(request(key.problem, Device::at(key.ordinal), toolchain));
+    const Toolchain toolchain = key.device->is_cpu() ? Toolchain{} : Toolchain::installed();
+    auto plan = Plan::best(request(key.problem, *key.device, toolchain));
     const std::scoped_lock lock(mutex_);
     if (plans_.size() == kMostPlans) plans_.clear();
     return plans_.emplace(key, std::move(plan)).first->second;

@@ -29,6 +29,9 @@ std::optional<Refusal> exclusion(const Contender& family, const Request& request
     return Refusal{fmt::format("{} lacks {}", device.name, fmt::join(missing.names(), ", ")),
                    "use a GPU with those features; `warpfit gpus` lists them"};
   }
+  if (device.rehearsed_on && family.origin == Origin::vendor) {
+    return Refusal{"left out of a rehearsal, where it would run the stand-in GPU's code", "none needed"};
+  }
   if (family.exempt) return std::nullopt;
   const FamilySet bit = family_named(family.name);
   if ((request.switches.disabled & bit) != 0) {
@@ -76,7 +79,9 @@ Option option_for(const Contender& family, const std::shared_ptr<const Configura
 
 std::variant<std::vector<Option>, Refusal> options_of(const Contender& family, const Request& request) {
   if (auto excluded = exclusion(family, request)) return *std::move(excluded);
-  auto offer = family.offer(request.device);
+  const auto target = hardware::choose_target(request.device, request.toolchain, family.needs);
+  const bool is_narrowed = family.origin == Origin::compiled_at_run_time && target.index() == 0;
+  auto offer = family.offer(is_narrowed ? hardware::seen_through(std::get<0>(target), request.device) : request.device);
   if (auto* refusal = std::get_if<Refusal>(&offer)) return std::move(*refusal);
   std::vector<Option> options;
   for (const auto& configuration : std::get<Configurations>(offer)) {

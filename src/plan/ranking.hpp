@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "plan/family.hpp"
+#include "plan/sample.hpp"
 #include "plan/switches.hpp"
 #include "warpfit/plan.hpp"
 
@@ -27,6 +28,13 @@ struct Contender {
   std::optional<hardware::Refusal> failure{};  ///< Why it did not load or launch when it was tried.
 };
 
+/// A configuration's time, as tuning measured it.
+struct Measurement {
+  std::string family;
+  std::string config;
+  double us = 0;
+};
+
 /// All that a decision depends on.
 struct Request {
   std::string op;
@@ -36,6 +44,9 @@ struct Request {
   Device device;
   Toolchain toolchain;
   Switches switches;
+  std::vector<Measurement> measured{};  ///< Empty unless the problem was tuned on this kind of GPU.
+  MakeSample sample{};
+  std::string work{};  ///< The problem as JSON, from which its operation can read it back.
 };
 
 /// The order of the groups of families; within a group the estimate decides.

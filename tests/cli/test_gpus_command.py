@@ -24,7 +24,7 @@ def test_each_listed_name_finds_its_own_gpu():
 def test_a_gpu_is_described(name):
     (gpu,) = answer("gpus", *name)["gpus"]
     assert (gpu["capability"], gpu["sms"], gpu["shared_bytes_per_block"]) == ("7.5", 40, 65536)
-    assert gpu["features"] == ["fp16_tensor_cores"]
+    assert gpu["features"] == ["fp16_tensor_cores", "load_matrix"]
     assert gpu["targets"][0] == "sm_75"
     assert "fp16_tensor_cores" in warpfit("gpus", *name).stdout
 

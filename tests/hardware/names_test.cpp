@@ -101,7 +101,7 @@ TEST(Catalogue, FeaturesAndLimits) {
   EXPECT_FALSE(rtx5090.features.has(Feature::wgmma) || rtx5090.features.has(Feature::tcgen05));
   EXPECT_EQ(rtx5090.shared_bytes_per_block, 101376);
   EXPECT_EQ(Device::named("b300").shared_bytes_per_block, 232448);
-  EXPECT_THAT(Device::named("t4").features.names(), ::testing::ElementsAre("fp16_tensor_cores"));
+  EXPECT_THAT(Device::named("t4").features.names(), ::testing::ElementsAre("fp16_tensor_cores", "load_matrix"));
   EXPECT_FALSE(Device::named("a100").features.has(Feature::fp8_tensor_cores));
   EXPECT_TRUE(Device::named("gtx 1660").features.empty());
   EXPECT_EQ(Device::named("gtx 1660").tensor_flops_per_clock, 0);

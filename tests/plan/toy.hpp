@@ -68,7 +68,7 @@ class ToyPlanner : public planning::Planner<int, ToyCall> {
   /// The configuration that runs the problem on the host.
   std::string ran(int problem = 1) {
     std::string config;
-    run(problem, {&config}, nullptr);
+    run(problem, Device::at(kHost), {&config}, nullptr);
     return config;
   }
 };

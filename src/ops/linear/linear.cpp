@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "hardware/venue.hpp"
 #include "ops/linear/arguments.hpp"
 #include "ops/linear/families.hpp"
 #include "plan/planner.hpp"
@@ -72,6 +73,7 @@ std::optional<std::string> mismatch(const LinearPlan::State& state, const Linear
 }
 
 void check_device(const Device& planned, const Device& actual) {
+  if (planned.rehearsed_on == actual.capability) return;
   if (planned.capability == actual.capability && planned.sms <= actual.sms) return;
   throw Error(ErrorKind::bad_value,
               fmt::format("the tensors are on {}; the plan expects {}", actual.name, planned.name));
@@ -82,9 +84,10 @@ void check_device(const Device& planned, const Device& actual) {
 void linear(const LinearArgs& args, Stream stream) {
   const LinearCalls calls(args, Purpose::run);
   if (calls.empty()) return;
-  const LinearProblem problem = problem_on(Device::at(calls.device()), calls);
+  const Device& device = hardware::device_for(calls.device(), stream);
+  const LinearProblem problem = problem_on(device, calls);
   for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
-    planner().run(problem, calls.product(slice, problem.quantize_input), stream);
+    planner().run(problem, device, calls.product(slice, problem.quantize_input), stream);
     calls.finish(slice, stream);
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "hardware/venue.hpp"
 #include "ops/checks.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/quantize/families.hpp"
@@ -51,7 +52,7 @@ void run_slices(QuantizePlanner& planner, const Tensor& plain, const ScaledTenso
   for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
     const QuantizeCall call{slices.matrix(plain, slice), slices.matrix(quantized, slice), plain.device};
     planner.run({row_bucket(call.plain.rows), call.plain.columns, layout_of(call.plain), layout_of(call.quantized)},
-                call, stream);
+                hardware::device_for(call.device, stream), call, stream);
   }
 }
 
