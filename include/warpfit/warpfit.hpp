@@ -8,4 +8,5 @@
 #include "warpfit/quantize.hpp"
 #include "warpfit/report.hpp"
 #include "warpfit/tensor.hpp"
+#include "warpfit/tuning.hpp"
 #include "warpfit/workspace.hpp"

@@ -35,6 +35,7 @@ struct Operation {
   std::vector<std::string> (*notes)(const Problem&) = nullptr;
   /// It prepares data for other operations, so `Only` and WARPFIT_DISABLE leave it its built-in and host families.
   bool auxiliary = false;
+  std::string (*work)(const Problem&) = nullptr;  ///< Gives `Request::work`.
 };
 
 /// Plans one operation, and remembers the plans for this machine's devices. Thread-safe.
@@ -50,6 +51,7 @@ class Planner {
                     .device = device,
                     .toolchain = toolchain,
                     .switches = Switches::current()};
+    if (operation_.work) request.work = operation_.work(problem);
     for (const auto& family : operation_.families) request.contenders.push_back(bind(family, problem));
     return request;
   }
