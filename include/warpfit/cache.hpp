@@ -15,6 +15,7 @@ struct CacheInfo {
   std::string problem;                             ///< Why new kernels are not stored; empty when they are.
   std::uint64_t entries = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t verdicts = 0;  ///< What checks of kernels found. They count in `bytes`, and not in `entries`.
 };
 
 [[nodiscard]] WARPFIT_API CacheInfo cache_info();

@@ -21,6 +21,14 @@ enum class Evidence : std::uint8_t {
 
 [[nodiscard]] WARPFIT_API std::string_view name_of(Evidence evidence);
 
+/// Where a kernel's machine code comes from.
+enum class ImageKind : std::uint8_t {
+  none,      ///< A vendor library, or the CPU.
+  compiled,  ///< From NVRTC on this machine, or from its cache.
+  bundled,   ///< From a bundle.
+  built_in,  ///< Compiled with the library.
+};
+
 /// The kernel that a plan runs.
 struct Choice {
   std::string family;
@@ -30,7 +38,10 @@ struct Choice {
   int threads = 0;
   Evidence evidence = Evidence::compiled;
   double estimated_us = 0;
-  std::vector<std::string> notes;  ///< Such as whether the input is quantised, and what is emulated.
+  std::vector<std::string> notes;       ///< Such as whether the input is quantised, and what is emulated.
+  std::optional<double> measured_us{};  ///< What tuning measured on this kind of GPU.
+  ImageKind image = ImageKind::none;
+  std::optional<std::string> bundle{};  ///< The file that a bundled image is in.
 };
 
 /// Why a family does not run a call, and what would change that.

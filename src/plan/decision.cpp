@@ -18,6 +18,7 @@ Json json_of(const Choice& choice) {
           {"threads", choice.threads},
           {"evidence", name_of(choice.evidence)},
           {"estimated_us", choice.estimated_us},
+          {"measured_us", choice.measured_us ? Json(*choice.measured_us) : Json()},
           {"notes", choice.notes}};
 }
 
@@ -27,7 +28,8 @@ std::string lines_of(const Choice& choice) {
     text +=
         fmt::format("{}, {} threads, {} bytes of shared memory, ", *choice.target, choice.threads, choice.shared_bytes);
   }
-  text += fmt::format("evidence: {}, estimated {:.1f} us\n", name_of(choice.evidence), choice.estimated_us);
+  text += fmt::format("evidence: {}, estimated {:.1f} us", name_of(choice.evidence), choice.estimated_us);
+  text += choice.measured_us ? fmt::format(", measured {:.1f} us by tuning\n", *choice.measured_us) : "\n";
   for (const std::string& note : choice.notes) text += fmt::format("    note: {}\n", note);
   return text;
 }

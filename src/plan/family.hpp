@@ -24,6 +24,7 @@ struct Summary {
   int threads = 0;
   std::vector<std::string> notes{};  ///< Such as what is emulated.
   bool general = false;              ///< One of the family's few that together run any call, on any GPU of the target.
+  bool never_run = false;  ///< No GPU has run its instructions, so it waits for `warpfit selftest` to pass it.
 };
 
 /// The part of a candidate that does not depend on the operation.

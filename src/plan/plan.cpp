@@ -78,6 +78,18 @@ void Plan::prepare() const {
   }
 }
 
+const Configuration& Plan::configuration() const {
+  require_runnable();
+  return *configuration_;
+}
+
+std::span<const jit::Kernel> Plan::kernels(int ordinal) const {
+  require_runnable();
+  std::optional<hardware::ContextGuard> context;
+  if (ordinal != kHost) context.emplace(ordinal);
+  return loaded_.get(ordinal, [&] { return load(ordinal); }).kernels;
+}
+
 Plan::Loaded Plan::load(int ordinal) const {
   std::vector<jit::Kernel> kernels;
   for (const jit::Source& source : configuration_->sources()) {

@@ -36,6 +36,10 @@ class Plan {
   [[nodiscard]] const Decision& decision() const { return decision_; }
   /// Compiles the kernels or finds them in the cache, with no GPU.
   void prepare() const;
+  /// What a `Sample` runs. Throws `Error` if no family can run the problem.
+  [[nodiscard]] const Configuration& configuration() const;
+  /// That configuration's kernels, loaded and checked on first use. Throws `Error` if they fail, and never gives way.
+  [[nodiscard]] std::span<const jit::Kernel> kernels(int ordinal) const;
 
   /// `Call` is that of the families in the request, here and below.
   template <class Call>

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <tuple>
 #include <utility>
 
 #include "hardware/architecture.hpp"
@@ -77,6 +76,14 @@ Option option_for(const Contender& family, const std::shared_ptr<const Configura
            .notes = std::move(summary.notes)}};
 }
 
+void apply_measurement(const Request& request, Option& option) {
+  for (const auto& [family, config, us] : request.measured) {
+    if (family != option.choice.family || config != option.choice.config) continue;
+    option.tier = Tier::measured;
+    option.choice.measured_us = us;
+  }
+}
+
 std::variant<std::vector<Option>, Refusal> options_of(const Contender& family, const Request& request) {
   if (auto excluded = exclusion(family, request)) return *std::move(excluded);
   const auto target = hardware::choose_target(request.device, request.toolchain, family.needs);
@@ -86,6 +93,7 @@ std::variant<std::vector<Option>, Refusal> options_of(const Contender& family, c
   std::vector<Option> options;
   for (const auto& configuration : std::get<Configurations>(offer)) {
     Option option = option_for(family, configuration, request.device);
+    apply_measurement(request, option);
     if (option.choice.shared_bytes <= request.device.shared_bytes_per_block) options.push_back(std::move(option));
   }
   if (!options.empty()) return options;
@@ -94,13 +102,21 @@ std::variant<std::vector<Option>, Refusal> options_of(const Contender& family, c
 }
 
 bool goes_before(const Option& first, const Option& second) {
-  return std::tie(first.tier, first.choice.estimated_us) < std::tie(second.tier, second.choice.estimated_us);
+  const auto place = [](const Option& option) {
+    return std::pair{option.tier, option.choice.measured_us.value_or(option.choice.estimated_us)};
+  };
+  return place(first) < place(second);
 }
 
 std::string why_it_lost(const Option& loser, const Option& chosen) {
+  const bool both_measured = loser.choice.measured_us && chosen.choice.measured_us;
   const std::string times =
-      fmt::format("estimated {:.1f} us against {:.1f}", loser.choice.estimated_us, chosen.choice.estimated_us);
+      both_measured
+          ? fmt::format("measured {:.1f} us against {:.1f}", *loser.choice.measured_us, *chosen.choice.measured_us)
+          : fmt::format("estimated {:.1f} us against {:.1f}", loser.choice.estimated_us, chosen.choice.estimated_us);
   if (goes_before(loser, chosen)) return "the planner's preference, but this plan is another: " + times;
+  if (both_measured) return "slower: " + times;
+  if (chosen.choice.measured_us) return "not timed by tuning, whose choice goes first: " + times;
   if (loser.tier == Tier::vendor && chosen.tier == Tier::proven) {
     return fmt::format("not loaded: {} is proven on this architecture and starts sooner", chosen.choice.family);
   }
@@ -111,7 +127,8 @@ std::string why_it_lost(const Option& loser, const Option& chosen) {
 }
 
 std::string condition_for(const Ranking& ranking, const Option& vendor) {
-  const auto ours = std::ranges::find_if(ranking.options, [](const Option& o) { return o.tier != Tier::vendor; });
+  const auto ours = std::ranges::find_if(
+      ranking.options, [](const Option& option) { return option.choice.evidence != Evidence::vendor; });
   const std::string condition = fmt::format("conditional on {} loading", vendor.choice.family);
   if (ours == ranking.options.end()) return condition + "; none of our kernels is left to fall back on";
   return fmt::format("{}; our runner-up is {} ({}), estimated {:.1f} us", condition, ours->choice.family,
@@ -157,7 +174,7 @@ Decision decide(const Request& request, const Ranking& ranking, const Option* ch
   if (chosen) {
     std::vector<std::string>& notes = decision.chosen.emplace(chosen->choice).notes;
     notes.insert(notes.begin(), request.notes.begin(), request.notes.end());
-    if (chosen->tier == Tier::vendor) notes.push_back(condition_for(ranking, *chosen));
+    if (chosen->choice.evidence == Evidence::vendor) notes.push_back(condition_for(ranking, *chosen));
     if (ranking.setback) {
       decision.fell_back_from = ranking.setback->rejection.family;
       notes.push_back("a fallback from " + *decision.fell_back_from);

@@ -49,8 +49,8 @@ struct Request {
   std::string work{};  ///< The problem as JSON, from which its operation can read it back.
 };
 
-/// The order of the groups of families; within a group the estimate decides.
-enum class Tier : std::uint8_t { proven, vendor, rest };
+/// The order of the groups of families; within a group the measured time or the estimate decides.
+enum class Tier : std::uint8_t { measured, proven, vendor, rest };
 
 /// A configuration that can run.
 struct Option {

@@ -65,6 +65,22 @@ TEST(Ranking, ListsEveryConfigurationInOrder) {
   EXPECT_THAT(configs, ElementsAre("30 us", "31 us", "20 us", "21 us", "90 us", "91 us"));
 }
 
+TEST(Ranking, MeasuredOptionsGoFirstAcrossTiers) {
+  planning::Request request = request_on("h100");
+  request.measured = {{"wgmma", "31 us", 12}, {"simt", "91 us", 8}, {"cublaslt", "20 us", 9}, {"wgmma", "gone", 1}};
+  std::vector<std::string> configs;
+  for (const auto& plan : Plan::all(request)) configs.push_back(plan->configuration().summary().config);
+  EXPECT_THAT(configs, ElementsAre("91 us", "20 us", "31 us", "30 us", "21 us", "90 us"));
+
+  const Decision decision = Plan::best(request)->decision();
+  EXPECT_EQ(nlohmann::json::parse(decision.json())["chosen"]["measured_us"], 8);
+  EXPECT_THAT(decision.explanation(), HasSubstr("measured 8.0 us by tuning"));
+  EXPECT_EQ(reason_against(decision, "cublaslt"), "slower: measured 9.0 us against 8.0");
+
+  request.switches.disabled = planning::family_named("simt");
+  EXPECT_EQ(Plan::best(request)->decision().chosen->family, "cublaslt");
+}
+
 TEST(Decisions, AreJson) {
   const auto json = nlohmann::json::parse(Plan::best(request_on("h100"))->decision().json());
   EXPECT_EQ(json["capability"], "9.0");
