@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <vector>
+#include <array>
 
 #include "hardware/once.hpp"
 #include "jit/digest.hpp"
@@ -10,17 +10,13 @@
 #include "jit/embedded.hpp"
 #include "jit/nvrtc.hpp"
 #include "jit/ptx_check.hpp"
+#include "jit/source_hash.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::jit {
 
-std::string image_key(const Source& source, std::span<const Header> headers, std::string_view fingerprint) {
-  const std::string header_count = std::to_string(headers.size());
-  std::vector<std::string_view> parts{fingerprint, source.entry, source.text, header_count};
-  for (const Header& header : headers) parts.insert(parts.end(), {header.name, header.text});
-  // A hit skips the check of these, so they must be the ones that were checked.
-  parts.insert(parts.end(), source.instructions.begin(), source.instructions.end());
-  return digest(parts);
+std::string image_key(const Source& source, const hardware::Target& target) {
+  return digest(std::array<std::string_view, 2>{compiler_fingerprint(target), SourceHasher::embedded().of(source)});
 }
 
 Compilation compile(const Source& source, const hardware::Target& target) {
@@ -33,7 +29,7 @@ Compilation compile(const Source& source, const hardware::Target& target) {
 
 std::shared_ptr<const std::string> image_for(const Source& source, const hardware::Target& target) {
   static auto& images = *new hardware::OncePerKey<std::string, std::shared_ptr<const std::string>>;
-  const std::string key = image_key(source, embedded_headers(), compiler_fingerprint(target));
+  const std::string key = image_key(source, target);
   return images.get(key, [&] {
     const DiskCache disk;
     std::optional<std::string> image = disk.read(key);

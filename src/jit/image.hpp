@@ -1,9 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
-#include <string_view>
 
 #include "hardware/target.hpp"
 #include "jit/source.hpp"
@@ -19,9 +17,8 @@ struct Compilation {
 /// Always compiles, and needs no GPU. Throws `Error` if that fails or the PTX lacks a required instruction.
 [[nodiscard]] Compilation compile(const Source& source, const hardware::Target& target);
 
-/// The name that an image is cached under. `fingerprint` is the `compiler_fingerprint`.
-[[nodiscard]] std::string image_key(const Source& source, std::span<const Header> headers,
-                                    std::string_view fingerprint);
+/// The name that the installed compiler's image is cached under.
+[[nodiscard]] std::string image_key(const Source& source, const hardware::Target& target);
 
 /// The image from memory, from disk, or from `compile`. Threads compile different images in parallel, and each once.
 [[nodiscard]] std::shared_ptr<const std::string> image_for(const Source& source, const hardware::Target& target);

@@ -44,9 +44,7 @@ std::vector<fs::path> files() { return {fs::directory_iterator(folder()), fs::di
 
 Source source() { return testing::kernel_doing("*out = 1;"); }
 
-std::string key_for(std::string_view gpu) {
-  return image_key(source(), embedded_headers(), compiler_fingerprint(testing::target_for(gpu)));
-}
+std::string key_for(std::string_view gpu) { return image_key(source(), testing::target_for(gpu)); }
 
 std::string expected_image(std::string_view gpu = "t4") { return compile(source(), testing::target_for(gpu)).image; }
 

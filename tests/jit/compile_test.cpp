@@ -117,16 +117,13 @@ TEST(Compile, AMissingOrWrongNvrtcIsAStatedReason) {
 
 TEST(ImageKey, CoversAllThatDecidesTheImage) {
   const Source source{.entry = "a", .text = "b", .instructions = {"c"}};
-  const std::vector<Header> headers{{"h", "text"}};
-  const std::set<std::string> keys{image_key(source, headers, "compiler"),
-                                   image_key(source, headers, "another compiler"),
-                                   image_key(source, std::vector<Header>{{"h", "edited"}}, "compiler"),
-                                   image_key(source, std::vector<Header>{{"renamed", "text"}}, "compiler"),
-                                   image_key({"x", "b", {"c"}}, headers, "compiler"),
-                                   image_key({"a", "x", {"c"}}, headers, "compiler"),
-                                   image_key({"a", "b", {}}, headers, "compiler"),
-                                   image_key({"ab", "", {"c"}}, headers, "compiler")};
-  EXPECT_EQ(keys.size(), 8U);
+  const std::set<std::string> keys{image_key(source, {"sm_75"}),
+                                   image_key(source, {"sm_80"}),
+                                   image_key({"x", "b", {"c"}}, {"sm_75"}),
+                                   image_key({"a", "x", {"c"}}, {"sm_75"}),
+                                   image_key({"a", "b", {}}, {"sm_75"}),
+                                   image_key({"ab", "", {"c"}}, {"sm_75"})};
+  EXPECT_EQ(keys.size(), 6U);
   const Version version = std::get<Compiler>(installed_compiler()).version;
   EXPECT_THAT(compiler_fingerprint({"sm_75"}), AllOf(HasSubstr(hardware::to_string(version)), HasSubstr("sm_75"),
                                                      HasSubstr("-std=c++20"), Not(HasSubstr("/"))));
