@@ -36,6 +36,7 @@ struct Operation {
   /// It prepares data for other operations, so `Only` and WARPFIT_DISABLE leave it its built-in and host families.
   bool auxiliary = false;
   std::string (*work)(const Problem&) = nullptr;  ///< Gives `Request::work`.
+  std::unique_ptr<Sample> (*sample)(const Problem&, SampleSize, int ordinal, Stream) = nullptr;
 };
 
 /// Plans one operation, and remembers the plans for this machine's devices. Thread-safe.
@@ -52,6 +53,7 @@ class Planner {
                     .toolchain = toolchain,
                     .switches = Switches::current()};
     if (operation_.work) request.work = operation_.work(problem);
+    if (operation_.sample) request.sample = std::bind_front(operation_.sample, problem);
     for (const auto& family : operation_.families) request.contenders.push_back(bind(family, problem));
     return request;
   }

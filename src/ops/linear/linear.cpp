@@ -9,6 +9,7 @@
 #include "hardware/venue.hpp"
 #include "ops/linear/arguments.hpp"
 #include "ops/linear/families.hpp"
+#include "ops/linear/sample.hpp"
 #include "plan/planner.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/workspace.hpp"
@@ -37,6 +38,7 @@ LinearPlanner& planner() {
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .notes = ops::notes_on,
+      .sample = ops::linear_sample,
   });
   return *instance;
 }

@@ -10,6 +10,7 @@
 #include "ops/checks.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/quantize/families.hpp"
+#include "ops/quantize/sample.hpp"
 #include "ops/row_slices.hpp"
 #include "ops/scales.hpp"
 #include "ops/temporary.hpp"
@@ -32,18 +33,24 @@ std::string problem_in_words(const QuantizeProblem& problem) {
 }
 
 /// Never destroyed: other threads may still call at exit.
-QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily> families) {
-  return new QuantizePlanner(
-      {.name = name, .families = std::move(families), .hash = hash, .in_words = problem_in_words, .auxiliary = true});
+QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily> families,
+                              decltype(&quantize_sample) sample) {
+  return new QuantizePlanner({.name = name,
+                              .families = std::move(families),
+                              .hash = hash,
+                              .in_words = problem_in_words,
+                              .auxiliary = true,
+                              .sample = sample});
 }
 
 QuantizePlanner& quantize_planner() {
-  static auto* const planner = make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()});
+  static auto* const planner =
+      make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()}, quantize_sample);
   return *planner;
 }
 
 QuantizePlanner& dequantize_planner() {
-  static auto* const planner = make_planner("dequantize", {simt_dequantize(), cpu_dequantize()});
+  static auto* const planner = make_planner("dequantize", {simt_dequantize(), cpu_dequantize()}, dequantize_sample);
   return *planner;
 }
 

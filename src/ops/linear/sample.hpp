@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/linear/problem.hpp"
+#include "ops/sample/input.hpp"
+#include "ops/sample/output.hpp"
+#include "plan/sample.hpp"
+
+namespace warpfit::ops {
+
+/// How an output compares with the float64 reference.
+struct Accuracy {
+  double error = 0;  ///< The largest difference, over the largest reference value or 1. Infinite for a NaN.
+  double tolerance = 0;
+  std::int64_t checked_outputs = 0;
+  std::int64_t worst_row = 0;
+  std::int64_t worst_column = 0;
+  [[nodiscard]] bool passed() const { return error <= tolerance; }
+};
+
+/// Seeded tensors with exactly a problem's sizes, types and layouts. Inputs are sized so that outputs are about 1.
+class LinearSample {
+ public:
+  struct Effort {
+    std::int64_t products = 0;    ///< That the reference may take. Outputs beyond those need only have been written.
+    bool rotates_weight = false;  ///< Through more copies than L2 holds, as a model's layers would.
+  };
+
+  LinearSample(SampleMemory& memory, const LinearProblem& problem, Effort effort);
+
+  [[nodiscard]] int turns() const { return turns_; }
+  [[nodiscard]] LinearCall call(int turn) const;
+  void clear_outputs() const { out_.fill_with_nan(); }
+  /// These judge the output of `call(0)`.
+  [[nodiscard]] Accuracy accuracy() const;
+  [[nodiscard]] std::optional<std::string> fault() const;
+
+ private:
+  /// Of some cells of one row.
+  void add_expected(std::span<const std::int64_t> cells);
+
+  LinearProblem problem_;
+  int device_;
+  int turns_;
+  Random random_;
+  SampleOperand x_;
+  SampleOperand weight_;
+  std::optional<SampleInput> bias_;
+  std::optional<SampleInput> residual_;
+  SampleOutput out_;
+  Grid grid_;
+  std::vector<std::int64_t> checked_cells_;
+  std::vector<double> expected_;
+};
+
+[[nodiscard]] std::unique_ptr<planning::Sample> linear_sample(const LinearProblem& problem, planning::SampleSize size,
+                                                              int ordinal, Stream stream);
+
+}  // namespace warpfit::ops
