@@ -73,6 +73,8 @@ fs::path default_bundle() {
 
 }  // namespace
 
+const std::string& BundledImage::fingerprint() const { return stored_->entry->fingerprint; }
+
 const std::string& BundledImage::bytes() const {
   return stored_->bytes.get([&] { return stored_->file->read(*stored_->entry); });
 }

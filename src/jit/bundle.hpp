@@ -26,6 +26,8 @@ class BundledImage {
   [[nodiscard]] const std::string& bundle() const { return bundle_; }
   /// The NVRTC that built it.
   [[nodiscard]] Version compiler() const { return compiler_; }
+  /// Equal to the installed compiler's `compiler_fingerprint` if that would write these very bytes.
+  [[nodiscard]] const std::string& fingerprint() const;
   /// What the driver loads, read on first use and then kept at one address. Throws `Error` if it is damaged.
   [[nodiscard]] const std::string& bytes() const;
 

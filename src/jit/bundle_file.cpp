@@ -11,6 +11,7 @@
 
 #include "hardware/architecture.hpp"
 #include "jit/digest.hpp"
+#include "jit/nvrtc.hpp"
 #include "jit/source_hash.hpp"
 #include "warpfit/error.hpp"
 
@@ -40,9 +41,9 @@ std::string compressed(std::string_view bytes) {
 
 Json json_of(const BundleEntry& entry) {
   return {
-      {"source", entry.source_hash}, {"target", entry.target.name},   {"nvrtc", hardware::to_string(entry.compiler)},
-      {"includes", entry.includes},  {"headers", entry.headers_hash}, {"bytes", entry.packed_bytes},
-      {"checksum", entry.checksum}};
+      {"source", entry.source_hash}, {"target", entry.target.name},     {"nvrtc", hardware::to_string(entry.compiler)},
+      {"includes", entry.includes},  {"headers", entry.headers_hash},   {"bytes", entry.packed_bytes},
+      {"checksum", entry.checksum},  {"fingerprint", entry.fingerprint}};
 }
 
 BundleEntry entry_from(const Json& json, std::size_t offset) {
@@ -53,7 +54,8 @@ BundleEntry entry_from(const Json& json, std::size_t offset) {
           .headers_hash = json.at("headers").get<std::string>(),
           .offset = offset,
           .packed_bytes = json.at("bytes").get<std::size_t>(),
-          .checksum = json.at("checksum").get<std::string>()};
+          .checksum = json.at("checksum").get<std::string>(),
+          .fingerprint = json.value("fingerprint", "")};
 }
 
 }  // namespace
@@ -122,7 +124,8 @@ PackedImage pack(const Source& source, const hardware::Target& target, Version c
            .includes = includes,
            .headers_hash = hasher.of_headers(includes),
            .packed_bytes = frame.size(),
-           .checksum = checksum_of(frame)},
+           .checksum = checksum_of(frame),
+           .fingerprint = compiler == Toolchain::installed().nvrtc ? compiler_fingerprint(target) : ""},
           frame};
 }
 

@@ -32,6 +32,7 @@ struct BundleEntry {
   std::size_t offset = 0;
   std::size_t packed_bytes = 0;
   std::string checksum;
+  std::string fingerprint{};  ///< The `compiler_fingerprint`, where it is known.
 };
 
 /// An open bundle. It keeps reading the same file if another takes its name.
