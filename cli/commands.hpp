@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ops/linear/describe.hpp"
+#include "ops/work.hpp"
 
 namespace warpfit::cli {
 
@@ -29,6 +30,9 @@ struct Answer {
 
 [[nodiscard]] Answer run_linear(const ops::LinearShape& shape);
 [[nodiscard]] Answer run_founding_cases();
+
+[[nodiscard]] Answer precompile(std::span<const ops::Job> jobs, const ops::Machines& machines,
+                                const std::string& bundle);
 
 [[nodiscard]] Answer show_cache();
 [[nodiscard]] Answer empty_cache();

@@ -2,7 +2,9 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
+#include <climits>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
@@ -11,6 +13,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "ops/linear/work.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::cli {
@@ -36,7 +39,23 @@ struct Request {
   ops::LinearShape shape;
   ops::Machines machines;
   std::vector<std::string> gpu_words;  ///< A name such as RTX 4090 needs no quotes.
+  std::vector<std::string> reports;
+  std::string bundle;
+  std::optional<std::string> rehearsed;
+  std::optional<int> sms;
   std::optional<Answer> answer;
+
+  /// Follows --as, or else WARPFIT_AS, while the result lives.
+  [[nodiscard]] std::optional<Rehearsal> rehearsal() const {
+    if (!rehearsed) return std::nullopt;
+    if (Device::named(*rehearsed).is_cpu() || gpu_count() > 0)
+      return std::optional<Rehearsal>(std::in_place, *rehearsed, sms);
+    throw Error(
+        ErrorKind::unsupported,
+        fmt::format(
+            "--as {} needs a GPU to stand in, and this machine has none; `warpfit explain --gpu` plans without one",
+            *rehearsed));
+  }
 };
 
 CLI::App* add_command(CLI::App& parent, const std::string& name, const std::string& description, Request& request) {
@@ -47,6 +66,7 @@ CLI::App* add_command(CLI::App& parent, const std::string& name, const std::stri
 
 CLI::App* add_linear(CLI::App& parent, Request& request) {
   CLI::App* linear = add_command(parent, "linear", "activation(x @ weight^T + bias) + residual", request);
+  linear->fallthrough();  // The command's own options may follow the shape.
   ops::LinearShape& shape = request.shape;
   const auto add_size = [&](const std::string& name, std::int64_t& size, const std::string& description) {
     linear->add_option("--" + name, description)
@@ -72,6 +92,36 @@ CLI::App* add_linear(CLI::App& parent, Request& request) {
       "--quantize-input,!--no-quantize-input", [&shape](std::int64_t count) { shape.quantize_input = count > 0; },
       "Round x to the weight's format, or do not; the default follows the chip and M");
   return linear;
+}
+
+/// Adds WORK to the command. The result gives its jobs, once the command line is parsed.
+auto add_work(CLI::App& command, Request& request) {
+  const CLI::App* linear = add_linear(command, request);
+  command.add_option("--from", request.reports, "What warpfit.report().save() wrote; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("report.json");
+  return [&command, &request, linear] {
+    std::vector<ops::Job> jobs;
+    if (linear->parsed()) jobs.push_back(ops::job_for(request.shape));
+    for (const std::string& report : request.reports)
+      std::ranges::move(ops::jobs_in_report(report), std::back_inserter(jobs));
+    if (!jobs.empty()) return jobs;
+    throw Error(ErrorKind::bad_value,
+                fmt::format("{} needs work; expected linear and a shape, or --from report.json", command.get_name()));
+  };
+}
+
+/// Adds the options behind `Request::rehearsal`.
+void add_rehearsal(CLI::App& command, Request& request) {
+  CLI::Option* as = command.add_option("--as", "Rehearse this GPU on the one that is here")
+                        ->each([&request](const std::string& gpu) { request.rehearsed = gpu; })
+                        ->type_name("GPU");
+  command.add_option("--sms", "The rehearsed GPU's SM count, in place of its own")
+      ->each([&request](const std::string& text) {
+        request.sms = static_cast<int>(std::clamp<std::int64_t>(size_from(text, "sms"), INT_MIN, INT_MAX));
+      })
+      ->type_name("COUNT")
+      ->needs(as);
 }
 
 void add_machines(CLI::App& command, ops::Machines& machines) {
@@ -109,8 +159,18 @@ void add_commands(CLI::App& app, Request& request) {
 
   CLI::App* running = add_command(app, "run", "Run, check and time an operation, or the founding cases", request);
   const CLI::App* linear = add_linear(*running, request);
-  running->callback(
-      [&request, linear] { request.answer = linear->parsed() ? run_linear(request.shape) : run_founding_cases(); });
+  add_rehearsal(*running, request);
+  running->callback([&request, linear] {
+    const auto rehearsal = request.rehearsal();
+    request.answer = linear->parsed() ? run_linear(request.shape) : run_founding_cases();
+  });
+
+  CLI::App* precompiling = add_command(app, "precompile", "Build a bundle for GPUs that need not be here", request);
+  add_machines(*precompiling, request.machines);
+  precompiling->add_option("-o,--output", request.bundle, "The bundle to write")->type_name("BUNDLE")->required();
+  precompiling->callback([&request, jobs = add_work(*precompiling, request)] {
+    request.answer = precompile(jobs(), request.machines, request.bundle);
+  });
 
   CLI::App* cache = add_command(app, "cache", "Show where compiled kernels are kept", request);
   const CLI::App* clear = add_command(*cache, "clear", "Remove them", request);

@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdio>
+#include <fstream>
 #include <random>
 #include <utility>
 
@@ -55,6 +57,18 @@ std::string InputFile::read(std::size_t offset, std::size_t bytes) const {
     if (got > 0) done += static_cast<std::size_t>(got);
   }
   text.resize(done);
+  return text;
+}
+
+std::string read_file(const fs::path& path, std::size_t most_bytes) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  for (std::array<char, 65536> block{}; file;) {
+    text.append(block.data(), file.read(block.data(), block.size()).gcount());
+    if (text.size() <= most_bytes) continue;
+    throw Error(ErrorKind::bad_value, fmt::format("{} is larger than {} MiB", path.string(), most_bytes >> 20));
+  }
+  if (!file.eof()) throw failure(ErrorKind::bad_value, "read", path, errno);
   return text;
 }
 

@@ -29,6 +29,9 @@ class InputFile {
   std::size_t size_ = 0;
 };
 
+/// All of a file or a pipe, of at most `most_bytes`.
+[[nodiscard]] std::string read_file(const std::filesystem::path& path, std::size_t most_bytes);
+
 /// Throws what `replace_file` would for a missing or read-only folder, so that it is known before the work is done.
 void check_replaceable(const std::filesystem::path& path);
 

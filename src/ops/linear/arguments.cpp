@@ -87,8 +87,7 @@ LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
 
 bool LinearCalls::quantizes_input(const Device& device) const {
   if (operands_.weight.scaling == Scaling::none || operands_.x.scaling != Scaling::none) return false;
-  return args_.quantize_input.value_or(device.features.has(Feature::fp8_tensor_cores) &&
-                                       rows_of(args_.out) > kMostRowsKeptExact);
+  return args_.quantize_input.value_or(quantizes_by_default(device, rows_of(args_.out)));
 }
 
 LinearCall LinearCalls::whole(std::int64_t slice) const {

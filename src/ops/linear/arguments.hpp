@@ -16,6 +16,10 @@ namespace warpfit::ops {
 /// weight takes the time, and x may as well stay exact.
 inline constexpr std::int64_t kMostRowsKeptExact = 64;
 
+[[nodiscard]] inline bool quantizes_by_default(const Device& device, std::int64_t rows) {
+  return device.features.has(Feature::fp8_tensor_cores) && rows > kMostRowsKeptExact;
+}
+
 /// What the forward and the backward call have in common, checked.
 struct Operands {
   ScaledTensor x;

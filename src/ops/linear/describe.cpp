@@ -93,19 +93,6 @@ void check_size(std::string_view name, std::int64_t size) {
   }
 }
 
-Toolchain toolchain_of(const Machines& machines) {
-  Toolchain toolchain = Toolchain::installed();
-  if (machines.nvrtc && folded(*machines.nvrtc) == "none") {
-    toolchain.nvrtc.reset();
-  } else if (machines.nvrtc) {
-    toolchain.nvrtc = hardware::parse_version(*machines.nvrtc, "nvrtc");
-  } else if (!toolchain.nvrtc && !machines.gpus.empty()) {
-    toolchain.nvrtc = kAssumedNvrtc;
-  }
-  if (machines.driver) toolchain.driver = hardware::parse_version(*machines.driver, "driver");
-  return toolchain;
-}
-
 nlohmann::ordered_json to_json(const std::optional<Version>& version) {
   if (!version) return nullptr;
   return hardware::to_string(*version);
@@ -160,6 +147,26 @@ LinearArgs args_for(const LinearShape& shape, int device) {
   return args;
 }
 
+Toolchain toolchain_of(const Machines& machines) {
+  Toolchain toolchain = Toolchain::installed();
+  if (machines.nvrtc && folded(*machines.nvrtc) == "none") {
+    toolchain.nvrtc.reset();
+  } else if (machines.nvrtc) {
+    toolchain.nvrtc = hardware::parse_version(*machines.nvrtc, "nvrtc");
+  } else if (!toolchain.nvrtc && !machines.gpus.empty()) {
+    toolchain.nvrtc = kAssumedNvrtc;
+  }
+  if (machines.driver) toolchain.driver = hardware::parse_version(*machines.driver, "driver");
+  return toolchain;
+}
+
+std::vector<Device> devices_of(const Machines& machines) {
+  if (machines.gpus.empty()) return {Device::current()};
+  std::vector<Device> devices(machines.gpus.size());
+  std::ranges::transform(machines.gpus, devices.begin(), Device::named);
+  return devices;
+}
+
 bool Explanation::runs_everywhere() const {
   return std::ranges::all_of(plans, [](const Decision& decision) { return decision.chosen.has_value(); });
 }
@@ -177,11 +184,9 @@ std::string Explanation::json() const {
 Explanation explain(const LinearShape& shape, const Machines& machines) {
   const LinearArgs args = args_for(shape);
   Explanation explanation{.shape = shape, .toolchain = toolchain_of(machines), .plans = {}};
-  const auto add = [&](const Device& device) {
+  for (const Device& device : devices_of(machines)) {
     explanation.plans.push_back(plan(args, device, explanation.toolchain).decision());
-  };
-  if (machines.gpus.empty()) add(Device::current());
-  for (const std::string& name : machines.gpus) add(Device::named(name));
+  }
   return explanation;
 }
 

@@ -44,6 +44,9 @@ struct Machines {
   std::optional<std::string> driver{};  ///< The CUDA version. Empty means this machine's, or the newest.
 };
 
+[[nodiscard]] std::vector<Device> devices_of(const Machines& machines);
+[[nodiscard]] Toolchain toolchain_of(const Machines& machines);
+
 struct Explanation {
   LinearShape shape;
   Toolchain toolchain;

@@ -10,6 +10,7 @@
 #include "ops/linear/arguments.hpp"
 #include "ops/linear/families.hpp"
 #include "ops/linear/sample.hpp"
+#include "ops/linear/work.hpp"
 #include "plan/planner.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/workspace.hpp"
@@ -38,6 +39,7 @@ LinearPlanner& planner() {
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .notes = ops::notes_on,
+      .work = ops::work_of,
       .sample = ops::linear_sample,
   });
   return *instance;
@@ -82,6 +84,10 @@ void check_device(const Device& planned, const Device& actual) {
 }
 
 }  // namespace
+
+planning::Request ops::linear_request(const LinearProblem& problem, const Device& device, const Toolchain& toolchain) {
+  return planner().request(problem, device, toolchain);
+}
 
 void linear(const LinearArgs& args, Stream stream) {
   const LinearCalls calls(args, Purpose::run);

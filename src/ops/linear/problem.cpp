@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <string_view>
 
 #include "plan/planner.hpp"
 
@@ -63,13 +61,12 @@ std::size_t hash_of(const LinearProblem& problem) {
 }
 
 std::string in_words(const LinearProblem& problem) {
-  constexpr std::array<std::string_view, 5> kActivations{"none", "gelu", "gelu_tanh", "silu", "relu"};
   std::string text = fmt::format("m<={} n={} k={}, x {}, weight {}, out {}", problem.m, problem.n, problem.k,
                                  in_words(problem.x), in_words(problem.weight), in_words(problem.out));
   if (problem.quantize_input) text += ", quantize_input";
   if (problem.bias) text += ", bias " + in_words(*problem.bias);
   if (problem.activation != Activation::none) {
-    text += fmt::format(", {}", kActivations[static_cast<int>(problem.activation)]);
+    text += fmt::format(", {}", kActivationNames[static_cast<int>(problem.activation)]);
   }
   if (problem.gated) text += ", gated";
   if (problem.residual) text += ", residual " + in_words(*problem.residual);

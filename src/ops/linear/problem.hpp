@@ -1,15 +1,20 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ops/matrix.hpp"
 #include "warpfit/linear.hpp"
 
 namespace warpfit::ops {
+
+/// In the enumeration's order.
+inline constexpr std::array<std::string_view, 5> kActivationNames{"none", "gelu", "gelu_tanh", "silu", "relu"};
 
 /// Validated arguments, with leading axes folded into rows. Every size is below 2^31.
 struct LinearCall {

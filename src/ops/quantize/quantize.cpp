@@ -11,6 +11,7 @@
 #include "ops/pointwise.hpp"
 #include "ops/quantize/families.hpp"
 #include "ops/quantize/sample.hpp"
+#include "ops/quantize/work.hpp"
 #include "ops/row_slices.hpp"
 #include "ops/scales.hpp"
 #include "ops/temporary.hpp"
@@ -34,23 +35,25 @@ std::string problem_in_words(const QuantizeProblem& problem) {
 
 /// Never destroyed: other threads may still call at exit.
 QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily> families,
-                              decltype(&quantize_sample) sample) {
+                              decltype(&quantize_work) work, decltype(&quantize_sample) sample) {
   return new QuantizePlanner({.name = name,
                               .families = std::move(families),
                               .hash = hash,
                               .in_words = problem_in_words,
                               .auxiliary = true,
+                              .work = work,
                               .sample = sample});
 }
 
 QuantizePlanner& quantize_planner() {
   static auto* const planner =
-      make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()}, quantize_sample);
+      make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()}, quantize_work, quantize_sample);
   return *planner;
 }
 
 QuantizePlanner& dequantize_planner() {
-  static auto* const planner = make_planner("dequantize", {simt_dequantize(), cpu_dequantize()}, dequantize_sample);
+  static auto* const planner =
+      make_planner("dequantize", {simt_dequantize(), cpu_dequantize()}, dequantize_work, dequantize_sample);
   return *planner;
 }
 
@@ -64,6 +67,15 @@ void run_slices(QuantizePlanner& planner, const Tensor& plain, const ScaledTenso
 }
 
 }  // namespace
+
+planning::Request quantize_request(const QuantizeProblem& problem, const Device& device, const Toolchain& toolchain) {
+  return quantize_planner().request(problem, device, toolchain);
+}
+
+planning::Request dequantize_request(const QuantizeProblem& problem, const Device& device, const Toolchain& toolchain) {
+  return dequantize_planner().request(problem, device, toolchain);
+}
+
 }  // namespace ops
 
 void quantize(const Tensor& x, const Quantized& out, Stream stream) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ops/linear/describe.hpp"
+#include "ops/linear/problem.hpp"
+#include "ops/work.hpp"
+#include "ops/work_fields.hpp"
+
+namespace warpfit::ops {
+
+/// What `linear` asks its planner.
+[[nodiscard]] planning::Request linear_request(const LinearProblem& problem, const Device& device,
+                                               const Toolchain& toolchain);
+
+[[nodiscard]] std::string work_of(const LinearProblem& problem);
+
+/// Throws `Error` for a shape that `linear` would refuse.
+[[nodiscard]] Job job_for(const LinearShape& shape);
+[[nodiscard]] Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on);
+
+}  // namespace warpfit::ops

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ops/matrix.hpp"
+
+namespace warpfit::ops {
+
+/// A problem as JSON. An operation lists its fields once, and the same calls write them or read them. Reading throws
+/// `Error`, naming the field, for a value that no call could have had. Users store this, so names never change.
+class WorkFields {
+ public:
+  [[nodiscard]] static WorkFields writing(std::string_view op);
+  [[nodiscard]] static WorkFields reading(std::string_view json);
+
+  void size(const std::string& name, std::int64_t& value, std::int64_t least);
+  void flag(const std::string& name, bool& value);
+  /// `names` are in the enumeration's order.
+  template <class Enum>
+  void choice(const std::string& name, Enum& value, std::span<const std::string_view> names) {
+    value = static_cast<Enum>(index(name, static_cast<std::size_t>(value), names));
+  }
+  /// Of fp16, bf16 or fp32 values.
+  void layout(const std::string& name, Layout& value);
+  void layout(const std::string& name, std::optional<Layout>& value);
+  /// Of such values, or of quantised ones.
+  void layout(const std::string& name, OperandLayout& value);
+
+  [[nodiscard]] std::string json() const;
+
+ private:
+  WorkFields(std::shared_ptr<nlohmann::ordered_json> json, bool reads, std::string prefix);
+  [[nodiscard]] WorkFields inside(const std::string& name);
+  [[nodiscard]] std::size_t index(const std::string& name, std::size_t value, std::span<const std::string_view> names);
+  void values(Layout& layout, bool quantized);
+  /// Null if it is absent.
+  [[nodiscard]] nlohmann::ordered_json& at(const std::string& name) const;
+  [[noreturn]] void refuse(const std::string& name, std::string_view expected) const;
+
+  std::shared_ptr<nlohmann::ordered_json> json_;
+  bool reads_;
+  std::string prefix_;
+};
+
+}  // namespace warpfit::ops
