@@ -12,10 +12,17 @@ namespace warpfit::python {
 /// thread that has the lock may need the GIL for its workspace.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+/// Inside `tune()`, freezes plans if torch is in its deterministic mode now.
+void follow_deterministic_mode();
+
+/// What a call would be planned for now: with the thread's rehearsal, and its current stream's share of the SMs.
+[[nodiscard]] const Device& device_for_call(int ordinal);
+
 /// Runs `operation(stream)` on torch's current stream of `device`, with the GIL released.
 template <class Operation>
 void launch(int device, const Operation& operation) {
   Stream stream = Torch::get().current_stream(device);
+  follow_deterministic_mode();
   const nb::gil_scoped_release released;
   operation(stream);
 }
@@ -31,5 +38,6 @@ void bind_eager(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_report(nb::module_& module);
+void bind_scope(nb::module_& module);
 
 }  // namespace warpfit::python

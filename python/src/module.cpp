@@ -32,6 +32,7 @@ void define(nb::module_& module) {
   bind_linear(module);
   bind_plans(module);
   bind_report(module);
+  bind_scope(module);
 }
 
 }  // namespace

@@ -47,7 +47,9 @@ std::string explain_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::
 
 std::string decide_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
                           std::optional<std::string_view> format, int device) {
-  return plan(ops::args_for(shape_of(m, n, k, dtype, format), device), Device::at(device)).decision().json();
+  const Device& planned = device_for_call(device);
+  const nb::gil_scoped_release released;
+  return plan(ops::args_for(shape_of(m, n, k, dtype, format), device), planned).decision().json();
 }
 
 /// `operand` is a tensor or a `warpfit.Quantized`.
@@ -73,8 +75,9 @@ std::vector<LinearPlan> linear_plans(nb::handle x, nb::handle weight, nb::handle
                                      std::optional<bool> quantize_input) {
   Inputs inputs;
   const LinearArgs args = read_args(inputs, x, weight, out, bias, activation, gated, residual, quantize_input);
+  const Device& device = device_for_call(args.out.device);
   const nb::gil_scoped_release released;
-  return all_plans(args, Device::at(args.out.device));
+  return all_plans(args, device);
 }
 
 void run(const LinearPlan& plan, nb::handle x, nb::handle weight, nb::handle out, nb::handle bias,
@@ -103,9 +106,8 @@ void bind_plans(nb::module_& module) {
   module.def("explain_linear", explain_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "activation"_a.none(),
              "gated"_a, "bias"_a, "residual"_a, "quantize_input"_a.none(), "gpus"_a, "nvrtc"_a.none(),
              "driver"_a.none(), WithoutGil());
-  module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a,
-             WithoutGil());
-  module.def("features", [](int device) { return Device::at(device).features.names(); }, WithoutGil());
+  module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a);
+  module.def("features", [](int device) { return device_for_call(device).features.names(); });
 
   nb::class_<LinearPlan>(module, "LinearPlan")
       .def_prop_ro("family", [](const LinearPlan& plan) { return choice_of(plan).family; })

@@ -63,6 +63,8 @@ std::optional<DType> Torch::dtype_of(nb::handle dtype) const {
 
 bool Torch::grad_enabled() const { return is_true(grad_enabled_()); }
 
+bool Torch::deterministic() const { return is_true(torch_.attr("are_deterministic_algorithms_enabled")()); }
+
 std::optional<DType> Torch::autocast_dtype(int device) const {
   if (!is_true(any_autocast_enabled_())) return std::nullopt;
   const nb::str device_type(device == kHost ? "cpu" : "cuda");

@@ -30,6 +30,7 @@ class Torch {
   [[nodiscard]] std::optional<DType> dtype_of(nb::handle dtype) const;
 
   [[nodiscard]] bool grad_enabled() const;
+  [[nodiscard]] bool deterministic() const;
   /// Empty when autocast is off for that device.
   [[nodiscard]] std::optional<DType> autocast_dtype(int device) const;
   /// Whether a mode, transform or tracer on this thread must see each operation.

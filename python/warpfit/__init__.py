@@ -6,9 +6,9 @@ from . import _core, dropin, nn
 from ._accelerate import accelerate
 from ._explain import explain, features
 from ._linear import linear
-from ._only import only
 from ._quantized import Quantized, dequantize, quantize
 from ._report import Entry, Rejection, Report, Skipped, report, reset_report
+from ._scope import only, rehearse, tune
 
 __version__ = _core.version
 __all__ = [
@@ -26,8 +26,10 @@ __all__ = [
     "nn",
     "only",
     "quantize",
+    "rehearse",
     "report",
     "reset_report",
+    "tune",
 ]
 
 for _folder in nvidia_library_folders():

@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 
 import torch
 
 from . import _core
-from ._only import scope
 from ._quantized import format_named
 from ._report import Skipped, skipped_modules
 from .nn import Fp8Linear, Linear, can_hold
@@ -32,12 +32,14 @@ def accelerate[M: torch.nn.Module](model: M, *, force: bool = False, quantize: s
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     format = None if quantize is None else format_named(quantize)
     must_stay_plain = _weights_that_stay_plain(model) if format else {}
+    # Rehearsals, streams and tuning change plans, so they are remembered for this model only.
+    planned = cache(_planned_families)
 
     for name, module in model.named_modules():
         if not isinstance(module, torch.nn.Linear) or type(module) is Fp8Linear:
             continue
         layer_format = None if module in must_stay_plain else format
-        reason = _why_unrecognised(module) or (None if force else _why_no_faster(module.weight, layer_format))
+        reason = _why_unrecognised(module) or (None if force else _why_no_faster(module.weight, layer_format, planned))
         if reason is None:
             _convert(module, layer_format)
             reason = must_stay_plain.get(module)
@@ -67,11 +69,13 @@ def _why_unrecognised(module: torch.nn.Linear) -> str | None:
     return None
 
 
-def _why_no_faster(weight: torch.Tensor, format: str | None) -> str | None:
+def _why_no_faster(
+    weight: torch.Tensor, format: str | None, planned: Callable[..., frozenset[str | None]]
+) -> str | None:
     if not weight.is_cuda:
         return f"it is on {weight.device.type}, where torch is as fast; move it to a GPU first, or pass force=True"
     n, k = weight.shape
-    families = _planned_families(n, k, weight.dtype, format, weight.device.index, scope.families)
+    families = planned(n, k, weight.dtype, format, weight.device.index)
     if None in families:
         return "no family can run it here; see explain()"
     if "simt" in families:
@@ -81,10 +85,7 @@ def _why_no_faster(weight: torch.Tensor, format: str | None) -> str | None:
     return None
 
 
-@cache
-def _planned_families(
-    n: int, k: int, dtype: torch.dtype, format: str | None, device: int, _only: str
-) -> frozenset[str | None]:
+def _planned_families(n: int, k: int, dtype: torch.dtype, format: str | None, device: int) -> frozenset[str | None]:
     choices = [
         json.loads(_core.decide_linear(m, n, k, str(dtype), format, device))["chosen"] for m in _USUAL_ROW_COUNTS
     ]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import _core
 from ._dispatch import check_devices, define, is_direct, library
-from ._only import restricted_to, scope
+from ._scope import entered, scope
 
 
 def out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
@@ -33,7 +33,7 @@ def run_linear(
     )
     tensors = (x, x_scales, weight, weight_scales, bias, residual)
     keep = trains and (gated or activation is not None)
-    arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.families)
+    arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.state)
     if not is_direct(*tensors):
         return _forward_operator(*arguments)[0]
     results = _forward(*arguments)
@@ -60,7 +60,7 @@ def _forward(
     quantize_input: bool | None,
     dtype: torch.dtype,
     keep: bool,
-    _families: str,
+    _state: str,
 ) -> list[Tensor]:
     results = _allocate(x, weight, gated, dtype, keep)
     out, pre_activation = results[0], results[1] if keep else None
@@ -98,12 +98,12 @@ def _backward(
     x_dtype: torch.dtype | None,
     weight_dtype: torch.dtype | None,
     bias_dtype: torch.dtype | None,
-    families: str,
+    state: str,
 ) -> list[Tensor]:
     """The gradients of those among x, weight and bias whose dtype is given."""
     grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
     operands = (grad_out, x, x_scales, weight, weight_scales, pre_activation)
-    with restricted_to(families):
+    with entered(state):
         _core.linear_backward_into(grad_x, grad_weight, grad_bias, *operands, activation, gated)
     return [gradient for gradient in gradients if gradient is not None]
 
@@ -114,9 +114,9 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
     return [gradient for gradient in gradients if gradient is not None]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], families: str) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: str) -> None:
     x, x_scales, weight, weight_scales, bias, _, activation, gated = inputs[:8]
-    ctx.options = activation, gated, None if bias is None else bias.dtype, families
+    ctx.options = activation, gated, None if bias is None else bias.dtype, state
     ctx.save_for_backward(x, x_scales, weight, weight_scales, results[1] if len(results) > 1 else None)
 
 
@@ -125,7 +125,7 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         raise NotImplementedError("warpfit.linear has no second derivative, which create_graph=True asks for")
     x, x_scales, weight, weight_scales, pre_activation = ctx.saved_tensors
     saved = (x, x_scales, weight, weight_scales, pre_activation)
-    activation, gated, bias_dtype, families = ctx.options
+    activation, gated, bias_dtype, state = ctx.options
     needs_x, _, needs_weight, _, needs_bias, needs_residual = ctx.needs_input_grad[:6]
     dtypes = (
         x.dtype if needs_x and x_scales is None else None,
@@ -135,7 +135,7 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     computed = []
     if any(dtypes):
         run = _backward if is_direct(grad_out, *saved) else _backward_operator
-        computed = run(grad_out, *saved, activation, gated, *dtypes, families)
+        computed = run(grad_out, *saved, activation, gated, *dtypes, state)
     remaining = iter(computed)
     grad_x, grad_weight, grad_bias = [None if dtype is None else next(remaining) for dtype in dtypes]
     gradients = grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None
@@ -148,7 +148,7 @@ class WarpfitLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         results: Sequence[Tensor] = arguments[-1]
-        _save(ctx, arguments, results, scope.families)
+        _save(ctx, arguments, results, scope.state)
         return results[0]
 
     @staticmethod
@@ -159,6 +159,7 @@ class WarpfitLinear(torch.autograd.Function):
 # Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
 record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).apply
 
+# `families` carries `scope.state`. Exported programs hold the argument by that name.
 _OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
 _forward_operator = define(
     f"linear({_OPERANDS}, Tensor? bias, Tensor? residual, str? activation, bool gated, bool? quantize_input, "

@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from . import _core
+
+_TIMES = re.compile(r"(:|, although) (estimated|measured) .*")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,16 @@ class Entry:
     calls: int
     notes: list[str]
     rejected: list[Rejection]
+    gpu: str = ""  # The GPU that the calls were planned for, which a rehearsal replaces.
+    capability: str | None = None
+    sms: int = 0
+    rehearsed_on: str | None = None  # The capability of the GPU that stood in.
+    evidence: str = ""
+    estimated_us: float = 0.0
+    measured_us: float | None = None  # By tuning.
+    fell_back_from: str | None = None
+    bundle: str | None = None  # Where the image came from, if it was not compiled here.
+    work: dict[str, Any] = field(default_factory=dict)  # The problem, for `warpfit tune` and `warpfit precompile`.
 
 
 @dataclass(frozen=True)
@@ -49,14 +63,15 @@ class Report:
     skipped: list[Skipped]
 
     def save(self, path: str | os.PathLike[str] = "report.json") -> None:
-        """Writes the report as JSON."""
-        Path(path).write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+        """Writes the report as JSON, which `warpfit tune --from` and `warpfit precompile --from` read."""
+        saved = {"version": _core.report_version, **asdict(self)}
+        Path(path).write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
 
     def __repr__(self) -> str:
         sections = [self._entry_table() if self.entries else "No operation has run."]
-        # Estimates differ from entry to entry, so the table leaves them out.
+        # Times differ from entry to entry, so the table leaves them out.
         reasons = dict.fromkeys(
-            (entry.op, rejection.family, rejection.reason.partition(": estimated")[0], rejection.remedy)
+            (entry.op, rejection.family, _TIMES.sub("", rejection.reason), rejection.remedy)
             for entry in self.entries
             for rejection in entry.rejected
         )
@@ -67,11 +82,19 @@ class Report:
         return "\n\n".join(sections)
 
     def _entry_table(self) -> str:
-        rows = [
-            (e.op, e.device, e.problem, e.family, e.target or "-", str(e.calls), "; ".join(e.notes))
-            for e in self.entries
-        ]
-        return _table(("op", "device", "problem", "family", "target", "calls", "notes"), rows)
+        columns: dict[str, list[str]] = {
+            "op": [e.op for e in self.entries],
+            "device": [f"{e.device} as {e.gpu} ({e.sms} SMs)" if e.rehearsed_on else e.device for e in self.entries],
+            "problem": [e.problem for e in self.entries],
+            "family": [e.family for e in self.entries],
+            "target": [e.target or "-" for e in self.entries],
+            "evidence": [e.evidence for e in self.entries],
+            "calls": [str(e.calls) for e in self.entries],
+        }
+        if any(e.measured_us for e in self.entries):
+            columns["tuned"] = [_measured(e) for e in self.entries]
+        columns["notes"] = ["; ".join(e.notes) for e in self.entries]
+        return _table(list(columns), list(zip(*columns.values(), strict=True)))
 
     def _skipped_table(self) -> str:
         names: dict[str, list[str]] = {}
@@ -112,7 +135,23 @@ def _entry_of(record: _core.ReportEntry) -> Entry:
         calls=record.calls,
         notes=chosen["notes"],
         rejected=[Rejection(each["family"], each["reason"], each["remedy"]) for each in decision["rejected"]],
+        gpu=decision["gpu"],
+        capability=decision["capability"],
+        sms=decision["sms"],
+        rehearsed_on=decision["rehearsed_on"],
+        evidence=chosen["evidence"],
+        estimated_us=chosen["estimated_us"],
+        measured_us=chosen["measured_us"],
+        fell_back_from=record.fell_back_from,
+        bundle=chosen.get("bundle"),
+        work=json.loads(record.work),
     )
+
+
+def _measured(entry: Entry) -> str:
+    if entry.measured_us is None:
+        return "-"
+    return f"{entry.measured_us:.1f} us" + (" on the stand-in" if entry.rehearsed_on else "")
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -85,15 +85,27 @@ def families():
     return {entry.family for entry in warpfit.report().entries if entry.op == "linear"}
 
 
+def best_families(work, features, vendor):
+    """Those that may run a linear call on a GPU with `features`, where a vendor library is or is not a candidate."""
+    dtype = "e4m3" if work["quantize_input"] else work["x"]["dtype"]
+    if "wgmma" in features and dtype != "fp32":
+        return {"wgmma"}
+    needs = "bf16_tensor_cores" if dtype == "bf16" else "fp16_tensor_cores"
+    ours = "mma" if dtype != "fp32" and needs in features else "simt"
+    return {ours, "cublaslt"} if vendor else {ours}
+
+
 def assert_best_family(device):
-    """For aligned 16-bit and FP8 calls, so that a fallback cannot pass for the fast path."""
-    if device == "cpu":
-        assert families() == {"cpu"}
-    elif "wgmma" in warpfit.features(device):
-        assert families() == {"wgmma"}, warpfit.report()
-    else:
-        assert families()
-        assert "cpu" not in families()
+    """So that a fallback cannot pass for the fast path, on this GPU or a rehearsed one."""
+    entries = [entry for entry in warpfit.report().entries if entry.op == "linear"]
+    assert entries
+    for entry in entries:
+        best = {"cpu"}
+        if device != "cpu":
+            with warpfit.rehearse(entry.gpu if entry.rehearsed_on else None):
+                best = best_families(entry.work, warpfit.features(device), vendor=not entry.rehearsed_on)
+        assert entry.family in best, warpfit.report()
+        assert entry.fell_back_from is None, warpfit.report()
 
 
 def run_python(*arguments):

@@ -1,5 +1,6 @@
 import copy
 import io
+import os
 
 import pytest
 import torch
@@ -138,12 +139,12 @@ def test_fp8_layer_passes_gradients_and_stays_frozen():
 
 @pytest.mark.gpu
 def test_takes_only_layers_that_get_a_faster_family():
-    model = nn.ModuleDict({"narrow": nn.Linear(K, N).bfloat16(), "wide": nn.Linear(K, N)}).cuda()
+    model = nn.ModuleDict({"narrow": nn.Linear(K, N).half(), "wide": nn.Linear(K, N)}).cuda()
     with warpfit.only("simt"):
         warpfit.accelerate(model)
     assert all("simt" in skipped()[name] for name in model)
     warpfit.reset_report()
     warpfit.accelerate(model)
     assert "wide" in skipped()
-    if "wgmma" in warpfit.features("cuda"):
+    if "wgmma" in warpfit.features("cuda") or os.environ.get("WARPFIT_AS"):
         assert type(model["narrow"]) is warpfit.nn.Linear

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import reference
 import warpfit
-from reference import K, N, assert_close, assert_gradients, exact, families, fp8_exact, layer, randn
+from reference import K, N, assert_best_family, assert_close, assert_gradients, exact, families, fp8_exact, layer, randn
 
 
 def with_residual(function, **options):
@@ -18,13 +18,19 @@ def with_residual(function, **options):
 
 @pytest.mark.parametrize(
     ("dtype", "activation", "gated"),
-    [(torch.bfloat16, None, False), (torch.bfloat16, "silu", True), (torch.float32, "gelu", False)],
+    [
+        (torch.bfloat16, None, False),
+        (torch.bfloat16, "silu", True),
+        (torch.float16, "gelu", True),
+        (torch.float32, "gelu", False),
+    ],
 )
 def test_gradients(device, dtype, activation, gated):
     residual = randn(3, 64, N // (1 + gated), device=device, dtype=dtype, grad=True)
     options = {"activation": activation, "gated": gated}
     leaves = (*layer(device, (3, 64), dtype=dtype, grad=True), residual)
     assert_gradients(with_residual(warpfit.linear, **options), with_residual(reference.linear, **options), leaves)
+    assert_best_family(device)
 
 
 @given(

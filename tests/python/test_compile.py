@@ -6,7 +6,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import reference
 import warpfit
-from reference import K, N, assert_best_family, assert_close, assert_gradients, families, fp8_exact, layer, randn
+from reference import K, N, assert_best_family, assert_close, assert_gradients, fp8_exact, layer, randn
 from warpfit.dropin import deep_gemm
 
 # It traces both passes as Inductor does, and spares the wait for generated code.
@@ -25,7 +25,7 @@ def test_inductor_forward_and_backward(device):
     leaves = (*layer(device, (3, 64), grad=True), randn(3, 64, N // 2, device=device, grad=True))
     compiled = torch.compile(partial(block, warpfit.linear), fullgraph=True)
     assert_gradients(compiled, partial(block, reference.linear), leaves)
-    assert families()
+    assert_best_family(device)
 
 
 def test_one_graph_serves_every_row_count():

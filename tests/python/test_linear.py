@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -19,17 +20,18 @@ def test_matches_the_reference(device, dtype, rows):
     out = warpfit.linear(x, weight, bias)
     assert (out.dtype, out.device) == (dtype, x.device)
     assert_close(out, reference.linear(x, weight, bias))
-    if dtype != torch.float32:
-        assert_best_family(device)
+    assert_best_family(device)
 
 
 @pytest.mark.parametrize(
     ("activation", "gated", "rows"),
     [("gelu", False, 300), ("gelu_tanh", True, 5), ("silu", True, 300), ("relu", False, 5), (None, True, 5)],
 )
-def test_fuses_the_epilogue(device, activation, gated, rows):
-    x, weight, bias = layer(device, (rows,))
-    options = {"activation": activation, "gated": gated, "residual": randn(rows, N // (1 + gated), device=device)}
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fuses_the_epilogue(device, dtype, activation, gated, rows):
+    x, weight, bias = layer(device, (rows,), dtype=dtype)
+    residual = randn(rows, N // (1 + gated), device=device, dtype=dtype)
+    options = {"activation": activation, "gated": gated, "residual": residual}
     assert_close(warpfit.linear(x, weight, bias, **options), reference.linear(x, weight, bias, **options))
     assert_best_family(device)
 
@@ -76,6 +78,7 @@ def test_reads_any_view(device, view):
     x, weight, bias, residual = map(view, (*layer(device, (2, 3)), randn(2, 3, N, device=device)))
     out = warpfit.linear(x, weight, bias, residual=residual)
     assert_close(out, reference.linear(x, weight, bias, residual=residual))
+    assert_best_family(device)
 
 
 def test_imaginary_part_of_a_conjugate_keeps_its_sign():
@@ -172,10 +175,11 @@ def test_runs_on_the_current_stream():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", ["simt", "cublaslt"])
+@pytest.mark.parametrize("family", ["simt", "mma", "cublaslt"])
 def test_other_gpu_families(family):
-    x, weight, bias = layer("cuda", (37,), n=81, k=K + 3)
-    with warpfit.only(family):
+    x, weight, bias = layer("cuda", (37,), n=81, k=K + 3, dtype=torch.float16)
+    # A rehearsal leaves vendor libraries out.
+    with warpfit.only(family), warpfit.rehearse(None) if family == "cublaslt" else nullcontext():
         assert_close(warpfit.linear(x, weight), reference.linear(x, weight))
         assert_close(warpfit.linear(x, weight, bias), reference.linear(x, weight, bias))
     assert families() == {family}

@@ -64,12 +64,12 @@ def test_zero_block_and_outlier(device):
 
 @pytest.mark.parametrize("rows", [5, 300])
 @pytest.mark.parametrize("quantize_input", [None, False, True])
-def test_fp8_weight(device, quantize_input, rows):
-    _, weight, bias = layer(device)
-    x, weight = fp8_exact(rows, K, device=device), warpfit.quantize(weight, "fp8")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fp8_weight(device, dtype, quantize_input, rows):
+    _, weight, bias = layer(device, dtype=dtype)
+    x, weight = fp8_exact(rows, K, device=device, dtype=dtype), warpfit.quantize(weight, "fp8")
     assert_close(warpfit.linear(x, weight, bias, quantize_input=quantize_input), reference.linear(x, weight, bias))
-    if quantize_input is not False:
-        assert_best_family(device)
+    assert_best_family(device)
 
 
 def test_quantize_input_decides_the_precision(device):
@@ -86,6 +86,7 @@ def test_partial_blocks_of_each_scaling(device, block):
     _, weight, _ = layer(device, n=80, k=320)
     x, weight = fp8_exact(2, 3, 320, device=device), warpfit.quantize(weight, "fp8", block=block)
     assert_close(warpfit.linear(x, weight), reference.linear(x, weight))
+    assert_best_family(device)
 
 
 def test_quantized_x(device):

@@ -21,9 +21,12 @@ def test_counts_calls_prints_and_saves(device, tmp_path):
     assert all(rejection.reason and rejection.family != entry.family for rejection in entry.rejected)
     header, row = str(report).splitlines()[:2]
     assert row[header.index("family") :].startswith(entry.family)
+    assert row[header.index("evidence") :].startswith(entry.evidence)
 
     report.save(tmp_path / "report.json")
-    assert json.loads((tmp_path / "report.json").read_text())["entries"][0]["problem"] == entry.problem
+    saved = json.loads((tmp_path / "report.json").read_text())
+    assert (saved["version"], saved["entries"][0]["problem"]) == (1, entry.problem)
+    assert saved["entries"][0]["work"]["n"] == N
 
     warpfit.reset_report()
     assert not warpfit.report().entries
