@@ -35,6 +35,17 @@ class Shape:
     residual: bool = False
     fp8_weight: bool = False
     fp8_x: bool = False
+    fp16: bool = False
+    quantize_input: bool | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float16 if self.fp16 else torch.bfloat16
+
+    @property
+    def rounds_x(self) -> bool:
+        by_default = self.m > MOST_EXACT_ROWS
+        return self.fp8_x or self.fp8_weight and (by_default if self.quantize_input is None else self.quantize_input)
 
     @property
     def columns(self) -> int:
@@ -54,8 +65,8 @@ class Shape:
         return ", ".join([f"{self.m} x {self.n} x {self.k}", *filter(None, extras)])
 
 
-def random_matrix(rows: int, columns: int) -> Tensor:
-    return torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda")
+def random_matrix(rows: int, columns: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(rows, columns, dtype=dtype, device="cuda")
 
 
 def round_rows(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,17 +95,18 @@ def relative_error(result: Tensor, expected: Tensor) -> float:
 class Workload:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.plain_x = random_matrix(shape.m, shape.k)
+        self.plain_x = random_matrix(shape.m, shape.k, shape.dtype)
         self.x: Operand = warpfit.Quantized(*round_rows(self.plain_x), "fp8") if shape.fp8_x else self.plain_x
         copies = max(2, min(64, -(-ROTATED_BYTES // shape.weight_bytes)))
         self.weights = [self._weight() for _ in range(copies)]
-        self.bias = random_matrix(1, shape.n)[0] if shape.bias else None
-        self.residual = random_matrix(shape.m, shape.columns) if shape.residual else None
+        self.bias = random_matrix(1, shape.n, shape.dtype)[0] if shape.bias else None
+        self.residual = random_matrix(shape.m, shape.columns, shape.dtype) if shape.residual else None
         self.options: dict[str, Any] = {
             "bias": self.bias,
             "activation": shape.activation,
             "gated": shape.gated,
             "residual": self.residual,
+            "quantize_input": shape.quantize_input,
         }
         self.rows = torch.linspace(0, shape.m - 1, min(shape.m, SAMPLED_ROWS), device="cuda").long()
         self.expected = self._expected()
@@ -111,9 +123,9 @@ class Workload:
         return out if residual is None else out + residual
 
     def torch_calls(self, *, compiled: bool = False) -> list[Callable[[], object]]:
-        """The same calls in bf16."""
+        """The same calls in 16 bits."""
         call = torch.compile(self.with_torch, dynamic=False) if compiled else self.with_torch
-        wide = {id(w): w if isinstance(w, Tensor) else w.data.bfloat16() for w in self.weights}
+        wide = {id(w): w if isinstance(w, Tensor) else w.data.to(self.shape.dtype) for w in self.weights}
         return [partial(call, self.plain_x, wide[id(w)], self.residual) for w in self.rotation()]
 
     def check(self, out: Tensor, source: str) -> None:
@@ -124,7 +136,7 @@ class Workload:
 
     def _weight(self) -> Operand:
         n, k = self.shape.n, self.shape.k
-        values = random_matrix(n, k)
+        values = random_matrix(n, k, self.shape.dtype)
         if not self.shape.fp8_weight:
             return values * 0.02
         scales = torch.rand(-(-n // 128), -(-k // 128), device="cuda") * 0.01 + 0.01
@@ -133,7 +145,7 @@ class Workload:
     def _expected(self) -> Tensor:
         shape = self.shape
         x: Operand = self.plain_x[self.rows]
-        if shape.fp8_weight and (shape.m > MOST_EXACT_ROWS or shape.fp8_x):
+        if shape.rounds_x:
             x = warpfit.Quantized(*round_rows(self.plain_x[self.rows]), "fp8")
         residual = None if self.residual is None else self.residual[self.rows]
         return self.with_torch(exact(x), exact(self.weights[0]), residual)

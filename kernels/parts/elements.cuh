@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/built_in/numbers.hpp"
 #include "kernels/ptx/convert.cuh"
 
 // Single elements of a `View`, of any type and stride.
@@ -22,7 +23,7 @@ template <Type T>
 __device__ __forceinline__ float to_float(u32 bits) {
   static_assert(T != Type::e4m3);
   if constexpr (T == Type::fp32) return __uint_as_float(bits);
-  if constexpr (T == Type::e8m0) return decode_e8m0(static_cast<u8>(bits));
+  if constexpr (T == Type::e8m0) return from_e8m0(static_cast<u8>(bits));
   return widen<T>(static_cast<u16>(bits));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/built_in/numbers.hpp"
 #include "kernels/ptx/convert.cuh"
 #include "kernels/ptx/grid.cuh"
 
@@ -21,7 +22,17 @@ __device__ __forceinline__ void widen_eight(uint4 bits, float (&values)[8]) {
   }
 }
 
-/// Rounds a block to E4M3. Called by whole warps.
+template <bool Converts>
+__device__ __forceinline__ u32 round_four(const float* v, float factor) {
+  if constexpr (Converts) return narrow_to_e4m3(v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor);
+  u32 codes = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) codes |= to_e4m3(v[i] * factor) << (8 * i);
+  return codes;
+}
+
+/// Rounds a block to E4M3, in software unless the chip `Converts`. Called by whole warps.
+template <bool Converts = true>
 __device__ __forceinline__ RoundedBlock round_block(const float (&values)[2][8]) {
   float amax = kSmallestAmax;
 #pragma unroll
@@ -41,9 +52,8 @@ __device__ __forceinline__ RoundedBlock round_block(const float (&values)[2][8])
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float (&v)[8] = values[half];
-    block.halves[half] = {narrow_to_e4m3(v[0] * inverse, v[1] * inverse, v[2] * inverse, v[3] * inverse),
-                          narrow_to_e4m3(v[4] * inverse, v[5] * inverse, v[6] * inverse, v[7] * inverse)};
+    block.halves[half] = {round_four<Converts>(&values[half][0], inverse),
+                          round_four<Converts>(&values[half][4], inverse)};
   }
   return block;
 }

@@ -28,12 +28,23 @@ constexpr Integer ceil_div(Integer value, Integer divisor) {
 }
 
 inline constexpr int kWarp = 32;
+inline constexpr int kVectorBytes = 16;
 inline constexpr int kScaleBlock = 128;
 /// Eight neighbouring lanes share a block of 128 values: lane j holds values 8j to 8j + 7 of each half.
 inline constexpr int kLanesPerScale = 8;
 inline constexpr float kE4m3Max = 448.0F;
 /// Keeps the scale of an all-zero block, and its inverse, finite.
 inline constexpr float kSmallestAmax = 1e-30F;
+
+/// The instructions that a portable kernel may use: `warpfit::Feature`s, as a value that is compiled in.
+struct Features {
+  bool load_matrix = false;
+  bool bf16_tensor_cores = false;  ///< With them came MMAs 16 deep, and rounding in pairs.
+  bool async_copy = false;
+  bool fp8_convert = false;
+  bool fp8_mma = false;
+  bool dependent_launch = false;
+};
 
 /// A matrix in global memory. Strides count elements.
 struct View {

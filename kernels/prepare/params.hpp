@@ -14,6 +14,7 @@ struct RoundRowsParams {
   View scales;
   int rows;
   int columns;
+  int stored_columns;  ///< Those past `columns` get zeros.
   u32 blocks_per_row;
 };
 

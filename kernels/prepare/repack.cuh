@@ -5,7 +5,8 @@
 
 namespace warpfit::kernels {
 
-/// Gives the copy engine operands that it can read. Each thread gathers 16 bytes.
+/// Gives a GEMM operands in whole, aligned vectors, padded with zeros. Each thread gathers 16 bytes.
+template <bool Dependent>
 class Repack {
  public:
   __device__ __forceinline__ static void run(const RepackParams& params) {
@@ -15,8 +16,8 @@ class Repack {
     const bool across_lines = job.source.row_stride < job.source.column_stride;
     const u32 line = across_lines ? index % job.lines : index / job.vectors_per_line;
     const u32 vector = across_lines ? index / job.lines : index % job.vectors_per_line;
-    wait_for_previous_kernel();
-    let_next_kernel_start();
+    wait_for_previous_kernel<Dependent>();
+    let_next_kernel_start<Dependent>();
     if (line >= job.lines || vector >= job.vectors_per_line) return;
     static_cast<uint4*>(job.destination)[(static_cast<u64>(line) * job.pitch) + vector] =
         job.element_bytes == 2 ? gather<u16>(job, line, vector) : gather<u8>(job, line, vector);

@@ -9,7 +9,7 @@ namespace warpfit::kernels {
 
 /// Rounds x to FP8 in 1x128 blocks. `Aligned` promises row-major x and values whose rows, and their length, allow 8
 /// elements an access.
-template <Type T, bool Aligned>
+template <Features F, Type T, bool Aligned>
 class RoundRows {
  public:
   __device__ __forceinline__ static void run(const RoundRowsParams& p) {
@@ -20,13 +20,13 @@ class RoundRows {
     if (const int column = column_of(block, part, 0); part < 2 && row < p.rows && column < p.columns) {
       prefetch_line(address_of<T>(p.x, row, column));
     }
-    wait_for_previous_kernel();
-    let_next_kernel_start();
+    wait_for_previous_kernel<F.dependent_launch>();
+    let_next_kernel_start<F.dependent_launch>();
 
     float values[2][8];
 #pragma unroll
     for (int half = 0; half < 2; ++half) load(p, row, column_of(block, half, part), values[half]);
-    const RoundedBlock result = round_block(values);
+    const RoundedBlock result = round_block<F.fp8_convert>(values);
     if (row >= p.rows) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) store(p, row, column_of(block, half, part), result.halves[half]);
@@ -65,12 +65,12 @@ class RoundRows {
   __device__ __forceinline__ static void store(const RoundRowsParams& p, int row, int column, uint2 codes) {
     if constexpr (Aligned) {
       u8* address = address_of<Type::e4m3>({p.values.data, p.values.row_stride, 1}, row, column);
-      if (column < p.columns) *reinterpret_cast<uint2*>(address) = codes;
+      if (column < p.stored_columns) *reinterpret_cast<uint2*>(address) = codes;
     } else {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const u8 code = static_cast<u8>((i < 4 ? codes.x : codes.y) >> (8 * (i % 4)));
-        if (column + i < p.columns) *address_of<Type::e4m3>(p.values, row, column + i) = code;
+        if (column + i < p.stored_columns) *address_of<Type::e4m3>(p.values, row, column + i) = code;
       }
     }
   }

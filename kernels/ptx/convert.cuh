@@ -24,11 +24,16 @@ __device__ __forceinline__ Pair widen_pair(u32 bits) {
   return {widen<T>(static_cast<u16>(bits)), widen<T>(static_cast<u16>(bits >> 16))};
 }
 
-/// Rounds to two fp16 or bf16 values. Needs bf16 tensor cores' generation of instructions.
-template <Type T>
+/// Rounds to two fp16 or bf16 values. `AtOnce`, and so bf16, needs `bf16_tensor_cores`.
+template <Type T, bool AtOnce = true>
 __device__ __forceinline__ u32 narrow_pair(float low, float high) {
   u32 bits = 0;
-  if constexpr (T == Type::bf16) {
+  if constexpr (!AtOnce) {
+    static_assert(T == Type::fp16);
+    asm("{ .reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(bits)
+        : "f"(low), "f"(high));
+  } else if constexpr (T == Type::bf16) {
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
   } else {
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
@@ -58,10 +63,18 @@ __device__ __forceinline__ u32 decode_e4m3_pair(u16 codes) {
   return __byte_perm(__float_as_uint(wide.low), __float_as_uint(wide.high), 0x7632);
 }
 
-__device__ __forceinline__ float decode_e8m0(u8 code) {
-  // 0 is the one subnormal, 2^-127, and 255 is NaN: both set the top bit of the mantissa.
-  const u32 mantissa = code == 0 || code == 255 ? 1U << 22 : 0U;
-  return __uint_as_float((static_cast<u32>(code) << 23) | mantissa);
+/// Each nibble of `Selector` picks a byte of `word`, 4 picks zero, and adding 8 spreads that byte's sign instead.
+template <u32 Selector>
+__device__ __forceinline__ u32 pick_bytes(u32 word) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "n"(Selector));
+  return word;
+}
+
+/// Needs `bf16_tensor_cores`.
+__device__ __forceinline__ u32 multiply_bf16_pairs(u32 first, u32 second) {
+  constexpr u32 kMinusZeros = 0x80008000U;
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(first) : "r"(second), "r"(kMinusZeros));
+  return first;
 }
 
 }  // namespace warpfit::kernels

@@ -83,6 +83,18 @@ __device__ __forceinline__ void copy_word_async(u32 destination, const void* sou
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
 }
 
-__device__ __forceinline__ void wait_for_copied_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+/// Writes 16 bytes: the source's first `bytes`, then zeros.
+__device__ __forceinline__ void copy_vector_async(u32 destination, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes)
+               : "memory");
+}
+
+/// Closes a group of this thread's copies, and waits for all groups but the last `Pending`.
+template <int Pending>
+__device__ __forceinline__ void commit_and_wait() {
+  asm volatile("cp.async.commit_group;\ncp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ __forceinline__ void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 }  // namespace warpfit::kernels

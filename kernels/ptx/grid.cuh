@@ -45,9 +45,15 @@ __device__ __forceinline__ void named_arrive(int barrier, int threads) {
 }
 
 /// Until this returns, the previous kernel may still be writing any global memory, weights included.
-__device__ __forceinline__ void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+template <bool Dependent = true>
+__device__ __forceinline__ void wait_for_previous_kernel() {
+  if constexpr (Dependent) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
 
-__device__ __forceinline__ void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+template <bool Dependent = true>
+__device__ __forceinline__ void let_next_kernel_start() {
+  if constexpr (Dependent) asm volatile("griddepcontrol.launch_dependents;");
+}
 
 template <int Registers>
 __device__ __forceinline__ void grow_registers() {

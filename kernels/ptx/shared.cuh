@@ -39,6 +39,12 @@ __device__ __forceinline__ float2 load_shared_float2(u32 address) {
   return v;
 }
 
+__device__ __forceinline__ uint2 load_shared_uint2(u32 address) {
+  uint2 v{};
+  asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "r"(address) : "memory");
+  return v;
+}
+
 __device__ __forceinline__ uint4 load_shared_uint4(u32 address) {
   uint4 v{};
   asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -64,6 +70,27 @@ __device__ __forceinline__ void store_shared(u32 address, uint2 v) {
 __device__ __forceinline__ void store_shared(u32 address, float4 v) {
   asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
                : "memory");
+}
+
+__device__ __forceinline__ void store_shared(u32 address, uint4 v) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+/// As `store_matrices`, the other way. Needs `load_matrix`.
+template <bool Transposed>
+__device__ __forceinline__ void load_matrices(u32 (&m)[4], u32 row_address) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(row_address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(row_address)
+                 : "memory");
+  }
 }
 
 /// Four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.

@@ -34,7 +34,7 @@ TEST(Doctor, SaysWhichGpuAMissingCompilerSlows) {
     use_hopper_and_turing();
     const cli::Answer answer = cli::examine_machine();
     EXPECT_THAT(answer.text, HasSubstr("wgmma is not used on Big"));
-    EXPECT_THAT(answer.text, ::testing::Not(HasSubstr("not used on Small")));
+    EXPECT_THAT(answer.text, ::testing::Not(HasSubstr("wgmma is not used on Small")));
     EXPECT_TRUE(answer.fine);
   });
 }

@@ -47,6 +47,6 @@ def test_an_absurd_size_is_refused(shape):
 
 
 def test_the_status_is_1_when_nothing_can_run():
-    result = warpfit("run", *linear(8, 8, 8), WARPFIT_DISABLE="cpu,simt,cublaslt,wgmma")
+    result = warpfit("run", *linear(8, 8, 8), WARPFIT_DISABLE="cpu,simt,cublaslt,wgmma,mma")
     assert result.returncode == 1
     assert "WARPFIT_DISABLE" in result.stderr

@@ -33,7 +33,8 @@ std::string failure(const Source& source, const hardware::Target& target) {
 }
 
 TEST(Compile, GivesACubinItsPtxAndTheAssemblersLog) {
-  const Compilation compiled = compile(kernel_doing("*out = warpfit::kernels::decode_e8m0(*out);"), target_for("a100"));
+  const Compilation compiled =
+      compile(kernel_doing("*out = warpfit::kernels::widen<warpfit::kernels::Type::fp16>(*out);"), target_for("a100"));
   EXPECT_THAT(compiled.image, StartsWith(std::string(kElf)));
   EXPECT_THAT(compiled.ptx, HasSubstr(".target sm_80"));
   EXPECT_THAT(compiled.log, AllOf(HasSubstr("registers"), HasSubstr("0 bytes spill stores")));

@@ -1,4 +1,4 @@
-// Runs every configuration of the wgmma family, not only the one that the planner picks for a small test.
+// Runs every configuration of the tensor-core families, not only the one that the planner picks for a small test.
 #include <gtest/gtest.h>
 
 #include "in_parallel.hpp"
@@ -17,9 +17,9 @@ class EveryPlan : public FamilyTest {
   /// Planned for few SMs, a block walks several tiles even of a small product.
   static void run_each(const LinearCase& spec, bool few_sms) {
     const LinearTensors tensors(spec, device());
-    Device gpu = Device::at(device());
-    if (few_sms) gpu.sms = 2;
-    const std::vector<LinearPlan> plans = all_plans(tensors.args(), gpu);
+    Device planned = gpu();
+    if (few_sms && family() == "wgmma") planned.sms = 2;
+    const std::vector<LinearPlan> plans = all_plans(tensors.args(), planned);
     ASSERT_GT(plans.size(), 1);
     in_parallel(plans, [](const LinearPlan& each) { each.prepare(); });
     for (const LinearPlan& each : plans) ASSERT_TRUE(plan_runs_right(each, tensors));
@@ -77,7 +77,7 @@ TEST_P(EveryPlan, SplitsEachKindOfProduct) {
   run_each({.leading = {100}, .n = 136, .k = 1104, .weight = kBlocks, .residual = TensorCase{}}, false);
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, EveryPlan, ::testing::Values("wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, EveryPlan, ::testing::Values("wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

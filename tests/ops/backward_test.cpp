@@ -86,7 +86,7 @@ TEST_P(Backward, GivesTheSameBitsTwice) {
   EXPECT_EQ(gradients(), gradients());
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Backward, ::testing::Values("cpu", "simt", "cublaslt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Backward, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

@@ -154,10 +154,25 @@ TEST_P(Linear, QuantisesAZeroBlockAndAnOutlier) {
 }
 
 TEST_P(Linear, KeepsBf16BeyondTheRangeOfFp16) {
-  const LinearTensors tensors({.leading = {3}, .n = 80, .k = 320, .weight = kBlocks, .out = {DType::fp32}}, device());
+  const LinearTensors tensors(
+      {.leading = {3}, .n = 80, .k = 320, .dtype = DType::bf16, .weight = kBlocks, .out = {DType::fp32}}, device());
   std::mt19937 random(2);
   std::get<TestTensor>(tensors.x).fill_uniform(random, -1e20, 1e20);
   EXPECT_TRUE(runs_right(tensors));
+}
+
+TEST_P(Linear, DecodesEveryFp8CodeInEveryByteOfAWord) {
+  constexpr int kCodes = 256;
+  constexpr int kDepth = 16;
+  Values codes(std::size_t{kCodes} * kDepth * kDepth, 0.0);
+  for (int row = 0; row < kCodes * kDepth; ++row)
+    codes[(row * kDepth) + (row % kDepth)] = decode(DType::e4m3, row / kDepth);
+  for (const DType dtype : {DType::fp16, DType::bf16}) {
+    const LinearTensors tensors({{2}, std::int64_t{kCodes} * kDepth, kDepth, dtype, {}, kBlocks, false, {DType::fp32}},
+                                device());
+    std::get<TestQuantized>(tensors.weight).data.fill(codes);
+    EXPECT_TRUE(runs_right(tensors));
+  }
 }
 
 TEST_P(Linear, LongPositiveSumsStayAccurate) {
@@ -200,7 +215,7 @@ TEST_P(Linear, AnEmptyOutputRunsNothing) {
   for (const LinearCase& spec : {LinearCase{{0}, 8, 8}, LinearCase{{3, 0, 2}, 8, 8}, LinearCase{{4}, 0, 8}}) {
     const LinearTensors tensors(spec, device());
     linear(tensors.args());
-    plan(tensors.args(), Device::at(device())).run(tensors.args(), nullptr);
+    plan(tensors.args(), gpu()).run(tensors.args(), nullptr);
     EXPECT_TRUE(is_right(tensors));
   }
   EXPECT_TRUE(report().empty());
@@ -231,7 +246,7 @@ TEST_P(Linear, GivesTheSameBitsWhateverTheWorkspaceHolds) {
     if (!takes(tensors)) continue;
     linear(tensors.args());
     const Bytes first = tensors.out.bytes();
-    const LinearPlan planned = plan(tensors.args(), Device::at(device()));
+    const LinearPlan planned = plan(tensors.args(), gpu());
     const Memory workspace(planned.workspace_bytes(), device());
     for (const std::uint8_t byte : {kNanByte, std::uint8_t{0x3c}}) {
       workspace.write(0, Bytes(planned.workspace_bytes(), byte));
@@ -244,7 +259,7 @@ TEST_P(Linear, GivesTheSameBitsWhateverTheWorkspaceHolds) {
   EXPECT_TRUE(family_ran());
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Linear, ::testing::Values("cpu", "simt", "cublaslt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Linear, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

@@ -67,13 +67,13 @@ LinearCase any_case() {
 
 class Property : public FamilyTest {
  protected:
-  /// Seeded. Each wgmma case compiles kernels, so it gets fewer and they are not shrunk.
+  /// Seeded. A wgmma case compiles kernels of its own, so it gets fewer, and those that compile are not shrunk.
   template <class Body>
   static void holds_for(int cases, int wgmma_cases, const Body& body) {
     rc::detail::TestParams params;
     params.seed = 2;
     params.maxSuccess = family() == "wgmma" ? wgmma_cases : cases;
-    params.disableShrinking = family() == "wgmma";
+    params.disableShrinking = is_compiled();
     const auto result = rc::detail::checkTestable(body, rc::detail::TestMetadata{}, params);
     rc::detail::FailureResult failure;
     result.match(failure);
@@ -105,7 +105,7 @@ TEST_P(Property, LinearMatchesTheReference) {
 TEST_P(Property, BackwardMatchesTheReference) {
   holds_for(80, 6, [] {
     LinearCase spec = any_case();
-    if (family() == "wgmma" && spec.dtype == DType::fp32) spec.dtype = DType::bf16;
+    if (is_compiled() && !has_tensor_cores_for(spec.dtype)) spec.dtype = usual_dtype();
     if (spec.gated || spec.activation != Activation::none) spec.pre_activation = any_tensor(true);
     GradCase grads{any_tensor(true), any_tensor(false), perhaps_tensor(2, false), perhaps_tensor(2, false)};
     if (spec.weight.scaling != Scaling::none) grads.weight.reset();
@@ -140,7 +140,7 @@ TEST_P(Property, QuantizeAndDequantizeAreExact) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Property, ::testing::Values("cpu", "simt", "cublaslt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Property, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

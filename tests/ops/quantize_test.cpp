@@ -97,7 +97,7 @@ TEST_P(Quantize, AnEmptyTensorStillGetsItsScales) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Quantize, ::testing::Values("cpu", "simt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Quantize, ::testing::Values("cpu", "simt", "wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

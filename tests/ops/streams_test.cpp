@@ -46,7 +46,7 @@ TEST_P(Threads, ShareTheFirstCallAndManyMore) {
   EXPECT_TRUE(family_ran());
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Threads, ::testing::Values("cpu", "simt", "cublaslt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Threads, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma"), family_name);
 
 class Gpu : public FamilyTest {};
 
@@ -102,7 +102,7 @@ TEST_P(Gpu, ScratchMemoryComesFromTheAllocatorAndGoesBack) {
   EXPECT_EQ(allocator.released, allocator.lent.size());
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Gpu, ::testing::Values("simt", "cublaslt", "wgmma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Gpu, ::testing::Values("simt", "cublaslt", "wgmma", "mma"), family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

@@ -30,24 +30,30 @@ bool cublaslt_declined(const ReportEntry& entry) {
 
 void FamilyTest::SetUp() {
   if (family() != "cpu" && gpu_count() == 0) GTEST_SKIP() << "no GPU";
-  if (family() == "wgmma" && !(Device::at(0).features.has(Feature::wgmma) && Toolchain::installed().nvrtc)) {
-    GTEST_SKIP() << "no wgmma, or no compiler";
+  if (is_compiled() &&
+      !(Device::current().features.has(family() == "wgmma" ? Feature::wgmma : Feature::fp16_tensor_cores) &&
+        Toolchain::installed().nvrtc)) {
+    GTEST_SKIP() << "the GPU lacks the instructions, or there is no compiler";
   }
-  if (family() == "cublaslt" && !has_cublaslt()) GTEST_SKIP() << "no cuBLASLt";
+  if (family() == "cublaslt" && (Device::current().rehearsed_on || !has_cublaslt())) GTEST_SKIP() << "no cuBLASLt";
   only_.emplace(family() == "cublaslt" ? std::vector<std::string>{family(), "simt"} : std::vector{family()});
   reset_report();
 }
 
+bool FamilyTest::has_tensor_cores_for(DType dtype) {
+  return dtype == DType::fp16 || (dtype == DType::bf16 && Device::current().features.has(Feature::bf16_tensor_cores));
+}
+
 bool FamilyTest::takes(const LinearTensors& tensors) {
   const LinearCase& spec = tensors.spec;
-  if (family() == "cublaslt") return plan(tensors.args(), Device::at(device())).decision().chosen->family == family();
-  const bool multiplies_fp32 =
-      spec.dtype == DType::fp32 && spec.x.scaling == ops::Scaling::none && !spec.quantize_input;
-  return family() != "wgmma" || (spec.k > 0 && !multiplies_fp32);
+  if (family() == "cublaslt") return plan(tensors.args(), gpu()).decision().chosen->family == family();
+  const bool multiplies_fp8 = spec.x.scaling != ops::Scaling::none || spec.quantize_input;
+  return !is_compiled() || (spec.k > 0 && (multiplies_fp8 || has_tensor_cores_for(spec.dtype)));
 }
 
 ::testing::AssertionResult FamilyTest::is_right(const LinearTensors& tensors) {
-  return tensors.is_right(family() == "wgmma" ? kFp8TensorCoreError : 0);
+  return tensors.is_right(
+      family() == "wgmma" || (family() == "mma" && gpu().features.has(Feature::fp8_mma)) ? kFp8TensorCoreError : 0);
 }
 
 ::testing::AssertionResult FamilyTest::family_ran() {
@@ -73,7 +79,7 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
   if (auto result = is_right(tensors); !result) return result << " on " << report().front().decision.chosen->config;
   if (family() != "simt") return ::testing::AssertionSuccess();
 
-  for (const LinearPlan& each : all_plans(args, Device::at(device()))) {
+  for (const LinearPlan& each : all_plans(args, gpu())) {
     if (const auto result = plan_runs_right(each, tensors); !result) return result;
   }
   return ::testing::AssertionSuccess();

@@ -21,6 +21,10 @@ class FamilyTest : public ::testing::TestWithParam<std::string> {
 
   [[nodiscard]] static const std::string& family() { return GetParam(); }
   [[nodiscard]] static int device() { return family() == "cpu" ? kHost : 0; }
+  /// What calls are planned for, which WARPFIT_AS can change.
+  [[nodiscard]] static const Device& gpu() { return family() == "cpu" ? Device::at(kHost) : Device::current(); }
+  [[nodiscard]] static bool is_compiled() { return family() == "wgmma" || family() == "mma"; }
+  [[nodiscard]] static bool has_tensor_cores_for(DType dtype);
 
   /// Whether the family takes the case. Only the vendor's is asked; the others have a rule.
   [[nodiscard]] static bool takes(const LinearTensors& tensors);

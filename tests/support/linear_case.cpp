@@ -63,6 +63,12 @@ void print(std::ostream& stream, std::string_view name, const OperandCase& opera
 
 }  // namespace
 
+DType usual_dtype() {
+  const char* gpu = std::getenv("WARPFIT_AS");
+  return gpu == nullptr || *gpu == '\0' || Device::named(gpu).features.has(Feature::bf16_tensor_cores) ? DType::bf16
+                                                                                                       : DType::fp16;
+}
+
 std::ostream& operator<<(std::ostream& stream, const Placement& placement) {
   constexpr std::array kNames{"dense", "padded", "column_major", "spaced", "swapped", "repeated"};
   return stream << '(' << kNames.at(static_cast<int>(placement.arrangement)) << '+' << placement.offset << ')';

@@ -25,11 +25,14 @@ struct TensorCase {
   Placement placement{};
 };
 
+/// bf16, or fp16 in a rehearsal of a chip whose tensor cores would otherwise go untested.
+[[nodiscard]] DType usual_dtype();
+
 struct LinearCase {
   Sizes leading;
   std::int64_t n = 0;
   std::int64_t k = 0;
-  DType dtype = DType::bf16;
+  DType dtype = usual_dtype();
   OperandCase x{};
   OperandCase weight{};
   bool quantize_input = false;

@@ -131,7 +131,7 @@ class SplitGemm {
         pipeline.full().arrive();
       }
     }
-    wait_for_copied_words();
+    wait_for_async_copies();
   }
 
   /// Each row's FP8 values replace the first of its two 16-bit tiles.

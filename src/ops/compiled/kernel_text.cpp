@@ -12,9 +12,30 @@ std::string literal(kernels::Activation activation) {
   return fmt::format("Activation({})", static_cast<int>(activation));
 }
 
+kernels::Features features_of(FeatureSet features) {
+  return {.load_matrix = features.has(Feature::load_matrix),
+          .bf16_tensor_cores = features.has(Feature::bf16_tensor_cores),
+          .async_copy = features.has(Feature::async_copy),
+          .fp8_convert = features.has(Feature::fp8_convert),
+          .fp8_mma = features.has(Feature::fp8_mma),
+          .dependent_launch = features.has(Feature::dependent_launch)};
+}
+
+std::string literal(const kernels::Features& f) {
+  return fmt::format(
+      "Features{{.load_matrix = {}, .bf16_tensor_cores = {}, .async_copy = {}, .fp8_convert = {}, .fp8_mma = {}, "
+      ".dependent_launch = {}}}",
+      f.load_matrix, f.bf16_tensor_cores, f.async_copy, f.fp8_convert, f.fp8_mma, f.dependent_launch);
+}
+
+std::vector<std::string> with_wait_if_dependent(std::vector<std::string> instructions, FeatureSet features) {
+  if (features.has(Feature::dependent_launch)) instructions.emplace_back("griddepcontrol.wait");
+  return instructions;
+}
+
 jit::Source source_of(const Instantiation& instantiation) {
   return {
-      .entry = std::string(instantiation.entry),
+      .entry = instantiation.entry,
       .text = fmt::format(R"(#include "{}"
 using namespace warpfit::kernels;
 {}

@@ -15,9 +15,17 @@ namespace warpfit::ops {
 [[nodiscard]] std::string literal(kernels::Type type);
 [[nodiscard]] std::string literal(kernels::Activation activation);
 
+/// Those of the features that portable kernels ask about.
+[[nodiscard]] kernels::Features features_of(FeatureSet features);
+[[nodiscard]] std::string literal(const kernels::Features& features);
+
+/// A kernel that may start early and lacks its wait would read what is not yet written.
+[[nodiscard]] std::vector<std::string> with_wait_if_dependent(std::vector<std::string> instructions,
+                                                              FeatureSet features);
+
 struct Instantiation {
-  std::string_view entry;
-  std::string_view header;
+  std::string entry;
+  std::string header;
   std::string definitions;  ///< Stand before the entry, in the kernels' namespace.
   std::string kernel;       ///< A class with a static `run(params)`.
   std::string_view params;
@@ -27,6 +35,9 @@ struct Instantiation {
 };
 
 [[nodiscard]] jit::Source source_of(const Instantiation& instantiation);
+
+/// What every kernel of the `mma` family may use. Any other feature is a value of its configuration.
+inline constexpr FeatureSet kMmaNeeds{Feature::fp16_tensor_cores};
 
 /// What every kernel of the `wgmma` family may use.
 inline constexpr FeatureSet kWgmmaNeeds{Feature::wgmma, Feature::tma, Feature::clusters, Feature::dependent_launch,

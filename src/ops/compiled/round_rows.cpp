@@ -9,28 +9,35 @@
 
 namespace warpfit::ops {
 
-jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_t columns) {
+jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_t columns, FeatureSet features) {
   const bool aligned = x.order == Order::row_major && x.alignment == 16 && values.order == Order::row_major &&
                        values.alignment >= 8 && columns % 8 == 0;
-  return source_of({.entry = "warpfit_round_rows",
-                    .header = "kernels/prepare/round_rows.cuh",
-                    .kernel = fmt::format("RoundRows<{}, {}>", literal(type_of(x.dtype)), aligned),
-                    .params = "RoundRowsParams",
-                    .threads = kernels::kPrepareThreads,
-                    .blocks_per_sm = aligned ? 8 : 4,
-                    .instructions = {"cvt.rn.satfinite.e4m3x2", "griddepcontrol.wait"}});
+  const FeatureSet used = features.within({Feature::fp8_convert, Feature::dependent_launch});
+  const bool converts = used.has(Feature::fp8_convert);
+  return source_of(
+      {.entry = "warpfit_round_rows",
+       .header = "kernels/prepare/round_rows.cuh",
+       .kernel = fmt::format("RoundRows<{}, {}, {}>", literal(features_of(used)), literal(type_of(x.dtype)), aligned),
+       .params = "RoundRowsParams",
+       .threads = kernels::kPrepareThreads,
+       .blocks_per_sm = aligned && converts ? 8 : 4,
+       .instructions = with_wait_if_dependent({converts ? "cvt.rn.satfinite.e4m3x2" : "shfl.sync"}, used)});
 }
 
-void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, Stream stream) {
+void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, FeatureSet features,
+                       Stream stream) {
   const std::int64_t blocks_per_row = divide_up(x.columns, kScaleBlock);
   const kernels::RoundRowsParams params{.x = view_of(x),
                                         .values = view_of(out.values),
                                         .scales = view_of(out.scales),
                                         .rows = static_cast<int>(x.rows),
                                         .columns = static_cast<int>(x.columns),
+                                        .stored_columns = static_cast<int>(out.values.columns),
                                         .blocks_per_row = static_cast<kernels::u32>(blocks_per_row)};
   const std::int64_t grid = divide_up(x.rows * blocks_per_row, kernels::kRoundedPerThreadBlock);
-  kernel.launch({.grid = {static_cast<unsigned>(grid), 1, 1}, .threads = kernels::kPrepareThreads, .dependent = true},
+  kernel.launch({.grid = {static_cast<unsigned>(grid), 1, 1},
+                 .threads = kernels::kPrepareThreads,
+                 .dependent = features.has(Feature::dependent_launch)},
                 &params, stream);
 }
 

@@ -8,8 +8,11 @@
 namespace warpfit::ops {
 
 /// The kernel that rounds a matrix to FP8 in 1x128 blocks with FP32 scales, at memory speed.
-[[nodiscard]] jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_t columns);
+[[nodiscard]] jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_t columns,
+                                            FeatureSet features);
 
-void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, Stream stream);
+/// Columns of `out.values` past those of `x`, within its last block, get zeros.
+void launch_round_rows(const jit::Kernel& kernel, const Matrix& x, const ScaledMatrix& out, FeatureSet features,
+                       Stream stream);
 
 }  // namespace warpfit::ops

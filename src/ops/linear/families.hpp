@@ -10,6 +10,7 @@ using LinearCandidate = planning::Candidate<LinearCall>;
 using LinearOffer = planning::Offer<LinearCall>;
 
 [[nodiscard]] LinearFamily wgmma_linear();
+[[nodiscard]] LinearFamily mma_linear();
 [[nodiscard]] LinearFamily cublaslt_linear();
 [[nodiscard]] LinearFamily simt_linear();
 [[nodiscard]] LinearFamily cpu_linear();

@@ -35,7 +35,8 @@ LinearPlanner& planner() {
   // Never destroyed: other threads may still call at exit.
   static auto* const instance = new LinearPlanner({
       .name = "linear",
-      .families = {ops::wgmma_linear(), ops::cublaslt_linear(), ops::simt_linear(), ops::cpu_linear()},
+      .families = {ops::wgmma_linear(), ops::mma_linear(), ops::cublaslt_linear(), ops::simt_linear(),
+                   ops::cpu_linear()},
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .notes = ops::notes_on,

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/built_in/linear.hpp"
+#include "ops/arena.hpp"
 #include "ops/checks.hpp"
 #include "ops/linear/epilogue.hpp"
 #include "ops/linear/families.hpp"
@@ -60,26 +61,6 @@ double estimate_us(const Variant& variant, const LinearProblem& problem, const D
                                         .launches = problem.quantize_input ? 2 : 1});
 }
 
-/// Where quantised x lies in the workspace: its codes, then its scales.
-struct QuantizedInput {
-  std::int64_t pitch;
-  std::int64_t blocks;
-  std::int64_t code_bytes;
-  std::int64_t bytes;
-
-  explicit QuantizedInput(const Matrix& x)
-      : pitch(round_up(x.columns, 16)),
-        blocks(divide_up(x.columns, kScaleBlock)),
-        code_bytes(x.rows * pitch),
-        bytes(code_bytes + x.rows * blocks * size_of(DType::fp32)) {}
-
-  [[nodiscard]] ScaledMatrix in(void* workspace, const Matrix& x) const {
-    return {{workspace, DType::e4m3, x.rows, x.columns, pitch, 1},
-            {static_cast<char*>(workspace) + code_bytes, DType::fp32, x.rows, blocks, blocks, 1},
-            Scaling::block_1x128};
-  }
-};
-
 class SimtLinear final : public LinearCandidate {
  public:
   SimtLinear(const Variant& variant, const LinearProblem& problem, const Device& device)
@@ -105,7 +86,9 @@ class SimtLinear final : public LinearCandidate {
   }
 
   [[nodiscard]] std::size_t workspace_bytes(const LinearCall& call) const override {
-    return quantizes_ ? QuantizedInput(call.x.values).bytes : 0;
+    Arena arena(nullptr);
+    if (quantizes_) arena.take_rounded(call.x.values);
+    return arena.used();
   }
 
   void launch(const LinearCall& call, std::span<const jit::Kernel> kernels, void* workspace,
@@ -119,7 +102,7 @@ class SimtLinear final : public LinearCandidate {
     }
     ScaledMatrix x = call.x;
     if (quantizes_) {
-      x = QuantizedInput(call.x.values).in(workspace, call.x.values);
+      x = Arena(workspace).take_rounded(call.x.values);
       launch_quantizer({call.x.values, x, call.device}, kernels.subspan(1), nullptr, stream);
     }
     const kernels::SimtLinearParams params{.x = scaled_view(x),

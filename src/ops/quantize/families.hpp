@@ -33,6 +33,7 @@ using QuantizeCandidate = planning::Candidate<QuantizeCall>;
 using QuantizeOffer = planning::Offer<QuantizeCall>;
 
 [[nodiscard]] QuantizeFamily wgmma_quantize();
+[[nodiscard]] QuantizeFamily mma_quantize();
 [[nodiscard]] QuantizeFamily simt_quantize();
 [[nodiscard]] QuantizeFamily cpu_quantize();
 

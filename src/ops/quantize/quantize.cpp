@@ -46,8 +46,8 @@ QuantizePlanner* make_planner(std::string_view name, std::vector<QuantizeFamily>
 }
 
 QuantizePlanner& quantize_planner() {
-  static auto* const planner =
-      make_planner("quantize", {wgmma_quantize(), simt_quantize(), cpu_quantize()}, quantize_work, quantize_sample);
+  static auto* const planner = make_planner(
+      "quantize", {wgmma_quantize(), mma_quantize(), simt_quantize(), cpu_quantize()}, quantize_work, quantize_sample);
   return *planner;
 }
 

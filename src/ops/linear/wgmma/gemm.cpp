@@ -2,33 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/tensor_map.hpp"
 #include "ops/tensor.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
-
-std::vector<jit::Source> GemmCandidate::sources() const {
-  std::vector<jit::Source> sources = passes_.sources();
-  sources.push_back(gemm_source());
-  return sources;
-}
-
-std::size_t GemmCandidate::workspace_bytes(const LinearCall& call) const { return passes_.workspace_bytes(call); }
-
-void GemmCandidate::launch(const LinearCall& call, std::span<const jit::Kernel> kernels, void* workspace,
-                           Stream stream) const {
-  launch_gemm(passes_.launch(call, kernels.first(kernels.size() - 1), workspace, stream), kernels.back(), stream);
-}
-
-int shared_bytes_for(const Device& device, int blocks) {
-  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
-  return (device.shared_bytes_per_sm / blocks) - reserved;
-}
 
 kernels::EpilogueConfig epilogue_config(const LinearProblem& problem) {
   return {.out = type_of(problem.out.dtype),
@@ -62,15 +41,6 @@ kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConf
   const int tail = rows % tile.box_rows();
   return {.whole = rows > tail ? tensor_map(operand, tile.box_rows(), depth) : kernels::TensorMap{},
           .tail = tail > 0 ? tensor_map(operand, tail, depth) : kernels::TensorMap{}};
-}
-
-kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes, int resident) {
-  using kernels::ceil_div;
-  const auto rows = static_cast<kernels::u32>(divide_up(out.rows, tile_rows));
-  const auto columns = static_cast<kernels::u32>(divide_up(out.columns, tile_columns));
-  const double square = std::sqrt(resident * weight_to_x_bytes);
-  const auto bands = static_cast<kernels::u32>(std::clamp<double>(std::round(rows / square), 1, rows));
-  return {rows, columns, ceil_div(rows, bands)};
 }
 
 }  // namespace warpfit::ops::wgmma

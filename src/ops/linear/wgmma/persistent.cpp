@@ -189,7 +189,9 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
   if (problem.weight.scaling == Scaling::block_1x128) return;
   if (fp8 && problem.m <= kMostRowsToRoundInside) return;
 
-  const OperandPasses passes(problem, {.transposed_x = true, .transposed_weight = halves_are_aligned(problem)});
+  const OperandPasses passes(
+      problem, {.transposed_x = true, .transposed_weight = halves_are_aligned(problem), .partial_vectors = true},
+      device.features);
   for (const Tile& tile : kTiles) {
     PersistentConfig c = base_config(problem, passes);
     c.teamwork = fp8 && tile.teamwork == Teamwork::none ? Teamwork::blocks : tile.teamwork;

@@ -140,10 +140,13 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
     for (const int consumers : {1, 2, 3, 4}) {
       const int out_width = consumers * kernels::kMmaRows / (problem.gated ? 2 : 1);
       const OperandPasses passes(
-          problem, {.transposed_x = tokens % kernels::kMmaRows == 0,
-                    .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
-                    .rounds_x = problem.m <= kMostRowsToRoundInside,
-                    .any_x_scales = true});
+          problem,
+          {.transposed_x = tokens % kernels::kMmaRows == 0,
+           .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
+           .rounds_x = problem.m <= kMostRowsToRoundInside,
+           .any_x_scales = true,
+           .partial_vectors = true},
+          device.features);
       SplitConfig c{.product = product_for(problem, passes),
                     .x = type_of(passes.x_dtype()),
                     .consumers = consumers,

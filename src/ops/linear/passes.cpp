@@ -1,53 +1,26 @@
-#include "ops/linear/wgmma/operands.hpp"
+#include "ops/linear/passes.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "kernels/prepare/params.hpp"
+#include "ops/arena.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/round_rows.hpp"
-#include "ops/compiled/tensor_map.hpp"
 #include "ops/tensor.hpp"
 #include "ops/views.hpp"
 #include "plan/cost.hpp"
-#include "warpfit/workspace.hpp"
 
-namespace warpfit::ops::wgmma {
+namespace warpfit::ops {
 namespace {
 
 using kernels::ceil_div;
-
-/// Lines that start on a cache line make each row of a box one request.
-constexpr std::int64_t kLineBytes = 128;
+using kernels::kVectorBytes;
 
 bool stays_transposed(const Layout& layout, bool allowed) {
   return allowed && layout.order == Order::column_major && size_of(layout.dtype) == 2;
 }
-
-bool is_readable(const Layout& layout, bool transposed) {
-  return layout.alignment == kTensorMapAlignment && (transposed || layout.order == Order::row_major);
-}
-
-/// Hands out consecutive matrices of a workspace.
-class Arena {
- public:
-  explicit Arena(void* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
-  [[nodiscard]] std::size_t used() const { return used_; }
-
-  Matrix take(DType dtype, std::int64_t rows, std::int64_t columns, bool column_major) {
-    const std::int64_t lines = column_major ? columns : rows;
-    const std::int64_t pitch = round_up((column_major ? rows : columns) * size_of(dtype), kLineBytes);
-    const std::int64_t stride = pitch / size_of(dtype);
-    void* data = reinterpret_cast<void*>(base_ + used_);
-    used_ += round_up(lines * pitch, kWorkspaceAlignment);
-    return {data, dtype, rows, columns, column_major ? 1 : stride, column_major ? stride : 1};
-  }
-
- private:
-  std::uintptr_t base_;
-  std::size_t used_ = 0;
-};
 
 kernels::RepackJob repack_job(const Matrix& source, const Matrix& destination, bool column_major) {
   const Matrix from = column_major ? transposed(source) : source;
@@ -62,15 +35,20 @@ kernels::RepackJob repack_job(const Matrix& source, const Matrix& destination, b
           .element_bytes = bytes};
 }
 
-jit::LaunchShape one_thread_each(unsigned items, unsigned jobs) {
+jit::LaunchShape one_thread_each(unsigned items, unsigned jobs, FeatureSet features) {
   return {.grid = {ceil_div<unsigned>(items, kernels::kPrepareThreads), jobs, 1},
           .threads = kernels::kPrepareThreads,
-          .dependent = true};
+          .dependent = features.has(Feature::dependent_launch)};
 }
 
 }  // namespace
 
-OperandPasses::OperandPasses(const LinearProblem& problem, Abilities abilities) : problem_(problem) {
+OperandPasses::OperandPasses(const LinearProblem& problem, Abilities abilities, FeatureSet features)
+    : problem_(problem), features_(features) {
+  const auto is_readable = [&](const Layout& layout, bool transposed) {
+    const bool ends_well = abilities.partial_vectors || problem.k * size_of(layout.dtype) % kVectorBytes == 0;
+    return layout.alignment == kVectorBytes && (transposed || (layout.order == Order::row_major && ends_well));
+  };
   weight_transposed_ = stays_transposed(problem.weight.values, abilities.transposed_weight);
   if (!is_readable(problem.weight.values, weight_transposed_)) weight_pass_ = Pass::repack;
 
@@ -103,13 +81,14 @@ double OperandPasses::estimated_us(const Device& device) const {
       bytes_moved(x_pass_, problem_.x, problem_.m) + bytes_moved(weight_pass_, problem_.weight, problem_.n);
   const int launches = (x_pass_ == Pass::round || gathers_scales_ ? 1 : 0) + (repacks() ? 1 : 0);
   constexpr double kDependentLaunchUs = 1.4;
-  return (launches * kDependentLaunchUs) + planning::roofline_us(device, {.bytes = bytes, .launches = 0});
+  const double launch_us = features_.has(Feature::dependent_launch) ? kDependentLaunchUs : planning::kLaunchUs;
+  return (launches * launch_us) + planning::roofline_us(device, {.bytes = bytes, .launches = 0});
 }
 
 std::vector<jit::Source> OperandPasses::sources() const {
   std::vector<jit::Source> sources;
   if (x_pass_ == Pass::round) {
-    sources.push_back(round_rows_source(problem_.x.values, {DType::e4m3, Order::row_major, 16}, problem_.k));
+    sources.push_back(round_rows_source(problem_.x.values, {DType::e4m3, Order::row_major, 16}, problem_.k, features_));
   }
   if (gathers_scales_) {
     sources.push_back(source_of({.entry = "warpfit_gather_scales",
@@ -122,11 +101,11 @@ std::vector<jit::Source> OperandPasses::sources() const {
   if (repacks()) {
     sources.push_back(source_of({.entry = "warpfit_repack",
                                  .header = "kernels/prepare/repack.cuh",
-                                 .kernel = "Repack",
+                                 .kernel = fmt::format("Repack<{}>", features_.has(Feature::dependent_launch)),
                                  .params = "RepackParams",
                                  .threads = kernels::kPrepareThreads,
                                  .blocks_per_sm = 4,
-                                 .instructions = {"griddepcontrol.wait"}}));
+                                 .instructions = with_wait_if_dependent({"st.global"}, features_)}));
   }
   return sources;
 }
@@ -135,9 +114,10 @@ std::size_t OperandPasses::place(LinearCall& call, void* workspace) const {
   Arena arena(workspace);
   Matrix& x = call.x.values;
   Matrix& weight = call.weight.values;
-  if (x_pass_ != Pass::none) x = arena.take(x_dtype(), x.rows, x.columns, x_transposed_);
-  if (x_pass_ == Pass::round || gathers_scales_) {
-    call.x.scales = arena.take(DType::fp32, x.rows, divide_up(x.columns, kScaleBlock), true);
+  if (x_pass_ == Pass::round) call.x = arena.take_rounded(x);
+  if (x_pass_ == Pass::repack) x = arena.take(x.dtype, x.rows, x.columns, x_transposed_);
+  if (gathers_scales_) {
+    call.x.scales = arena.take_scales(x);
     call.x.scaling = Scaling::block_1x128;
   }
   if (weight_pass_ != Pass::none) weight = arena.take(weight.dtype, weight.rows, weight.columns, weight_transposed_);
@@ -153,12 +133,16 @@ LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Ke
                                  Stream stream) const {
   LinearCall placed = call;
   place(placed, workspace);
-  if (x_pass_ == Pass::round) launch_round_rows(kernels.front(), call.x.values, placed.x, stream);
+  if (x_pass_ == Pass::round) {
+    ScaledMatrix padded = placed.x;
+    padded.values.columns = round_up(padded.values.columns, kVectorBytes);
+    launch_round_rows(kernels.front(), call.x.values, padded, features_, stream);
+  }
   if (gathers_scales_) {
     const kernels::GatherScalesParams params{scales_of(call.x), view_of(placed.x.scales),
                                              static_cast<kernels::u32>(placed.x.scales.rows),
                                              static_cast<kernels::u32>(placed.x.scales.columns)};
-    kernels.front().launch(one_thread_each(params.rows * params.blocks, 1), &params, stream);
+    kernels.front().launch(one_thread_each(params.rows * params.blocks, 1, features_), &params, stream);
   }
   if (repacks()) {
     kernels::RepackParams params{};
@@ -169,9 +153,9 @@ LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Ke
     }
     kernels::u32 vectors = 0;
     for (const kernels::RepackJob& job : params.jobs) vectors = std::max(vectors, job.lines * job.vectors_per_line);
-    kernels.back().launch(one_thread_each(vectors, jobs), &params, stream);
+    kernels.back().launch(one_thread_each(vectors, jobs, features_), &params, stream);
   }
   return placed;
 }
 
-}  // namespace warpfit::ops::wgmma
+}  // namespace warpfit::ops

@@ -9,7 +9,7 @@
 #include "jit/kernel.hpp"
 #include "ops/linear/problem.hpp"
 
-namespace warpfit::ops::wgmma {
+namespace warpfit::ops {
 
 /// What a GEMM kernel can take as it is, beyond aligned row-major operands.
 struct Abilities {
@@ -17,13 +17,14 @@ struct Abilities {
   bool transposed_weight = false;
   bool rounds_x = false;
   bool any_x_scales = false;
+  bool partial_vectors = false;  ///< K may end inside a vector of 16 bytes.
 };
 
-/// The passes that turn any operands into ones that the copy engine can read, and round x to FP8 where the call asks.
+/// The passes that turn any operands into ones that a GEMM can read, and round x to FP8 where the call asks.
 /// Most calls need none.
 class OperandPasses {
  public:
-  OperandPasses(const LinearProblem& problem, Abilities abilities);
+  OperandPasses(const LinearProblem& problem, Abilities abilities, FeatureSet features);
 
   // The operands as the GEMM sees them.
   [[nodiscard]] DType x_dtype() const { return x_pass_ == Pass::round ? DType::e4m3 : problem_.x.values.dtype; }
@@ -46,6 +47,7 @@ class OperandPasses {
   [[nodiscard]] bool repacks() const { return x_pass_ == Pass::repack || weight_pass_ == Pass::repack; }
 
   LinearProblem problem_;
+  FeatureSet features_;
   Pass x_pass_ = Pass::none;
   Pass weight_pass_ = Pass::none;
   bool gathers_scales_ = false;
@@ -53,4 +55,4 @@ class OperandPasses {
   bool weight_transposed_ = false;
 };
 
-}  // namespace warpfit::ops::wgmma
+}  // namespace warpfit::ops

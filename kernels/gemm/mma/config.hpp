@@ -1,0 +1,108 @@
+#pragma once
+
+#include "kernels/built_in/epilogue.hpp"
+#include "kernels/gemm/config.hpp"
+
+// The portable tensor-core GEMMs. Only the instructions, the operands' types and the tile are compiled in, so a few
+// images serve every epilogue. The weight is the left operand: a tile's `width` counts its rows, and `tokens` those of
+// x.
+namespace warpfit::kernels {
+
+/// A lane finishes this many neighbouring outputs. Under a gate, runs of as many rows of the two halves alternate in a
+/// tile.
+inline constexpr int kRun = 8;
+
+struct MmaProduct {
+  Features has{};
+  Type x = Type::fp16;
+  Type weight = Type::fp16;
+
+  [[nodiscard]] constexpr Type multiplied() const { return x == Type::e4m3 && !has.fp8_mma ? Type::fp16 : x; }
+  [[nodiscard]] constexpr bool scales_weight() const { return weight == Type::e4m3; }
+  [[nodiscard]] constexpr bool scales_x() const { return x == Type::e4m3; }
+  /// The K that one set of fragments covers.
+  [[nodiscard]] constexpr int step() const { return (has.load_matrix ? 32 : 16) / bytes_of(multiplied()); }
+};
+
+/// Where a warp lays out its sums for finishing: a row of floats for each token, and one for the bias.
+struct SumsBoard {
+  int width = 0;
+  int tokens = 0;
+
+  /// The second halves of all runs follow the first halves, 4 floats on, which spreads writes and reads over the banks.
+  [[nodiscard]] constexpr int half_bytes() const { return (2 * width) + 16; }
+  [[nodiscard]] constexpr int row_bytes() const { return (4 * width) + 16; }
+  [[nodiscard]] constexpr int bytes() const { return (tokens + 1) * row_bytes(); }
+};
+
+/// An operand's part of one stage in shared memory.
+struct StagedTile {
+  Type type = Type::fp16;
+  int rows = 0;
+  int depth = 0;
+  bool transposed = false;  ///< Its lines run along the rows' axis, not along K.
+  int granule = 16;         ///< The bytes that the swizzle moves together.
+
+  [[nodiscard]] constexpr int lines() const { return transposed ? depth : rows; }
+  [[nodiscard]] constexpr int line_bytes() const { return (transposed ? rows : depth) * bytes_of(type); }
+  [[nodiscard]] constexpr int bytes() const { return lines() * line_bytes(); }
+};
+
+/// For many tokens: both operands pass through a ring of stages.
+struct TiledConfig {
+  MmaProduct product{};
+  int tokens = 0;
+  int width = 0;
+  int depth = 0;
+  int warp_tokens = 0;
+  int warp_width = 0;
+  int stages = 2;
+  bool x_transposed = false;
+  bool weight_transposed = false;
+
+  [[nodiscard]] constexpr int warps() const { return (tokens / warp_tokens) * (width / warp_width); }
+  [[nodiscard]] constexpr int threads() const { return warps() * kWarp; }
+  [[nodiscard]] constexpr StagedTile weight_tile() const { return {product.weight, width, depth, weight_transposed}; }
+  /// Beside four FP8 weights a lane needs four neighbouring values of x, which it reads without `ldmatrix`.
+  [[nodiscard]] constexpr StagedTile x_tile() const {
+    return {product.x, tokens, depth, x_transposed, product.x != product.weight && product.has.load_matrix ? 32 : 16};
+  }
+  [[nodiscard]] constexpr SumsBoard board() const { return {warp_width, 16}; }
+
+  // Shared memory, in order: stages, which the boards reuse; two sets of scales.
+  [[nodiscard]] constexpr int stage_bytes() const { return weight_tile().bytes() + x_tile().bytes(); }
+  [[nodiscard]] constexpr int scales_bytes() const { return product.scales_weight() ? 4 * (width + tokens) : 0; }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    const int ring = (stages * stage_bytes()) + (2 * scales_bytes());
+    return ring > warps() * board().bytes() ? ring : warps() * board().bytes();
+  }
+};
+
+/// For few tokens: the weight goes from memory straight to registers, and a block's warps divide K.
+struct StreamingConfig {
+  MmaProduct product{};
+  int tokens = 0;
+  int warp_width = 0;
+  int warps_across = 0;
+  int splits = 0;
+
+  [[nodiscard]] constexpr int width() const { return warp_width * warps_across; }
+  [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(product.weight); }
+  [[nodiscard]] constexpr int warps() const { return warps_across * splits; }
+  [[nodiscard]] constexpr int threads() const { return warps() * kWarp; }
+  [[nodiscard]] constexpr SumsBoard board() const { return {warp_width, tokens}; }
+  [[nodiscard]] constexpr int shared_bytes() const { return warps() * board().bytes(); }
+};
+
+/// The operands' lines are aligned to, and along K end on, whole vectors.
+struct MmaParams {
+  ScaledView x;
+  ScaledView weight;
+  Epilogue epilogue;
+  Raster raster;
+  int depth;
+  bool
+      whole_runs;  ///< Each run of `out`, and of the residual, is one aligned vector of a type that the chip rounds to.
+};
+
+}  // namespace warpfit::kernels

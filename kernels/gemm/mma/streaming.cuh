@@ -1,0 +1,143 @@
+#pragma once
+
+#include "kernels/gemm/mma/finisher.cuh"
+#include "kernels/gemm/mma/product.cuh"
+#include "kernels/gemm/raster.cuh"
+#include "kernels/ptx/global.cuh"
+
+namespace warpfit::kernels {
+
+/// Each warp takes every `splits`-th cache line of its rows of the weight, and meets the others only at the end. A lane
+/// loads 16 neighbouring bytes of a row, and the values of x that go with them: a product does not depend on the order
+/// of K, so the weight needs no repacking.
+template <StreamingConfig C>
+class StreamingGemm {
+ public:
+  __device__ __forceinline__ static void run(const MmaParams& params) {
+    const TileIndex tile = tile_at(params.raster, blockIdx.x);
+    const int warp = warp_index();
+    const int split = warp % C.splits;
+    const TileRows weight =
+        TileRows::of_weight(params.epilogue, (tile.column * C.width()) + (warp / C.splits * C.warp_width));
+    const int first = split * C.depth();
+    StreamingGemm gemm(params, weight, TileRows::of_x(params.epilogue, tile.row * C.tokens), first);
+    if constexpr (kF.dependent_launch) gemm.prefetch(first);
+    wait_for_previous_kernel<kF.dependent_launch>();
+    let_next_kernel_start<kF.dependent_launch>();
+
+    const BoardFinisher<kF, C.board()> finisher(params, weight, shared_base() + (warp * C.board().bytes()));
+    Sums sums;
+#pragma unroll 1
+    for (int k = first; k < params.depth; k += kStride) gemm.add_block(sums, k);
+    finisher.post_bias();
+    sums.template for_each<C.tokens>(0, [&](int token, int row, float sum) { finisher.post(token, row, sum); });
+    __syncthreads();
+    finisher.template finish<C.splits>(tile.row * C.tokens, split);
+  }
+
+ private:
+  static constexpr MmaProduct kP = C.product;
+  static constexpr Features kF = kP.has;
+  static constexpr int kStride = C.splits * C.depth();
+  /// The values in one vector of the weight, and the two vectors that a lane has of each line.
+  static constexpr int kVectorDepth = kVectorBytes / kBytes<kP.weight>;
+  static constexpr int kHalves = 2;
+  static_assert(kF.load_matrix && C.warp_width <= kWarp && C.tokens <= kWarp);
+
+  using Sums = WarpSums<kP, C.warp_width, C.tokens>;
+  using Mma = typename Sums::Mma;
+
+  /// A lane's rows of one operand.
+  template <Type T, class Fragment, Reuse R>
+  class Lines {
+   public:
+    static constexpr int kWords = kVectorDepth * kBytes<T> / 4;
+    static constexpr int kSteps = kWords / Fragment::kWords;
+
+    struct Half {
+      Fragment steps[kSteps];
+    };
+
+    __device__ __forceinline__ Lines(const TypedView& operand, const TileRows& rows, int k) {
+      const i64 first = k + (Mma::place_in_row() * kVectorDepth);
+#pragma unroll
+      for (int group = 0; group < Fragment::kGroups; ++group) {
+        next_[group] = line_of<T>(operand, rows.in_operand((group * Mma::kGroupRows) + Mma::group_row(true))) +
+                       (first * kBytes<T>);
+      }
+    }
+
+    __device__ __forceinline__ void load(Half (&halves)[kHalves], int depth_left) {
+#pragma unroll
+      for (int i = 0; i < Fragment::kGroups * kHalves * kWords; i += 4) {
+        const int group = i / (kHalves * kWords);
+        const int half = i / kWords % kHalves;
+        const int offset = (half * C.depth() / kHalves) + (i % kWords * 4 / kBytes<T>);
+        const uint4 v = load_vector_if<R>(offset < depth_left, next_[group] + (offset * kBytes<T>));
+        const u32 words[4] = {v.x, v.y, v.z, v.w};
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const int word = (i % kWords) + j;
+          halves[half].steps[word / Fragment::kWords].words[group][word % Fragment::kWords] = words[j];
+        }
+      }
+#pragma unroll
+      for (const u8*& next : next_) next += kStride * kBytes<T>;
+    }
+
+   private:
+    const u8* next_[Fragment::kGroups];
+  };
+
+  using WeightLines = Lines<kP.weight, typename Sums::WeightFragment, Reuse::none>;
+  using XLines = Lines<kP.x, typename Sums::XFragment, Reuse::by_this_sm>;
+
+  template <Type T>
+  __device__ __forceinline__ static const u8* line_of(const TypedView& operand, int row) {
+    return static_cast<const u8*>(operand.data) + (row * operand.row_stride * kBytes<T>);
+  }
+
+  __device__ __forceinline__ StreamingGemm(const MmaParams& params, const TileRows& weight, const TileRows& x, int k)
+      : params_(params),
+        weight_(params.weight.values, weight, k),
+        x_(params.x.values, x, k),
+        own_row_(weight.in_operand(lane_index() % C.warp_width)),
+        own_token_(x.in_operand(lane_index() % C.tokens)) {}
+
+  __device__ __forceinline__ void prefetch(int k) const {
+    if (k < params_.depth && lane_index() < C.warp_width)
+      prefetch_line(line_of<kP.weight>(params_.weight.values, own_row_) + (static_cast<i64>(k) * kBytes<kP.weight>));
+  }
+
+  __device__ __forceinline__ void add_block(Sums& sums, int k) {
+    typename WeightLines::Half weight[kHalves];
+    typename XLines::Half x[kHalves];
+    const float weight_scale = kP.scales_weight() ? scale_at(params_.weight, {own_row_, k, 1}) : 1.0F;
+    const float x_scale = kP.scales_x() ? scale_at(params_.x, {own_token_, k, 1}) : 1.0F;
+    const int depth_left = params_.depth - k - (Mma::place_in_row() * kVectorDepth);
+    weight_.load(weight, depth_left);
+    x_.load(x, depth_left);
+
+    Sums block;
+#pragma unroll
+    for (int i = 0; i < kHalves * XLines::kSteps; ++i) {
+      const int half = i / XLines::kSteps;
+      (kP.scales_weight() ? block : sums)
+          .multiply(weight[half].steps[i % XLines::kSteps], x[half].steps[i % XLines::kSteps]);
+    }
+    if constexpr (kP.scales_weight()) {
+      sums.add_scaled(
+          block, [&](int row) { return __shfl_sync(kAllLanes, weight_scale, row); },
+          [&](int token) { return __shfl_sync(kAllLanes, x_scale, token); });
+    }
+  }
+
+  const MmaParams& params_;
+  WeightLines weight_;
+  XLines x_;
+  // The rows whose scales this lane fetches for its warp.
+  int own_row_;
+  int own_token_;
+};
+
+}  // namespace warpfit::kernels

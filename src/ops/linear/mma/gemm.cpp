@@ -1,0 +1,105 @@
+#include "ops/linear/mma/gemm.hpp"
+
+#include <fmt/format.h>
+
+#include <cctype>
+#include <utility>
+
+#include "ops/compiled/kernel_text.hpp"
+#include "ops/linear/epilogue.hpp"
+#include "ops/views.hpp"
+
+namespace warpfit::ops::mma {
+namespace {
+
+using kernels::MmaProduct;
+using kernels::Type;
+
+std::string instruction_of(const MmaProduct& product) {
+  if (!product.has.load_matrix) return "mma.sync.aligned.m8n8k4";
+  return fmt::format("mma.sync.aligned.m16n8k{}", product.has.bf16_tensor_cores ? product.step() : 8);
+}
+
+bool has_whole_runs(const LinearCall& call, const kernels::Features& has) {
+  const Layout vectors{call.out.dtype, Order::row_major, kernels::kVectorBytes};
+  const bool rounds = call.out.dtype == DType::fp16 || (call.out.dtype == DType::bf16 && has.bf16_tensor_cores);
+  return rounds && call.out.columns % kernels::kRun == 0 && layout_of(call.out) == vectors &&
+         (!call.residual || layout_of(*call.residual) == vectors);
+}
+
+class MmaCandidate final : public GemmCandidate {
+ public:
+  MmaCandidate(Gemm gemm, const OperandPasses& passes, const Device& device)
+      : GemmCandidate(passes),
+        gemm_(std::move(gemm)),
+        features_(device.features),
+        resident_(device.sms * gemm_.blocks_per_sm) {
+    planning::Summary& summary = gemm_.summary;
+    summary.config += passes.description();
+    summary.estimated_us += passes.estimated_us(device);
+    const MmaProduct& product = gemm_.product;
+    if (product.weight != product.multiplied()) {
+      summary.notes.push_back(fmt::format("FP8 is emulated: it stays FP8 in memory, and is decoded to {} in registers",
+                                          name_of(static_cast<DType>(product.multiplied()))));
+    }
+  }
+
+  [[nodiscard]] planning::Summary summary() const override { return gemm_.summary; }
+
+ private:
+  [[nodiscard]] jit::Source gemm_source() const override {
+    std::string title(gemm_.name);
+    title[0] = static_cast<char>(std::toupper(title[0]));
+    return source_of({.entry = fmt::format("warpfit_{}_gemm", gemm_.name),
+                      .header = fmt::format("kernels/gemm/mma/{}.cuh", gemm_.name),
+                      .definitions = fmt::format("constexpr {}Config kConfig{};", title, gemm_.config),
+                      .kernel = title + "Gemm<kConfig>",
+                      .params = "MmaParams",
+                      .threads = gemm_.summary.threads,
+                      .blocks_per_sm = gemm_.blocks_per_sm,
+                      .instructions = with_wait_if_dependent({instruction_of(gemm_.product)}, features_)});
+  }
+
+  void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
+    const MmaProduct& product = gemm_.product;
+    const double weight_to_x =
+        static_cast<double>(gemm_.width * bytes_of(product.weight)) / (gemm_.tokens * bytes_of(product.x));
+    const kernels::MmaParams params{
+        .x = scaled_view(call.x),
+        .weight = scaled_view(call.weight),
+        .epilogue = epilogue_of(call),
+        .raster = raster_of(call.out, gemm_.tokens, gemm_.width / (call.gated ? 2 : 1), weight_to_x, resident_),
+        .depth = static_cast<int>(call.x.values.columns),
+        .whole_runs = has_whole_runs(call, product.has)};
+    kernel.launch({.grid = {params.raster.rows * params.raster.columns, 1, 1},
+                   .threads = gemm_.summary.threads,
+                   .shared_bytes = gemm_.summary.shared_bytes,
+                   .dependent = product.has.dependent_launch},
+                  &params, stream);
+  }
+
+  Gemm gemm_;
+  FeatureSet features_;
+  int resident_;
+};
+
+}  // namespace
+
+MmaProduct product_of(const LinearProblem& problem, const OperandPasses& passes, const Device& device) {
+  MmaProduct product{features_of(device.features), type_of(passes.x_dtype()), type_of(problem.weight.values.dtype)};
+  // What the product cannot use stays out of its source, so that more chips share the image.
+  product.has.fp8_mma = product.has.fp8_mma && product.x == Type::e4m3;
+  product.has.fp8_convert = product.has.fp8_convert && product.weight != product.multiplied();
+  return product;
+}
+
+std::string literal(const MmaProduct& product) {
+  return fmt::format("{{.has = {}, .x = {}, .weight = {}}}", ops::literal(product.has), ops::literal(product.x),
+                     ops::literal(product.weight));
+}
+
+std::shared_ptr<const LinearCandidate> candidate_for(Gemm gemm, const OperandPasses& passes, const Device& device) {
+  return std::make_shared<MmaCandidate>(std::move(gemm), passes, device);
+}
+
+}  // namespace warpfit::ops::mma
