@@ -15,10 +15,12 @@ Answer answer_for(const CacheInfo& info) {
   std::vector<Row> rows{
       {"directory", info.directory ? info.directory->string() : "none"},
       {"kernels", fmt::format("{}, {}", info.entries, bytes_in_words(static_cast<double>(info.bytes)))}};
+  if (info.verdicts > 0) rows.push_back({"verdicts", std::to_string(info.verdicts)});
   if (!info.problem.empty()) rows.push_back({"problem", info.problem});
   return {.text = table(rows),
           .json = {{"directory", info.directory ? Json(info.directory->string()) : Json()},
                    {"entries", info.entries},
+                   {"verdicts", info.verdicts},
                    {"bytes", info.bytes},
                    {"problem", info.problem.empty() ? Json() : Json(info.problem)}}};
 }
@@ -34,7 +36,7 @@ Answer empty_cache() {
   answer.text = fmt::format("Removed {} kernels, {}.\n{}", removed.entries,
                             bytes_in_words(static_cast<double>(removed.bytes)), answer.text);
   answer.json["removed"] = {{"entries", removed.entries}, {"bytes", removed.bytes}};
-  answer.fine = left.entries == 0;
+  answer.fine = left.entries == 0 && left.verdicts == 0;
   return answer;
 }
 

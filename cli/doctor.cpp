@@ -1,7 +1,10 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -11,8 +14,11 @@
 #include "cli/table.hpp"
 #include "hardware/architecture.hpp"
 #include "hardware/driver.hpp"
+#include "hardware/venue.hpp"
+#include "jit/bundle.hpp"
 #include "jit/nvrtc.hpp"
 #include "ops/linear/cublaslt_library.hpp"
+#include "plan/verdicts.hpp"
 #include "warpfit/cache.hpp"
 #include "warpfit/error.hpp"
 
@@ -66,20 +72,27 @@ class Findings {
   std::string advice_;
 };
 
-/// The GPUs, or the CPU on a machine without one.
+/// What calls are planned for: the GPUs or what they rehearse, or the CPU on a machine without one.
 std::vector<Device> look_for_gpus(Findings& findings) {
   std::vector<Device> gpus;
   std::string words;
   Json details = Json::array();
   for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
-    const Device& gpu = gpus.emplace_back(Device::at(ordinal));
+    const Device& gpu = Device::at(ordinal);
+    gpus.push_back(hardware::device_for(ordinal));
     const std::string capability = hardware::to_string(gpu.capability);
     words += fmt::format("{}{} ({}, {} SMs)", ordinal == 0 ? "" : ", ", gpu.name, capability, gpu.sms);
     details.push_back({{"name", gpu.name}, {"capability", capability}, {"sms", gpu.sms}});
   }
   findings.found("gpus", gpus.empty() ? "none" : words, details);
   if (const auto problem = hardware::driver_problem()) findings.advise(*problem);
-  return gpus.empty() ? std::vector{Device::at(kHost)} : gpus;
+  if (gpus.empty()) return {Device::at(kHost)};
+  if (const Device& role = gpus.front(); role.rehearsed_on) {
+    findings.found("rehearsal", fmt::format("as {}, by WARPFIT_AS", role.name), role.name);
+    findings.advise({fmt::format("calls are planned for {}, and are slower than this machine allows", role.name),
+                     "unset WARPFIT_AS, unless you are testing"});
+  }
+  return gpus;
 }
 
 void look_for_software(Findings& findings) {
@@ -104,7 +117,8 @@ void look_for_software(Findings& findings) {
     std::ignore = ops::cublaslt();
     findings.found("cublaslt", "loads", true);
   } catch (const Error& error) {
-    findings.missing("cublaslt", {error.what(), "install it, or calls planned on cublaslt will fall back to simt"});
+    findings.missing("cublaslt",
+                     {error.what(), "install it, or calls planned on cublaslt will fall back to mma or simt"});
   }
 }
 
@@ -117,11 +131,45 @@ void look_at_cache(Findings& findings) {
   }
 }
 
+void look_at_bundles(Findings& findings) {
+  const jit::Bundles& bundles = jit::Bundles::loaded();
+  std::vector<std::string> words;
+  Json details = Json::array();
+  for (const auto& [name, path, images, targets] : bundles.opened()) {
+    std::vector<std::string> names;
+    std::ranges::transform(targets, std::back_inserter(names), &hardware::Target::name);
+    words.push_back(fmt::format("{} ({} images)", name, images));
+    details.push_back({{"path", path.string()}, {"images", images}, {"targets", names}});
+  }
+  findings.found("bundles", words.empty() ? "none" : fmt::to_string(fmt::join(words, ", ")), details);
+  for (const hardware::Refusal& skipped : bundles.skipped()) findings.advise(skipped);
+}
+
+void look_at_verdicts(Findings& findings) {
+  constexpr std::size_t kMostListed = 5;
+  Json details = Json::array();
+  std::set<std::string> models;
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    const planning::Site site = planning::site_of(Device::at(ordinal));
+    if (!models.insert(site.gpu).second) continue;
+    for (const planning::Verdict& failure : planning::recorded_failures(site)) {
+      details.push_back({{"gpu", site.gpu}, {"kernel", failure.kernel}, {"reason", failure.reason}});
+      if (details.size() > kMostListed) continue;
+      findings.advise({fmt::format("{} failed on {}: {}", failure.kernel, site.gpu, failure.reason),
+                       std::string(planning::kRecheckRemedy)});
+    }
+  }
+  findings.found("failures", details.empty() ? "none" : fmt::format("{} kernels are barred", details.size()), details);
+}
+
 /// Passes on why a call runs below the device's best, or not at all.
 void advise_on(const Decision& plan, Findings& findings) {
   for (const Rejection& rejection : plan.rejected) {
-    if (plan.chosen && plan.fell_back_from != rejection.family) continue;
-    findings.advise({fmt::format("{} is not used on {}: {}", rejection.family, plan.device.name, rejection.reason),
+    const bool is_locked = rejection.remedy == planning::kSelftestRemedy;
+    if (plan.chosen && plan.fell_back_from != rejection.family && !is_locked) continue;
+    const bool still_runs = plan.chosen && plan.chosen->family == rejection.family;
+    findings.advise({fmt::format("{} {} on {}: {}", rejection.family, still_runs ? "runs another image" : "is not used",
+                                 plan.device.name, rejection.reason),
                      rejection.remedy});
   }
 }
@@ -133,6 +181,8 @@ Answer examine_machine() {
   const std::vector<Device> devices = look_for_gpus(findings);
   look_for_software(findings);
   look_at_cache(findings);
+  look_at_bundles(findings);
+  look_at_verdicts(findings);
 
   std::vector<ops::Explanation> calls;
   for (const ops::LinearShape& shape : kUsualCalls) {

@@ -12,10 +12,18 @@ set_target_properties(warpfit_fake_driver PROPERTIES
   CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fakes)
 
+# And this in place of NVRTC.
+set(faulty_nvrtc_source ${CMAKE_CURRENT_SOURCE_DIR}/jit/fakes/nvrtc.cpp)
+add_library(faulty_nvrtc MODULE ${faulty_nvrtc_source})
+target_link_libraries(faulty_nvrtc PRIVATE warpfit_options)
+set_target_properties(faulty_nvrtc PROPERTIES
+  CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fakes)
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM test_sources ${fake_driver_sources})
+list(REMOVE_ITEM test_sources ${fake_driver_sources} ${faulty_nvrtc_source})
 add_executable(warpfit_tests ${test_sources})
-add_dependencies(warpfit_tests warpfit_fake_driver)
+add_dependencies(warpfit_tests warpfit_fake_driver faulty_nvrtc)
 target_include_directories(warpfit_tests PRIVATE .)
 target_link_libraries(warpfit_tests PRIVATE warpfit_commands Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
 # Test code is most of the build and little of the run time.

@@ -21,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kEntrySuffix = ".warpfit";
+constexpr std::string_view kVerdictSuffix = ".warpfit-verdict";
 constexpr std::string_view kDraftMark = ".warpfit.draft-";
 constexpr std::uintmax_t kLargestEntry = std::uintmax_t{1} << 28;
 
@@ -32,8 +33,6 @@ std::string_view variable(const char* name) {
 /// Covers the key too, so an entry under another's name is a miss.
 std::string checksum(std::string_view key, std::string_view bytes) { return digest(std::array{key, bytes}); }
 
-fs::path entry_path(const fs::path& folder, std::string key) { return folder / key.append(kEntrySuffix); }
-
 /// Entries, and drafts that a killed process left.
 std::vector<fs::path> own_files(const fs::path& folder) {
   std::vector<fs::path> files;
@@ -43,7 +42,8 @@ std::vector<fs::path> own_files(const fs::path& folder) {
     if (name.find_first_not_of("0123456789abcdef") != kDigestLength) continue;
     const std::string_view rest = std::string_view(name).substr(kDigestLength);
     std::error_code ignored;
-    if ((rest == kEntrySuffix || rest.starts_with(kDraftMark)) && fs::is_regular_file(file->symlink_status(ignored))) {
+    const bool is_ours = rest == kEntrySuffix || rest == kVerdictSuffix || rest.starts_with(kDraftMark);
+    if (is_ours && fs::is_regular_file(file->symlink_status(ignored))) {
       files.push_back(file->path());
     }
   }
@@ -52,6 +52,7 @@ std::vector<fs::path> own_files(const fs::path& folder) {
 
 void count(CacheInfo& info, const fs::path& file, std::uintmax_t bytes) {
   info.entries += file.extension() == kEntrySuffix ? 1 : 0;
+  info.verdicts += file.extension() == kVerdictSuffix ? 1 : 0;
   info.bytes += bytes;
 }
 
@@ -70,7 +71,7 @@ bool write_new_file(const fs::path& path, std::string_view bytes) {
 
 }  // namespace
 
-DiskCache::DiskCache() {
+DiskCache::DiskCache(Shelf shelf) : suffix_(shelf == Shelf::images ? kEntrySuffix : kVerdictSuffix) {
   const std::string_view named = variable("WARPFIT_CACHE_DIR");
   const fs::path xdg = variable("XDG_CACHE_HOME");
   const fs::path home = variable("HOME");
@@ -114,13 +115,24 @@ std::string DiskCache::why_unwritable() const {
   return fs::space(existing, error).available == 0 ? fmt::format("the disk of {} is full", existing.string()) : "";
 }
 
+bool DiskCache::holds(const std::string& key) const {
+  std::error_code ignored;
+  return why_untrusted().empty() && fs::is_regular_file(entry_path(key), ignored);
+}
+
+std::vector<std::string> DiskCache::keys() const {
+  std::vector<std::string> keys;
+  if (!why_untrusted().empty()) return keys;
+  for (const fs::path& file : own_files(folder_)) {
+    if (file.extension() == suffix_) keys.push_back(file.stem());
+  }
+  return keys;
+}
+
 std::optional<std::string> DiskCache::read(const std::string& key) const {
-  if (!why_untrusted().empty()) return std::nullopt;
-  const fs::path path = entry_path(folder_, key);
-  std::error_code error;
-  if (!fs::is_regular_file(path, error)) return std::nullopt;
+  if (!holds(key)) return std::nullopt;
   // The size is that of the open file, since another process may replace the entry at any time.
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  std::ifstream file(entry_path(key), std::ios::binary | std::ios::ate);
   const auto size = static_cast<std::uintmax_t>(file.tellg());
   if (!file || size < kDigestLength || size > kLargestEntry) return std::nullopt;
   std::string sum(kDigestLength, '\0');
@@ -140,8 +152,8 @@ bool DiskCache::write(const std::string& key, std::string_view bytes) const {
   // Process ids repeat between machines and containers, so the draft's name is random.
   std::random_device random;
   const fs::path draft = folder_ / fmt::format("{}{}{:08x}{:08x}", key, kDraftMark, random(), random());
-  const bool stored = write_new_file(draft, checksum(key, bytes).append(bytes)) &&
-                      rename(draft.c_str(), entry_path(folder_, key).c_str()) == 0;
+  const bool stored =
+      write_new_file(draft, checksum(key, bytes).append(bytes)) && rename(draft.c_str(), entry_path(key).c_str()) == 0;
   if (!stored) fs::remove(draft, error);
   return stored;
 }

@@ -87,7 +87,11 @@ std::variant<hardware::Target, hardware::Refusal> built_in_target(const Device& 
 }
 
 Kernel Kernel::load(const Source& source, const hardware::Target& target, int ordinal) {
-  return Kernel(load_entry(image_for(source, target)->c_str(), source.entry, ordinal));
+  return load(*image_for(source, target), source.entry, ordinal);
+}
+
+Kernel Kernel::load(const std::string& image, const std::string& entry, int ordinal) {
+  return Kernel(load_entry(image.c_str(), entry, ordinal));
 }
 
 Kernel Kernel::built_in(std::string_view file, std::string_view entry, int ordinal) {

@@ -25,6 +25,8 @@ class Kernel {
  public:
   /// Finds the image in memory or on disk, or compiles it. Safe during graph capture.
   [[nodiscard]] static Kernel load(const Source& source, const hardware::Target& target, int ordinal);
+  /// `image` must live as long as the process. Safe during graph capture.
+  [[nodiscard]] static Kernel load(const std::string& image, const std::string& entry, int ordinal);
   /// An entry of kernels/built_in/`file`.cu, compiled with the library. It needs no compiler at run time.
   [[nodiscard]] static Kernel built_in(std::string_view file, std::string_view entry, int ordinal);
 

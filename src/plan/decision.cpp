@@ -10,10 +10,26 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json json_of(ImageKind image) {
+  switch (image) {
+    case ImageKind::compiled:
+      return "compiled";
+    case ImageKind::bundled:
+      return "bundled";
+    case ImageKind::built_in:
+      return "built-in";
+    case ImageKind::none:
+      break;
+  }
+  return nullptr;
+}
+
 Json json_of(const Choice& choice) {
   return {{"family", choice.family},
           {"config", choice.config},
           {"target", choice.target ? Json(*choice.target) : Json()},
+          {"image", json_of(choice.image)},
+          {"bundle", choice.bundle ? Json(*choice.bundle) : Json()},
           {"shared_bytes", choice.shared_bytes},
           {"threads", choice.threads},
           {"evidence", name_of(choice.evidence)},
@@ -30,6 +46,7 @@ std::string lines_of(const Choice& choice) {
   }
   text += fmt::format("evidence: {}, estimated {:.1f} us", name_of(choice.evidence), choice.estimated_us);
   text += choice.measured_us ? fmt::format(", measured {:.1f} us by tuning\n", *choice.measured_us) : "\n";
+  if (choice.bundle) text += fmt::format("    bundled image, from {}\n", *choice.bundle);
   for (const std::string& note : choice.notes) text += fmt::format("    note: {}\n", note);
   return text;
 }
@@ -58,7 +75,8 @@ std::string Decision::explanation() const {
   text += '\n';
   text += chosen ? lines_of(*chosen) : "  no family can run it\n";
   for (const auto& [family, reason, remedy] : rejected) {
-    text += fmt::format("  not {}: {}\n    remedy: {}\n", family, reason, remedy);
+    const bool is_chosen = chosen && chosen->family == family;
+    text += fmt::format("  not {}{}: {}\n    remedy: {}\n", family, is_chosen ? "'s first image" : "", reason, remedy);
   }
   return text;
 }

@@ -26,7 +26,7 @@ struct Workspace {
 /// A decision, with its kernels once they are loaded and the plan that takes over if they fail. Thread-safe.
 class Plan {
  public:
-  /// The planner's choice, which gives way to the next family if it fails.
+  /// The planner's choice, which gives way to a bundled image or the next family if it fails.
   [[nodiscard]] static std::shared_ptr<const Plan> best(Request request);
   /// One for each option, best first. These never give way, so that a time or a test is that option's own.
   [[nodiscard]] static std::vector<std::shared_ptr<const Plan>> all(Request request);
@@ -44,7 +44,7 @@ class Plan {
   /// `Call` is that of the families in the request, here and below.
   template <class Call>
   [[nodiscard]] std::size_t workspace_bytes(const Call& call) const {
-    return configuration_ ? candidate<Call>().workspace_bytes(call) : 0;
+    return option_.configuration ? candidate<Call>().workspace_bytes(call) : 0;
   }
 
   /// Takes memory from the allocator if `workspace` is too small.
@@ -74,18 +74,18 @@ class Plan {
 
   template <class Call>
   [[nodiscard]] const Candidate<Call>& candidate() const {
-    return static_cast<const Candidate<Call>&>(*configuration_);
+    return static_cast<const Candidate<Call>&>(*option_.configuration);
   }
 
   /// Null if the call ran; otherwise the plan to try next.
   [[nodiscard]] const Plan* attempt(const Erased& erased, int ordinal, Workspace workspace, Stream stream) const;
   void require_runnable() const;
   [[nodiscard]] Loaded load(int ordinal) const;
-  [[nodiscard]] const Plan* give_way(const Error& error) const;
+  [[nodiscard]] const Plan* give_way(const Error& error, bool is_the_images) const;
 
   std::shared_ptr<const Request> request_;
   Decision decision_;
-  std::shared_ptr<const Configuration> configuration_;
+  Option option_;  ///< With no configuration if no family can run the problem.
   std::optional<Setback> setback_;
   bool gives_way_;
 

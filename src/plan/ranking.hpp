@@ -14,9 +14,20 @@
 #include "plan/switches.hpp"
 #include "warpfit/plan.hpp"
 
+namespace warpfit::jit {
+class BundledImage;
+}
+
 namespace warpfit::planning {
 
 using Configurations = std::vector<std::shared_ptr<const Configuration>>;
+
+/// An image that was tried. Its maker, a bundle or else the compiler, is not asked again for this family and problem.
+struct FailedImage {
+  std::optional<std::string> bundle;
+  std::string config;
+  hardware::Refusal why;
+};
 
 /// A family bound to one problem.
 struct Contender {
@@ -26,6 +37,7 @@ struct Contender {
   std::function<std::variant<Configurations, hardware::Refusal>(const Device&)> offer;
   bool exempt = false;                         ///< From `Only` and WARPFIT_DISABLE.
   std::optional<hardware::Refusal> failure{};  ///< Why it did not load or launch when it was tried.
+  std::vector<FailedImage> failed_images{};
 };
 
 /// A configuration's time, as tuning measured it.
@@ -57,9 +69,10 @@ struct Option {
   std::shared_ptr<const Configuration> configuration;
   Tier tier = Tier::rest;
   Choice choice;
+  std::vector<const jit::BundledImage*> bundled{};  ///< One for each source, if the choice is bundled.
 };
 
-/// The family that would have gone first, had its code been there.
+/// The family that would have gone first, had its code been there and been right.
 struct Setback {
   Rejection rejection;
   double estimated_us = 0;
@@ -67,9 +80,12 @@ struct Setback {
 
 struct Ranking {
   std::vector<Option> options;     ///< Best first.
-  std::vector<Rejection> refused;  ///< The families with no option.
+  std::vector<Rejection> refused;  ///< The families with no option, or with an image that failed.
   std::optional<Setback> setback;
 };
+
+/// The remedy for a family whose instructions have never run.
+inline constexpr std::string_view kSelftestRemedy = "run `warpfit selftest` on this GPU, which unlocks it if it passes";
 
 /// Loads and compiles nothing.
 [[nodiscard]] Ranking rank(const Request& request);

@@ -39,5 +39,17 @@ TEST(Doctor, SaysWhichGpuAMissingCompilerSlows) {
   });
 }
 
+TEST(Doctor, NamesARehearsalAndABundleThatIsSkipped) {
+  in_fresh_process([] {
+    set_variable("WARPFIT_AS", "a10");
+    set_variable("WARPFIT_BUNDLE", "/nowhere/fleet.bundle");
+    use_hopper_and_turing();
+    const cli::Answer answer = cli::examine_machine();
+    EXPECT_EQ(answer.json["rehearsal"], Device::named("a10").name);
+    EXPECT_EQ(answer.json["calls"][0]["plans"][0]["capability"], "8.6");
+    EXPECT_THAT(answer.json["fixes"].dump(), HasSubstr("fleet.bundle"));
+  });
+}
+
 }  // namespace
 }  // namespace warpfit::testing

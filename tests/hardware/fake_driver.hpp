@@ -24,6 +24,7 @@ struct FakeLaunch {
   CUlaunchConfig config;
   std::vector<CUlaunchAttribute> attributes;
   const void* params;
+  bool computed = true;  ///< False for a kernel that jit/faulty_nvrtc.hpp made wrong.
 };
 
 /// The machine that the fake libcuda reports, and what was asked of it.
@@ -33,12 +34,18 @@ struct FakeDriver {
   CUresult init_result = CUDA_SUCCESS;
   CUresult load_result = CUDA_SUCCESS;
   int static_shared_bytes = 1024;
+  bool memory_is_full = false;
 
   bool initialised = false;
   int current = -1;  ///< The GPU whose context is current.
   int context_switches = 0;
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  bool broke_a_capture = false;  ///< Code was loaded outside relaxed mode.
+  bool broke_a_capture = false;        ///< Code was loaded, or a stream waited for, outside relaxed mode.
+  bool waited_for_other_work = false;  ///< For the context, or the default stream.
+  bool trapped = false;
+  bool hangs = false;
+  std::vector<unsigned> stream_flags;
+  int live_streams = 0;
   std::vector<const char*> images;
   std::map<int, int> dynamic_shared_limit;  ///< By GPU.
   std::vector<FakeLaunch> launches;
@@ -48,12 +55,16 @@ inline std::filesystem::path fake_driver_path() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "fakes" / "libcuda.so.1";
 }
 
-/// In a fresh process, makes the library see these GPUs, whatever the machine has.
-inline FakeDriver& use_fake_driver(std::vector<FakeGpu> gpus) {
+inline FakeDriver& fake_driver() {
   FakeDriver* (*state)() = nullptr;
   std::get<hardware::Library>(hardware::Library::open(fake_driver_path())).bind(state, "fake_driver_state");
-  state()->gpus = std::move(gpus);
   return *state();
+}
+
+/// In a fresh process, makes the library see these GPUs, whatever the machine has.
+inline FakeDriver& use_fake_driver(std::vector<FakeGpu> gpus) {
+  fake_driver().gpus = std::move(gpus);
+  return fake_driver();
 }
 
 }  // namespace warpfit::testing

@@ -61,7 +61,7 @@ TEST(Kernel, ALaunchCarriesItsShapeAndOnlyTheAttributesAskedFor) {
     load_probe(0).launch({.grid = {4, 5, 6}, .threads = 384, .shared_bytes = 9000, .cluster = 2, .dependent = true},
                          &params, nullptr);
     EXPECT_TRUE(fake.launches.at(0).attributes.empty());
-    const auto& [config, attributes, passed] = fake.launches.at(1);
+    const auto& [config, attributes, passed, computed] = fake.launches.at(1);
     EXPECT_THAT(
         (std::array{config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX, config.sharedMemBytes}),
         ElementsAre(4, 5, 6, 384, 9000));

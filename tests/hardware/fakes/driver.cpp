@@ -1,8 +1,14 @@
-// A libcuda that describes invented machines and records calls. It runs nothing.
+// A libcuda that describes invented machines and records calls. It runs nothing, but acts out the faults that
+// jit/faulty_nvrtc.hpp puts in a cubin.
 #include <cuda.h>
+#include <elf.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <string_view>
 
 #include "hardware/fake_driver.hpp"
 
@@ -38,6 +44,24 @@ CUresult answer(Result* result, Value value) {
 CUresult load_code() {
   if (fake().capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) fake().broke_a_capture = true;
   return fake().current < 0 ? CUDA_ERROR_INVALID_CONTEXT : fake().load_result;
+}
+
+/// Images may be loaded in parallel.
+std::mutex loading;
+
+/// Handles of libraries and kernels are their image's address.
+bool names_symbol(const void* image, std::string_view symbol) {
+  const auto* bytes = static_cast<const char*>(image);
+  if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return false;
+  Elf64_Ehdr header;
+  std::memcpy(&header, image, sizeof header);
+  return std::string_view(bytes, header.e_shoff).find(symbol) != std::string_view::npos;
+}
+
+CUresult wait_for_kernels() {
+  if (fake().capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) fake().broke_a_capture = true;
+  while (fake().hangs) pause();
+  return fake().trapped ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -94,9 +118,10 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/, void** /*values*/,
                            unsigned /*count*/, CUlibraryOption* /*library_options*/, void** /*library_values*/,
                            unsigned /*library_count*/) {
-  fake().images.push_back(static_cast<const char*>(image));
-  *library = reinterpret_cast<CUlibrary>(&fake());
-  return load_code();
+  const std::scoped_lock lock(loading);
+  *library = reinterpret_cast<CUlibrary>(reinterpret_cast<std::uintptr_t>(image));
+  const std::string_view start = fake().images.emplace_back(static_cast<const char*>(image));
+  return start == "not an image" ? CUDA_ERROR_INVALID_IMAGE : load_code();
 }
 
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* /*name*/) {
@@ -115,11 +140,31 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkern
 
 CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel /*kernel*/, CUdevice device) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_NOT_SUPPORTED;
+  const std::scoped_lock lock(loading);
   return answer(&fake().dynamic_shared_limit[device], value);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction /*function*/, void** params, void** /*extra*/) {
-  fake().launches.push_back({*config, {config->attrs, config->attrs + config->numAttrs}, *params});
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params, void** /*extra*/) {
+  if (fake().trapped) return CUDA_ERROR_LAUNCH_FAILED;
+  fake().launches.push_back(
+      {*config, {config->attrs, config->attrs + config->numAttrs}, *params, !names_symbol(function, "injected_wrong")});
+  fake().trapped = names_symbol(function, "injected_trap");
+  fake().hangs = fake().hangs || names_symbol(function, "injected_hang");
   return CUDA_SUCCESS;
 }
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  fake().stream_flags.push_back(flags);
+  ++fake().live_streams;
+  return answer(stream, reinterpret_cast<CUstream>(&fake().live_streams));
+}
+
+CUresult cuStreamDestroy(CUstream /*stream*/) { return answer(&fake().live_streams, fake().live_streams - 1); }
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  if (stream == nullptr) fake().waited_for_other_work = true;
+  return wait_for_kernels();
+}
+
+CUresult cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,75 @@
+#include "ops/representative.hpp"
+
+#include "ops/linear/work.hpp"
+#include "ops/quantize/work.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+constexpr std::int64_t kWidth = 4096;
+
+Layout dense(DType dtype, Order order = Order::row_major) { return {dtype, order, 16}; }
+
+LinearProblem product(std::int64_t rows, DType dtype) {
+  return {.m = rows, .n = kWidth, .k = kWidth, .x = {dense(dtype)}, .weight = {dense(dtype)}, .out = dense(dtype)};
+}
+
+LinearProblem with_fp8_weight(LinearProblem problem, bool quantize_input) {
+  problem.weight = {dense(DType::e4m3), Scaling::block_128x128};
+  problem.quantize_input = quantize_input;
+  return problem;
+}
+
+LinearProblem with_every_option(LinearProblem problem) {
+  problem.bias = problem.residual = problem.out;
+  problem.activation = Activation::silu;
+  problem.gated = true;
+  return problem;
+}
+
+/// As in a backward pass.
+LinearProblem transposed(LinearProblem problem, Order x) {
+  problem.x.values.order = x;
+  problem.weight.values.order = Order::column_major;
+  return problem;
+}
+
+/// An image that serves several is checked on the first, so that is the most demanding.
+std::vector<LinearProblem> linear_problems() {
+  std::vector<LinearProblem> problems;
+  for (const std::int64_t rows : {16, 4096}) {
+    problems.push_back(with_every_option(product(rows, DType::bf16)));
+    for (const DType dtype : {DType::bf16, DType::fp16, DType::fp32}) problems.push_back(product(rows, dtype));
+    for (const bool quantize_input : {false, true}) {
+      problems.push_back(with_fp8_weight(product(rows, DType::bf16), quantize_input));
+    }
+    problems.push_back(with_fp8_weight(product(rows, DType::fp16), false));
+  }
+  for (const Order x : {Order::row_major, Order::column_major})
+    problems.push_back(transposed(product(4096, DType::bf16), x));
+  return problems;
+}
+
+std::vector<QuantizeProblem> quantize_problems() {
+  std::vector<QuantizeProblem> problems;
+  for (const Scaling scaling : {Scaling::block_1x128, Scaling::block_128x128, Scaling::per_row, Scaling::per_tensor}) {
+    for (const DType dtype : {DType::bf16, DType::fp16}) {
+      problems.push_back({kWidth, kWidth, dense(dtype), {dense(DType::e4m3), scaling}});
+    }
+  }
+  return problems;
+}
+
+}  // namespace
+
+std::vector<planning::Request> representative_requests(const Device& device, const Toolchain& toolchain) {
+  std::vector<planning::Request> requests;
+  for (const QuantizeProblem& problem : quantize_problems()) {
+    requests.push_back(quantize_request(problem, device, toolchain));
+    requests.push_back(dequantize_request(problem, device, toolchain));
+  }
+  for (const LinearProblem& problem : linear_problems()) requests.push_back(linear_request(problem, device, toolchain));
+  return requests;
+}
+
+}  // namespace warpfit::ops
