@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/selftest.hpp"
 #include "ops/linear/work.hpp"
 #include "warpfit/error.hpp"
 
@@ -43,6 +44,7 @@ struct Request {
   std::string bundle;
   std::optional<std::string> rehearsed;
   std::optional<int> sms;
+  Selftest selftest;
   std::optional<Answer> answer;
 
   /// Follows --as, or else WARPFIT_AS, while the result lives.
@@ -171,6 +173,14 @@ void add_commands(CLI::App& app, Request& request) {
   precompiling->callback([&request, jobs = add_work(*precompiling, request)] {
     request.answer = precompile(jobs(), request.machines, request.bundle);
   });
+
+  CLI::App* testing =
+      add_command(app, "selftest", "Check each kernel that can run here, and record the verdicts", request);
+  testing->add_option("--as", request.selftest.as, "Rehearse this GPU on the one that is here")->type_name("GPU");
+  testing->add_option("--time-limit", request.selftest.seconds, "For each kernel; the default is 30")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 86400));
+  testing->callback([&request] { request.answer = run_selftest(request.selftest); });
 
   CLI::App* cache = add_command(app, "cache", "Show where compiled kernels are kept", request);
   const CLI::App* clear = add_command(*cache, "clear", "Remove them", request);

@@ -1,0 +1,23 @@
+from command import answer, refusal, warpfit
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def test_without_a_gpu_it_says_so_and_checks_the_cpu():
+    report = answer("selftest", **NO_GPU)
+    assert (report["version"], report["passed"]) == (1, True)
+    assert report["no_gpu"]
+    (device,) = report["devices"]
+    assert {kernel["op"] for kernel in device["kernels"]} == {"linear", "quantize", "dequantize"}
+    assert {(kernel["family"], kernel["verdict"]) for kernel in device["kernels"]} == {("cpu", "passed")}
+
+
+def test_checking_nothing_is_no_pass():
+    result = warpfit("selftest", "--as", "t4", **NO_GPU)
+    assert result.returncode == 1
+    assert "a rehearsal needs a GPU" in result.stderr
+
+
+def test_bad_options_are_refused():
+    assert "t5" in refusal("selftest", "--as", "t5")
+    assert "--time-limit" in refusal("selftest", "--time-limit", "0")
