@@ -1,4 +1,4 @@
-// Linear's own kernels on a real GPU, from a compiler that spoils them.
+// Linear's own kernels, from a compiler that spoils them.
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -20,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 using hardware::check;
 using hardware::driver;
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 const LinearCase kCase{.leading = {256}, .n = 512, .k = 512, .dtype = DType::fp16};
@@ -28,6 +29,41 @@ planning::Request request_on(const Device& device, const Toolchain& toolchain = 
   const LinearArgs args = ops::args_for({kCase.leading[0], kCase.n, kCase.k, kCase.dtype});
   return ops::linear_request(ops::problem_of(ops::LinearCalls(args, ops::Purpose::plan).product(0, false)), device,
                              toolchain);
+}
+
+/// Runs nothing, and has no memory for a probe.
+Decision run_on_fake_gpu(int ordinal) {
+  const auto tensor = [&](std::uintptr_t slot) {
+    return Tensor::contiguous(reinterpret_cast<void*>(slot << 24), DType::fp16, {2048, 2048}, ordinal);
+  };
+  linear({tensor(1), tensor(2), tensor(3)});
+  return report().back().decision;
+}
+
+TEST(BadBuild, EachGpuOfAProcessFallsBackByItself) {
+  on_new_machine([](const fs::path&) {
+    use_faulty_nvrtc("stub", true);
+    use_fake_driver({{"New", {12, 0}, 170, 101376, 14'000'000}, {"Old", {8, 6}, 28}});
+    const Only only({"mma", "simt"});
+    for (int round = 0; round < 2; ++round) {
+      reset_report();
+      EXPECT_THAT(run_on_fake_gpu(0).explanation(), AllOf(HasSubstr("runs on simt"), HasSubstr("the PTX lacks")));
+      EXPECT_THAT(run_on_fake_gpu(1).explanation(), AllOf(HasSubstr("runs on mma"), HasSubstr("sm_86")));
+    }
+  });
+}
+
+TEST(BadBuild, AWrongKernelOfEitherFamilyPassesTheCheckOfItsInstructions) {
+  on_new_machine([](const fs::path&) {
+    use_faulty_nvrtc("wrong");
+    for (const char* family : {"wgmma", "mma"}) {
+      const Only only({family});
+      const auto plan =
+          planning::Plan::best(request_on(Device::named("h100"), {.nvrtc = Toolchain::installed().nvrtc}));
+      const jit::Source source = plan->configuration().sources().back();
+      EXPECT_THAT(jit::compile(source, {*plan->decision().chosen->target}).ptx, HasSubstr("injected_wrong"));
+    }
+  });
 }
 
 /// Asked in a fork, because a process that has started CUDA cannot have children that use it.
