@@ -133,8 +133,11 @@ const Plan* Plan::give_way(const Error& error, bool is_the_images) const {
   if (!has_successor_) {
     Request request = *request_;
     const Choice& choice = option_.choice;
+    const bool was_compiled = is_the_images && choice.image == ImageKind::compiled;
     rule_out(request, choice, error.what(),
-             fmt::format("fix that, or set WARPFIT_DISABLE={} so that it is not tried", choice.family), is_the_images);
+             fmt::format("{}, or set WARPFIT_DISABLE={} so that it is not tried",
+                         was_compiled ? "name another compiler in WARPFIT_NVRTC" : "fix that", choice.family),
+             is_the_images);
     successor_ = best(std::move(request));
     has_successor_ = true;
   }

@@ -23,7 +23,7 @@ using hardware::driver;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-const LinearCase kCase{.leading = {256}, .n = 512, .k = 512, .dtype = DType::fp16};
+const LinearCase kCase{.leading = {1024}, .n = 512, .k = 512, .dtype = DType::fp16};
 
 planning::Request request_on(const Device& device, const Toolchain& toolchain = Toolchain::installed()) {
   const LinearArgs args = ops::args_for({kCase.leading[0], kCase.n, kCase.k, kCase.dtype});
