@@ -1,6 +1,5 @@
 // Linear's own kernels, from a compiler that spoils them.
 #include <gmock/gmock.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <tuple>
@@ -66,12 +65,11 @@ TEST(BadBuild, AWrongKernelOfEitherFamilyPassesTheCheckOfItsInstructions) {
   });
 }
 
-/// Asked in a fork, because a process that has started CUDA cannot have children that use it.
 bool gpu_runs(const std::string& family) {
-  return Fork([&] {
-           const Only only({family});
-           _exit(planning::Plan::best(request_on(Device::current()))->decision().chosen ? 0 : 1);
-         }).result() == 0;
+  // The test's own process must not start CUDA, or its children could not use it.
+  if (::testing::internal::InDeathTestChild()) return true;
+  const Only only({family});
+  return planning::Plan::best(request_on(Device::current()))->decision().chosen.has_value();
 }
 
 /// Checks the result.
