@@ -1,4 +1,5 @@
 #include "jit/bundle.hpp"
+#include "jit/files.hpp"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -33,15 +34,9 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-/// Dockerfiles and service files leave a tilde unexpanded.
-fs::path expanded(const std::string& name) {
-  const char* home = std::getenv("HOME");
-  return home != nullptr && name.starts_with("~/") ? home + name.substr(1) : name;
-}
-
 /// A file whose own name holds the separator stays whole.
 std::vector<std::string> split(const std::string& list, char separator) {
-  if (is_there(expanded(list))) return {list};
+  if (is_there(with_home_expanded(list))) return {list};
   std::vector<std::string> names;
   std::istringstream text(list);
   for (std::string name; std::getline(text, name, separator);) {
@@ -93,7 +88,7 @@ Bundles::Bundles(const std::string& list) {
       if (name == "off") {
         with_default = false;
       } else {
-        open(name, expanded(name));
+        open(name, with_home_expanded(name));
       }
     }
   }

@@ -142,11 +142,19 @@ std::optional<std::string> DiskCache::read(const std::string& key) const {
   return bytes;
 }
 
-bool DiskCache::write(const std::string& key, std::string_view bytes) const {
-  if (folder_.empty()) return false;
-  std::error_code error;
-  fs::create_directories(named_ ? folder_ : folder_.parent_path(), error);
+std::optional<fs::path> DiskCache::folder() const {
+  return why_untrusted().empty() ? std::optional{folder_} : std::nullopt;
+}
+
+void DiskCache::make_folder() const {
+  if (folder_.empty()) return;
+  std::error_code ignored;
+  fs::create_directories(named_ ? folder_ : folder_.parent_path(), ignored);
   if (!named_) mkdir(folder_.c_str(), S_IRWXU);
+}
+
+bool DiskCache::write(const std::string& key, std::string_view bytes) const {
+  make_folder();
   if (!why_untrusted().empty()) return false;
 
   // Process ids repeat between machines and containers, so the draft's name is random.
@@ -154,7 +162,7 @@ bool DiskCache::write(const std::string& key, std::string_view bytes) const {
   const fs::path draft = folder_ / fmt::format("{}{}{:08x}{:08x}", key, kDraftMark, random(), random());
   const bool stored =
       write_new_file(draft, checksum(key, bytes).append(bytes)) && rename(draft.c_str(), entry_path(key).c_str()) == 0;
-  if (!stored) fs::remove(draft, error);
+  if (std::error_code ignored; !stored) fs::remove(draft, ignored);
   return stored;
 }
 

@@ -21,6 +21,10 @@ class DiskCache {
   /// The folder that the environment names now, or the user's own.
   explicit DiskCache(Shelf shelf = Shelf::images);
 
+  /// Empty if there is none that can be trusted. It need not exist until `make_folder`.
+  [[nodiscard]] std::optional<std::filesystem::path> folder() const;
+  void make_folder() const;
+
   /// Whether there is a file for the key, which may yet prove damaged.
   [[nodiscard]] bool holds(const std::string& key) const;
   [[nodiscard]] std::vector<std::string> keys() const;

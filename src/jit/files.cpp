@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <utility>
@@ -70,6 +71,25 @@ std::string read_file(const fs::path& path, std::size_t most_bytes) {
   }
   if (!file.eof()) throw failure(ErrorKind::bad_value, "read", path, errno);
   return text;
+}
+
+fs::path with_home_expanded(const std::string& name) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && name.starts_with("~/") ? home + name.substr(1) : name;
+}
+
+void check_json_depth(std::string_view text, int deepest) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    if (depth > deepest) throw Error(ErrorKind::bad_value, fmt::format("it nests more than {} deep", deepest));
+  }
 }
 
 void check_replaceable(const fs::path& path) {

@@ -32,6 +32,12 @@ class InputFile {
 /// All of a file or a pipe, of at most `most_bytes`.
 [[nodiscard]] std::string read_file(const std::filesystem::path& path, std::size_t most_bytes);
 
+/// Dockerfiles and service files leave a tilde unexpanded.
+[[nodiscard]] std::filesystem::path with_home_expanded(const std::string& name);
+
+/// Comes before parsing, which would take memory for each level. Its `Error` names no path.
+void check_json_depth(std::string_view text, int deepest);
+
 /// Throws what `replace_file` would for a missing or read-only folder, so that it is known before the work is done.
 void check_replaceable(const std::filesystem::path& path);
 

@@ -33,21 +33,6 @@ constexpr auto kReaders = std::to_array<Reader>({
 
 [[noreturn]] void refuse(const std::string& why) { throw Error(ErrorKind::bad_value, why); }
 
-/// Before parsing, which would take memory for each level.
-void check_depth(std::string_view text) {
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '\\') ++at;
-    if (c == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (c == '[' || c == '{') ++depth;
-    if (c == ']' || c == '}') --depth;
-    if (depth > kDeepestReport) refuse(fmt::format("it nests more than {} deep", kDeepestReport));
-  }
-}
-
 void check_version(const Json& report) {
   if (!report.contains("entries") || !report["entries"].is_array()) {
     refuse("it has no list of entries; expected what warpfit.report().save() writes");
@@ -99,7 +84,7 @@ std::vector<Job> jobs_in_report(const std::filesystem::path& path) {
   const std::string text = jit::read_file(path, kLargestReport);
   std::string place = path.string();
   try {
-    check_depth(text);
+    jit::check_json_depth(text, kDeepestReport);
     const Json report = Json::parse(text);
     check_version(report);
     std::vector<Job> jobs;

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <set>
 #include <utility>
 
 #include "hardware/confinement.hpp"
 #include "hardware/driver.hpp"
 #include "plan/images.hpp"
+#include "plan/log.hpp"
 #include "plan/options.hpp"
 #include "plan/probe.hpp"
 #include "plan/scratch.hpp"
@@ -18,15 +17,6 @@ namespace warpfit::planning {
 namespace {
 
 constexpr double kMuchSlower = 2;
-
-void log(const std::string& text) { std::fputs(("warpfit: " + text).c_str(), stderr); }
-
-bool is_first_mention(const std::string& topic) {
-  static std::mutex mutex;
-  static auto* const mentioned = new std::set<std::string>;  // Never destroyed: other threads may still call at exit.
-  const std::scoped_lock lock(mutex);
-  return mentioned->insert(topic).second;
-}
 
 /// Such as "wgmma to mma".
 std::string step_in_words(const Setback& setback, const Choice& choice) {
@@ -38,9 +28,10 @@ std::string step_in_words(const Setback& setback, const Choice& choice) {
 void warn_if_much_slower(const Decision& decision, const Setback& setback) {
   const auto& [family, reason, remedy] = setback.rejection;
   const double ratio = decision.chosen->estimated_us / setback.estimated_us;
-  if (ratio < kMuchSlower || !is_first_mention(decision.op + family)) return;
-  log(fmt::format("{} falls back from {}, an estimated {:.1f}x slower: {}. Remedy: {}\n", decision.op,
-                  step_in_words(setback, *decision.chosen), ratio, reason, remedy));
+  if (ratio < kMuchSlower) return;
+  log_once(decision.op + family,
+           fmt::format("{} falls back from {}, an estimated {:.1f}x slower: {}. Remedy: {}\n", decision.op,
+                       step_in_words(setback, *decision.chosen), ratio, reason, remedy));
 }
 
 /// Takes out of the request whoever made the choice's images, or else its whole family.

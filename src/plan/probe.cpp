@@ -10,31 +10,12 @@
 #include "hardware/driver.hpp"
 #include "hardware/once.hpp"
 #include "plan/images.hpp"
+#include "plan/private_stream.hpp"
 
 namespace warpfit::planning {
 namespace {
 
 using hardware::check;
-using hardware::driver;
-
-/// A stream that is ordered with no other, in relaxed capture mode. On the host it is nothing.
-class PrivateStream {
- public:
-  explicit PrivateStream(int ordinal) {
-    if (ordinal == kHost) return;
-    relaxed_.emplace();
-    CUstream stream = nullptr;
-    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    stream_ = {stream, driver().cuStreamDestroy};
-  }
-
-  [[nodiscard]] Stream get() const { return stream_.get(); }
-  [[nodiscard]] CUresult finish() const { return stream_ ? driver().cuStreamSynchronize(get()) : CUDA_SUCCESS; }
-
- private:
-  std::optional<hardware::RelaxedCapture> relaxed_;
-  std::unique_ptr<CUstream_st, CUresult (*)(CUstream)> stream_{nullptr, nullptr};
-};
 
 Verdict run_on(Sample& sample, const PrivateStream& stream, const Option& option,
                std::span<const jit::Kernel> kernels) {
@@ -69,7 +50,9 @@ Verdict probe(const Request& request, const Option& option, std::span<const jit:
   try {
     const PrivateStream stream(ordinal);
     const std::unique_ptr<Sample> sample = request.sample(SampleSize::probe, ordinal, stream.get());
-    // So that an earlier fault is not blamed on these kernels.
+    // So that neither an earlier fault nor another probe's is blamed on these kernels.
+    static std::mutex one_at_a_time;
+    const std::scoped_lock lock(one_at_a_time);
     check(stream.finish(), "making the sample");
     return run_on(*sample, stream, option, kernels);
   } catch (const std::exception& error) {

@@ -12,6 +12,8 @@
 
 namespace warpfit::testing {
 
+inline constexpr int kFakeL2Bytes = 1 << 20;
+
 struct FakeGpu {
   std::string name;
   Version capability;
