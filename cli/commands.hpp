@@ -28,8 +28,11 @@ struct Answer {
 /// A line for each plan of each explanation.
 [[nodiscard]] std::string plans_table(std::span<const ops::Explanation> explanations);
 
-[[nodiscard]] Answer run_linear(const ops::LinearShape& shape);
-[[nodiscard]] Answer run_founding_cases();
+/// These three hold the work to `sms` SMs.
+[[nodiscard]] Answer run_linear(const ops::LinearShape& shape, std::optional<int> sms);
+[[nodiscard]] Answer run_founding_cases(std::optional<int> sms);
+[[nodiscard]] Answer tune(std::span<const ops::Job> jobs, std::optional<int> sms,
+                          const std::optional<std::string>& file);
 
 [[nodiscard]] Answer precompile(std::span<const ops::Job> jobs, const ops::Machines& machines,
                                 const std::string& bundle);

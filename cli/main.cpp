@@ -45,7 +45,11 @@ struct Request {
   std::optional<std::string> rehearsed;
   std::optional<int> sms;
   Selftest selftest;
+  std::optional<std::string> tuning_file;
   std::optional<Answer> answer;
+
+  /// With --as, --sms belongs to the rehearsal.
+  [[nodiscard]] std::optional<int> sm_limit() const { return rehearsed ? std::nullopt : sms; }
 
   /// Follows --as, or else WARPFIT_AS, while the result lives.
   [[nodiscard]] std::optional<Rehearsal> rehearsal() const {
@@ -115,15 +119,14 @@ auto add_work(CLI::App& command, Request& request) {
 
 /// Adds the options behind `Request::rehearsal`.
 void add_rehearsal(CLI::App& command, Request& request) {
-  CLI::Option* as = command.add_option("--as", "Rehearse this GPU on the one that is here")
-                        ->each([&request](const std::string& gpu) { request.rehearsed = gpu; })
-                        ->type_name("GPU");
-  command.add_option("--sms", "The rehearsed GPU's SM count, in place of its own")
+  command.add_option("--as", "Rehearse this GPU on the one that is here")
+      ->each([&request](const std::string& gpu) { request.rehearsed = gpu; })
+      ->type_name("GPU");
+  command.add_option("--sms", "Use only this many SMs; with --as, in place of that GPU's own count")
       ->each([&request](const std::string& text) {
         request.sms = static_cast<int>(std::clamp<std::int64_t>(size_from(text, "sms"), INT_MIN, INT_MAX));
       })
-      ->type_name("COUNT")
-      ->needs(as);
+      ->type_name("COUNT");
 }
 
 void add_machines(CLI::App& command, ops::Machines& machines) {
@@ -164,7 +167,19 @@ void add_commands(CLI::App& app, Request& request) {
   add_rehearsal(*running, request);
   running->callback([&request, linear] {
     const auto rehearsal = request.rehearsal();
-    request.answer = linear->parsed() ? run_linear(request.shape) : run_founding_cases();
+    const std::optional<int> sms = request.sm_limit();
+    request.answer = linear->parsed() ? run_linear(request.shape, sms) : run_founding_cases(sms);
+  });
+
+  CLI::App* tuning = add_command(app, "tune", "Time the candidates on this GPU, and store the quickest", request);
+  add_rehearsal(*tuning, request);
+  tuning->add_option("-o,--output", "The tuning file to add to; the default is WARPFIT_TUNING's, or the cache folder's")
+      ->each([&request](const std::string& file) { request.tuning_file = file; })
+      ->type_name("FILE");
+  tuning->callback([&request, jobs = add_work(*tuning, request)] {
+    const std::vector<ops::Job> work = jobs();
+    const auto rehearsal = request.rehearsal();
+    request.answer = tune(work, request.sm_limit(), request.tuning_file);
   });
 
   CLI::App* precompiling = add_command(app, "precompile", "Build a bundle for GPUs that need not be here", request);

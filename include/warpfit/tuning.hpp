@@ -24,7 +24,7 @@ struct TuningProgress {
 /// An inner one replaces an outer one.
 class WARPFIT_API Tuning {
  public:
-  /// Runs on the calling thread. What it throws stops the tuning and leaves the call, which has then written nothing.
+  /// Runs on the calling thread. What it throws stops the tuning, and comes out of the call.
   using Callback = std::function<void(const TuningProgress&)>;
 
   explicit Tuning(Callback on_progress = {});

@@ -6,9 +6,11 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -16,6 +18,8 @@
 #include "plan/plan.hpp"
 #include "plan/ranking.hpp"
 #include "plan/switches.hpp"
+#include "plan/tuning_scope.hpp"
+#include "plan/tuning_store.hpp"
 
 namespace warpfit::planning {
 
@@ -35,7 +39,7 @@ struct Operation {
   std::vector<std::string> (*notes)(const Problem&) = nullptr;
   /// It prepares data for other operations, so `Only` and WARPFIT_DISABLE leave it its built-in and host families.
   bool auxiliary = false;
-  std::string (*work)(const Problem&) = nullptr;  ///< Gives `Request::work`.
+  std::string (*work)(const Problem&) = nullptr;  ///< Gives `Request::work`, the key of tuning results.
   std::unique_ptr<Sample> (*sample)(const Problem&, SampleSize, int ordinal, Stream) = nullptr;
 };
 
@@ -55,12 +59,15 @@ class Planner {
     if (operation_.work) request.work = operation_.work(problem);
     if (operation_.sample) request.sample = std::bind_front(operation_.sample, problem);
     for (const auto& family : operation_.families) request.contenders.push_back(bind(family, problem));
+    apply_tuning_results(request);
     return request;
   }
 
   /// `device` is from `hardware::device_for`. When warm: one look-up, and the launch.
   void run(const Problem& problem, const Device& device, const Call& call, Stream stream) {
-    plan_for({problem, &device, allowed_families(), operation_.hash(problem)})->run(call, {}, stream);
+    const Key key{problem, &device, allowed_families(), operation_.hash(problem)};
+    if (is_tuning()) tune_once(key, call.device, stream);
+    plan_for(key)->run(call, {}, stream);
   }
 
   [[nodiscard]] std::size_t plan_count() {
@@ -92,15 +99,37 @@ class Planner {
     return {family.name, family.origin, family.needs, offer, operation_.auxiliary && general};
   }
 
+  void tune_once(const Key& key, int ordinal, Stream stream) {
+    if (key.device->is_cpu() || !operation_.sample || !operation_.work) return;
+    if (const std::scoped_lock lock(mutex_); tuned_.contains(key)) return;
+    if (!may_wait(ordinal, stream)) return;
+    const Request asked = request(key.problem, *key.device, Toolchain::installed());
+    const bool is_new = asked.measured.empty();
+    if (is_new) tune_before_call(asked, ordinal, stream);
+
+    const std::scoped_lock lock(mutex_);
+    if (tuned_.size() == kMostPlans) tuned_.clear();
+    tuned_.insert(key);
+    ++tunings_;
+    // Results serve every GPU of the model, whatever `Only` allows. Another process may have just stored them.
+    std::erase_if(plans_, [&](const auto& cached) {
+      const Device& device = *cached.first.device;
+      const std::optional<Choice>& chosen = cached.second->decision().chosen;
+      return cached.first.problem == key.problem && device.name == key.device->name && device.sms == key.device->sms &&
+             (is_new || !chosen || !chosen->measured_us);
+    });
+  }
+
   std::shared_ptr<const Plan> plan_for(const Key& key) {
-    {
-      const std::scoped_lock lock(mutex_);
-      if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    }
+    std::unique_lock lock(mutex_);
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    const std::uint64_t tunings = tunings_;
+    lock.unlock();
     // Asking for the toolchain loads the compiler, which host calls must not wait for.
     const Toolchain toolchain = key.device->is_cpu() ? Toolchain{} : Toolchain::installed();
     auto plan = Plan::best(request(key.problem, *key.device, toolchain));
-    const std::scoped_lock lock(mutex_);
+    lock.lock();
+    if (tunings != tunings_) return plan;  // It may have missed the results.
     if (plans_.size() == kMostPlans) plans_.clear();
     return plans_.emplace(key, std::move(plan)).first->second;
   }
@@ -108,6 +137,8 @@ class Planner {
   Operation<Problem, Call> operation_;
   std::mutex mutex_;
   std::unordered_map<Key, std::shared_ptr<const Plan>, Hash> plans_;
+  std::unordered_set<Key, Hash> tuned_;  ///< Or tried, so that a failure does not slow every call.
+  std::uint64_t tunings_ = 0;
 };
 
 }  // namespace warpfit::planning

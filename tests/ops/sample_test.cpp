@@ -4,9 +4,13 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <set>
 
+#include "hardware/fake_timing.hpp"
+#include "hardware/process.hpp"
 #include "ops/linear/families.hpp"
 #include "ops/quantize/sample.hpp"
+#include "plan/private_stream.hpp"
 #include "support/families.hpp"
 
 namespace warpfit::ops {
@@ -59,7 +63,8 @@ class Problems {
 
   OperandLayout quantized(std::int64_t columns) {
     const Scaling blocks = columns > kScaleBlock ? Scaling::block_1x128 : Scaling::per_row;
-    OperandLayout result{layout(DType::e4m3), pick({Scaling::block_128x128, blocks, Scaling::per_row, Scaling::per_tensor}),
+    OperandLayout result{layout(DType::e4m3),
+                         pick({Scaling::block_128x128, blocks, Scaling::per_row, Scaling::per_tensor}),
                          pick({DType::fp32, DType::fp32, DType::e8m0})};
     result.scales_side_by_side = result.scaling == Scaling::block_1x128 && result.scale_dtype == DType::fp32 && coin();
     return result;
@@ -174,6 +179,27 @@ TEST(Sample, ReachesTheLastCornerOfALargeOutput) {
               Optional(HasSubstr("out[1023, 999]")));
 }
 
+TEST(Sample, OnAGpuKeepsToItsStreamAndGivesItsMemoryBack) {
+  testing::in_fresh_process([] {
+    const testing::FakeDriver& fake = testing::use_fake_driver({{"Tesla T4", {7, 5}, 40}});
+    testing::fake_timing().has_memory = true;
+    const planning::PrivateStream stream(0);
+    const LinearProblem problem = in_fp32(8, 200, 301);
+    for (const SampleSize size : {SampleSize::probe, SampleSize::full}) {
+      const auto sample = linear_sample(problem, size, 0, stream.get());
+      EXPECT_EQ(sample->fault_of(Altered<LinearCall>(cpu_linear(), problem, {}), {}), std::nullopt);
+      std::set<void*> weights;
+      const auto look = [&](LinearCall& call) { weights.insert(call.weight.values.data); };
+      for (int turn = 0; turn < sample->turns(); ++turn)
+        sample->launch(Altered<LinearCall>(cpu_linear(), problem, look), {}, turn);
+      EXPECT_EQ(weights.size() * 200 * 301 * sizeof(float) > std::size_t{2} * testing::kFakeL2Bytes,
+                size == SampleSize::full);
+    }
+    EXPECT_EQ(testing::fake_timing().live_objects, 0);
+    EXPECT_FALSE(testing::fake_timing().misused || fake.broke_a_capture || fake.waited_for_other_work);
+  });
+}
+
 TEST(Sample, TakesAnEmptySumAndRefusesAnAbsurdSize) {
   const LinearProblem empty = in_fp32(8, 5, 0);
   EXPECT_EQ(linear_sample(empty, SampleSize::probe, kHost, nullptr)
@@ -198,7 +224,9 @@ TEST(Sample, PassesRightQuantisersAndFindsWrongOnes) {
       EXPECT_EQ(sample->fault_of(Altered<QuantizeCall>(family, problem, look), {}), std::nullopt) << i;
       const auto stop_early = [](QuantizeCall& call) { call.quantized.values.rows = --call.plain.rows; };
       EXPECT_NE(sample->fault_of(Altered<QuantizeCall>(family, problem, stop_early), {}), std::nullopt) << i;
-      const auto repeat_a_row = [](QuantizeCall& call) { call.plain.row_stride = call.quantized.values.row_stride = 0; };
+      const auto repeat_a_row = [](QuantizeCall& call) {
+        call.plain.row_stride = call.quantized.values.row_stride = 0;
+      };
       EXPECT_NE(sample->fault_of(Altered<QuantizeCall>(family, problem, repeat_a_row), {}), std::nullopt) << i;
     }
   }
