@@ -1,6 +1,7 @@
 """Programs that start with less than a toolkit, or that fork."""
 
 import pytest
+
 from reference import run_python
 
 

@@ -1,5 +1,5 @@
 // A libcuda that describes invented machines and records calls. It runs nothing, but acts out the faults that
-// jit/faulty_nvrtc.hpp puts in a cubin.
+// jit/faulty_nvrtc.hpp puts in an image.
 #include <cuda.h>
 #include <elf.h>
 #include <unistd.h>
@@ -52,7 +52,7 @@ std::mutex loading;
 /// Handles of libraries and kernels are their image's address.
 bool names_symbol(const void* image, std::string_view symbol) {
   const auto* bytes = static_cast<const char*>(image);
-  if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return false;
+  if (std::strncmp(bytes, ELFMAG, SELFMAG) != 0) return std::string_view(bytes).find(symbol) != std::string_view::npos;
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof header);
   return std::string_view(bytes, header.e_shoff).find(symbol) != std::string_view::npos;
