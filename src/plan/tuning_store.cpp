@@ -28,14 +28,6 @@ std::string named_file() {
 
 bool is_off() { return named_file() == "off"; }
 
-/// Empty if there is none.
-fs::path tuning_file() {
-  if (is_off()) return {};
-  if (const std::string name = named_file(); !name.empty()) return jit::with_home_expanded(name);
-  const std::optional<fs::path> folder = jit::DiskCache().folder();
-  return folder ? *folder / kDefaultName : fs::path();
-}
-
 class Store {
  public:
   /// Adds a note if the file cannot be used.
@@ -106,6 +98,13 @@ bool cover_the_leaders(const FamilyBests& bests, const std::vector<Option>& opti
 }
 
 }  // namespace
+
+fs::path tuning_file() {
+  if (is_off()) return {};
+  if (const std::string name = named_file(); !name.empty()) return jit::with_home_expanded(name);
+  const std::optional<fs::path> folder = jit::DiskCache().folder();
+  return folder ? *folder / kDefaultName : fs::path();
+}
 
 fs::path tuning_file_to_write() {
   if (named_file().empty()) jit::DiskCache().make_folder();

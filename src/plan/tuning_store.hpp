@@ -8,8 +8,10 @@
 // The results that this process plans by: those in the tuning file, and over them its own.
 namespace warpfit::planning {
 
-/// The file that WARPFIT_TUNING names, or the one in the cache folder, which is made if need be. Throws `Error` if
-/// there is none.
+/// The file that WARPFIT_TUNING names, or the one in the cache folder. Empty if there is neither.
+[[nodiscard]] std::filesystem::path tuning_file();
+
+/// The same, with the cache folder made if need be. Throws `Error` if there is none.
 [[nodiscard]] std::filesystem::path tuning_file_to_write();
 
 /// Fills `measured`, if the results cover the families that would go first without them. Results from under `only()`,
