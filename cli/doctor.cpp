@@ -18,6 +18,7 @@
 #include "jit/bundle.hpp"
 #include "jit/nvrtc.hpp"
 #include "ops/linear/cublaslt_library.hpp"
+#include "plan/tuning_store.hpp"
 #include "plan/verdicts.hpp"
 #include "warpfit/cache.hpp"
 #include "warpfit/error.hpp"
@@ -145,6 +146,20 @@ void look_at_bundles(Findings& findings) {
   for (const hardware::Refusal& skipped : bundles.skipped()) findings.advise(skipped);
 }
 
+void look_at_tuning(Findings& findings) {
+  const std::string path = planning::tuning_file().string();
+  if (path.empty()) {
+    findings.found("tuning", "none", nullptr);
+    return;
+  }
+  try {
+    const std::size_t results = planning::read_tuning_file(path).size();
+    findings.found("tuning", fmt::format("{} ({} results)", path, results), {{"path", path}, {"results", results}});
+  } catch (const Error& error) {
+    findings.missing("tuning", {error.what(), "correct or remove that file, or name another in WARPFIT_TUNING"});
+  }
+}
+
 void look_at_verdicts(Findings& findings) {
   constexpr std::size_t kMostListed = 5;
   Json details = Json::array();
@@ -182,6 +197,7 @@ Answer examine_machine() {
   look_for_software(findings);
   look_at_cache(findings);
   look_at_bundles(findings);
+  look_at_tuning(findings);
   look_at_verdicts(findings);
 
   std::vector<ops::Explanation> calls;

@@ -23,6 +23,13 @@ def test_it_names_a_missing_compiler_and_a_cache_that_is_off(tmp_path):
     assert any("compiled anew" in problem for problem in problems(report))
 
 
+def test_it_names_the_tuning_file_and_one_that_is_damaged(tmp_path):
+    path = tmp_path / "tuning.json"
+    assert answer("doctor", WARPFIT_CACHE_DIR=tmp_path)["tuning"] == {"path": str(path), "results": 0}
+    path.write_text("{")
+    assert any(str(path) in problem for problem in problems(answer("doctor", WARPFIT_TUNING=path)))
+
+
 def test_it_fails_when_nothing_can_run():
     report = answer("doctor", status=1, WARPFIT_DISABLE="cpu", **NO_GPU)
     assert any("WARPFIT_DISABLE" in problem for problem in problems(report))
