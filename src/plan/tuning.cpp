@@ -43,11 +43,6 @@ struct Runner {
   [[nodiscard]] bool is_compiled() const { return !plan->configuration().sources().empty(); }
 };
 
-/// Carries what the user's callback threw past the handlers of the tuner's own failures.
-struct Interruption {
-  std::exception_ptr cause;
-};
-
 class Race {
  public:
   Race(const Request& request, int ordinal, const std::vector<std::shared_ptr<const Plan>>& plans,
@@ -155,9 +150,9 @@ class Race {
     }
   }
 
-  std::vector<Entrant> results() {
+  [[nodiscard]] std::vector<Entrant> results() const {
     std::vector<Entrant> entrants;
-    for (Runner& runner : runners_) {
+    for (const Runner& runner : runners_) {
       Entrant& entrant = entrants.emplace_back(runner.entrant);
       if (runner.has_failed()) continue;
       entrant.rounds = static_cast<int>(runner.times.size());
@@ -205,33 +200,28 @@ FamilyBests TuningOutcome::bests() const {
 
 TuningOutcome tune(Request request, int ordinal, const Tuning::Callback& on_progress) {
   const Clock::time_point start = Clock::now();
+  bool is_reporting = false;
   const auto report = [&](Stage stage, std::size_t done, std::size_t total) {
-    try {
-      if (on_progress)
-        on_progress({request.op, request.problem, stage, static_cast<int>(done), static_cast<int>(total)});
-    } catch (...) {
-      throw Interruption{std::current_exception()};
-    }
+    is_reporting = true;
+    if (on_progress) on_progress({request.op, request.problem, stage, static_cast<int>(done), static_cast<int>(total)});
+    is_reporting = false;
   };
   request.measured.clear();
   TuningOutcome outcome;
   try {
-    try {
-      std::vector<std::shared_ptr<const Plan>> plans = Plan::all(request);
-      outcome.offered = plans.size();
-      if (plans.empty()) std::ignore = Plan::best(request)->configuration();  // Throws each family's reason.
-      outcome.entrants = Race(request, ordinal, shortlist(std::move(plans)), report).run();
-      if (std::ranges::none_of(outcome.entrants, &Entrant::leads_family)) {
-        outcome.failure = "every candidate failed; the first: " + outcome.entrants.front().failure;
-      }
-    } catch (const std::exception& error) {
-      outcome.failure = error.what();
+    std::vector<std::shared_ptr<const Plan>> plans = Plan::all(request);
+    outcome.offered = plans.size();
+    if (plans.empty()) std::ignore = Plan::best(request)->configuration();  // Throws each family's reason.
+    outcome.entrants = Race(request, ordinal, shortlist(std::move(plans)), report).run();
+    if (std::ranges::none_of(outcome.entrants, &Entrant::leads_family)) {
+      outcome.failure = "every candidate failed; the first: " + outcome.entrants.front().failure;
     }
-    outcome.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    report(Stage::finished, outcome.entrants.size(), outcome.entrants.size());
-  } catch (const Interruption& interruption) {
-    std::rethrow_exception(interruption.cause);
+  } catch (const std::exception& error) {
+    if (is_reporting) throw;
+    outcome.failure = error.what();
   }
+  outcome.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  report(Stage::finished, outcome.entrants.size(), outcome.entrants.size());
   return outcome;
 }
 

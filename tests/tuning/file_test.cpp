@@ -21,23 +21,23 @@ class TuningFile : public ::testing::Test {
   static Request request(int size, const char* gpu = "t4") {
     return {.op = "race", .device = Device::named(gpu), .work = R"({"size": )" + std::to_string(size) + "}"};
   }
-  void write(const std::string& text) const { std::ofstream(path, std::ios::binary) << text; }
-  [[nodiscard]] std::string text() const { return jit::read_file(path, 1 << 26); }
-  void add() const { add_to_tuning_file(path, request(1), {{"mma", "a", 1}}); }
+  void write(const std::string& text) const { std::ofstream(path_, std::ios::binary) << text; }
+  [[nodiscard]] std::string text() const { return jit::read_file(path_, 1 << 26); }
+  void add() const { add_to_tuning_file(path_, request(1), {{"mma", "a", 1}}); }
 
-  testing::ScratchFolder folder;
-  fs::path path = folder.path() / "tuning results.json";
+  testing::ScratchFolder folder_;
+  fs::path path_ = folder_.path() / "tuning results.json";
 };
 
 TEST_F(TuningFile, ReplacesOnlyTheFamiliesThatWereTimedAgain) {
-  add_to_tuning_file(path, request(1), {{"mma", "old", 2}, {"cublaslt", "\"absent\"\n", {}}});
-  add_to_tuning_file(path, request(1, "a10"), {{"mma", "another GPU's", 4}});
-  add_to_tuning_file(path, request(1), {{"mma", "new", 3}});
-  auto results = read_tuning_file(path);
+  add_to_tuning_file(path_, request(1), {{"mma", "old", 2}, {"cublaslt", "\"absent\"\n", {}}});
+  add_to_tuning_file(path_, request(1, "a10"), {{"mma", "another GPU's", 4}});
+  add_to_tuning_file(path_, request(1), {{"mma", "new", 3}});
+  auto results = read_tuning_file(path_);
   EXPECT_EQ(results.size(), 2U);
   EXPECT_THAT(results[tuning_key(request(1))],
               ElementsAre(FamilyBest{"cublaslt", "\"absent\"\n", {}}, FamilyBest{"mma", "new", 3}));
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
 }
 
 TEST_F(TuningFile, KeepsWhatItDoesNotKnowAndReadsItAsAnEditorSavedIt) {
@@ -60,13 +60,13 @@ TEST_F(TuningFile, LosesNothingWhenRanksWriteAtOnce) {
   for (int rank = 0; rank < kRanks; ++rank) {
     ranks.emplace_back([&] {
       for (int i = 0; i < kEach; ++i) {
-        add_to_tuning_file(path, request(rank * kEach + i), {{"mma", "a", 1}});
-        EXPECT_GT(read_tuning_file(path).size(), static_cast<std::size_t>(i));
+        add_to_tuning_file(path_, request(rank * kEach + i), {{"mma", "a", 1}});
+        EXPECT_GT(read_tuning_file(path_).size(), static_cast<std::size_t>(i));
       }
     });
   }
   for (const testing::Fork& rank : ranks) EXPECT_EQ(rank.result(), 0);
-  EXPECT_EQ(read_tuning_file(path).size(), std::size_t{kRanks} * kEach);
+  EXPECT_EQ(read_tuning_file(path_).size(), std::size_t{kRanks} * kEach);
 }
 
 TEST_F(TuningFile, NeverOverwritesWhatItCannotRead) {
@@ -83,8 +83,8 @@ TEST_F(TuningFile, NeverOverwritesWhatItCannotRead) {
            {std::string(100000, '['), "nests more than 32"},
            {std::string((32 << 20) + 1, ' '), "larger than 32 MiB"}}) {
     write(contents);
-    EXPECT_THAT(error_of([&] { add(); }), ::testing::AllOf(HasSubstr(complaint), HasSubstr(path.string())));
-    EXPECT_THAT(error_of([&] { check_tuning_file(path); }), HasSubstr(complaint));
+    EXPECT_THAT(error_of([&] { add(); }), ::testing::AllOf(HasSubstr(complaint), HasSubstr(path_.string())));
+    EXPECT_THAT(error_of([&] { check_tuning_file(path_); }), HasSubstr(complaint));
     EXPECT_TRUE(text() == contents);
   }
 }
@@ -92,21 +92,21 @@ TEST_F(TuningFile, NeverOverwritesWhatItCannotRead) {
 TEST_F(TuningFile, ReadsAReadOnlyFileAndDoesNotReplaceIt) {
   add();
   const std::string before = text();
-  fs::permissions(path, fs::perms::owner_read);
-  EXPECT_THAT(error_of([&] { add_to_tuning_file(path, request(2), {}); }), HasSubstr("read-only"));
+  fs::permissions(path_, fs::perms::owner_read);
+  EXPECT_THAT(error_of([&] { add_to_tuning_file(path_, request(2), {}); }), HasSubstr("read-only"));
   EXPECT_EQ(text(), before);
-  EXPECT_EQ(read_tuning_file(path).size(), 1U);
-  EXPECT_THAT(error_of([&] { check_tuning_file(folder.path()); }), HasSubstr("a folder"));
-  EXPECT_THAT(error_of([&] { check_tuning_file(folder.path() / "no" / "file"); }), HasSubstr("cannot write"));
+  EXPECT_EQ(read_tuning_file(path_).size(), 1U);
+  EXPECT_THAT(error_of([&] { check_tuning_file(folder_.path()); }), HasSubstr("a folder"));
+  EXPECT_THAT(error_of([&] { check_tuning_file(folder_.path() / "no" / "file"); }), HasSubstr("cannot write"));
 }
 
 TEST_F(TuningFile, WritesThroughALinkToAnEmptyFile) {
   write("");
-  const fs::path link = folder.path() / "link";
-  fs::create_symlink(path, link);
+  const fs::path link = folder_.path() / "link";
+  fs::create_symlink(path_, link);
   add_to_tuning_file(link, request(1), {{"mma", "a", 1}});
   EXPECT_TRUE(is_symlink(link));
-  EXPECT_EQ(read_tuning_file(path).size(), 1U);
+  EXPECT_EQ(read_tuning_file(path_).size(), 1U);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct RacerSpec {
   double estimated_us = 0;
   double us = 0;
   Fault fault = Fault::none;
+  std::string code{};  ///< The body of a kernel to compile.
 };
 
 struct RaceCall {
@@ -32,7 +33,8 @@ struct RaceCall {
 
 /// What the families offer, and what became of it.
 struct Field {
-  std::vector<RacerSpec> ours;  ///< As "simt", which needs no compiler.
+  std::vector<RacerSpec> ours;      ///< As "simt", which needs no compiler.
+  std::vector<RacerSpec> compiled;  ///< As "mma".
   std::vector<RacerSpec> vendors;
   bool sample_fits = true;
   int samples = 0;  ///< Of the full size.
@@ -49,6 +51,10 @@ class Racer final : public planning::Candidate<RaceCall> {
   explicit Racer(RacerSpec given) : spec(std::move(given)) {}
 
   [[nodiscard]] planning::Summary summary() const override { return {spec.config, spec.estimated_us}; }
+  [[nodiscard]] std::vector<jit::Source> sources() const override {
+    if (spec.code.empty()) return {};
+    return {{"racer", "extern \"C\" __global__ void racer(int* out) {" + spec.code + "}"}};
+  }
   [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int /*ordinal*/) const override {
     if (spec.fault == Fault::does_not_load) throw Error(ErrorKind::runtime, "it is not installed");
     return {};
@@ -85,7 +91,8 @@ class RacePlanner : public planning::Planner<int, RaceCall> {
  public:
   RacePlanner()
       : Planner({.name = "race",
-                 .families = {{"simt", planning::Origin::built_in, {}, offer<&Field::ours>},
+                 .families = {{"mma", planning::Origin::compiled_at_run_time, {}, offer<&Field::compiled>},
+                              {"simt", planning::Origin::built_in, {}, offer<&Field::ours>},
                               {"cublaslt", planning::Origin::vendor, {}, offer<&Field::vendors>}},
                  .hash = [](const int& size) { return planning::hash_words({size}); },
                  .in_words = [](const int& size) { return fmt::format("size {}", size); },
@@ -114,7 +121,7 @@ class RacePlanner : public planning::Planner<int, RaceCall> {
 
   static std::unique_ptr<planning::Sample> make_sample(const int& /*size*/, planning::SampleSize size, int /*ordinal*/,
                                                        Stream /*stream*/) {
-    field().samples += size == planning::SampleSize::full ? 1 : 0;
+    if (size == planning::SampleSize::full) ++field().samples;
     if (!field().sample_fits) throw Error(ErrorKind::runtime, "out of memory");
     return std::make_unique<RaceSample>();
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands.hpp"
+#include "jit/nvrtc.hpp"
 #include "ops/linear/work.hpp"
 #include "plan/tuning.hpp"
 #include "plan/tuning_shortlist.hpp"
@@ -24,14 +25,14 @@ const Entrant& entrant(const TuningOutcome& outcome, const std::string& config) 
   return *std::ranges::find(outcome.entrants, config, [](const Entrant& it) { return it.choice.config; });
 }
 
-MATCHER_P3(IsBest, family, config, us, "") {
+MATCHER_P3(is_best, family, config, us, "") {
   return arg.family == family && arg.config == config && std::abs(arg.us.value_or(-1) - us) < 1e-3;
 }
 
 TEST(Tuner, FindsEachFamilysQuickestAndDropsClearLosersEarly) {
   on_a_fake_t4([](const auto&) {
     const TuningOutcome outcome = race();
-    EXPECT_THAT(outcome.bests(), UnorderedElementsAre(IsBest("simt", "quick", 8), IsBest("cublaslt", "vendor", 9)));
+    EXPECT_THAT(outcome.bests(), UnorderedElementsAre(is_best("simt", "quick", 8), is_best("cublaslt", "vendor", 9)));
     EXPECT_EQ(outcome.entrants.front().choice.config, "vendor");
     EXPECT_EQ(entrant(outcome, "slow").rounds, 1);
     EXPECT_GT(entrant(outcome, "quick").rounds, 4);
@@ -54,12 +55,23 @@ TEST(Tuner, SkipsEachCandidateThatFailsWithItsReason) {
     EXPECT_THAT(entrant(outcome, "wrong").failure, HasSubstr("wrong values: all of it"));
     EXPECT_THAT(entrant(outcome, "shy").failure, HasSubstr("cannot be captured"));
     EXPECT_THAT(entrant(outcome, "absent").failure, HasSubstr("not installed"));
-    EXPECT_THAT(outcome.bests(), UnorderedElementsAre(IsBest("simt", "right", 20), IsBest("cublaslt", "absent", -1)));
+    EXPECT_THAT(outcome.bests(), UnorderedElementsAre(is_best("simt", "right", 20), is_best("cublaslt", "absent", -1)));
 
     field().ours.pop_back();
     EXPECT_THAT(race().failure, HasSubstr("every candidate failed"));
     EXPECT_TRUE(race().bests().empty());
     EXPECT_EQ(fake_timing().live_objects, 0);
+  });
+}
+
+TEST(Tuner, CompilesItsCandidatesAndSkipsOneThatDoesNotCompile) {
+  if (jit::installed_compiler().index() != 0) GTEST_SKIP() << "there is no NVRTC";
+  on_a_fake_t4([](const auto&) {
+    field().compiled = {{"broken", 5, 1, Fault::none, "misspelt();"}, {"sound", 6, 7, Fault::none, "*out = 1;"}};
+    const TuningOutcome outcome = race();
+    EXPECT_THAT(entrant(outcome, "broken").failure, HasSubstr("misspelt"));
+    EXPECT_THAT(outcome.bests(), ::testing::Contains(is_best("mma", "sound", 7)));
+    EXPECT_EQ(RacePlanner().ran(), "vendor") << "tune() alone stores nothing";
   });
 }
 
