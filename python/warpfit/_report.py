@@ -93,6 +93,8 @@ class Report:
         }
         if any(e.measured_us for e in self.entries):
             columns["tuned"] = [_measured(e) for e in self.entries]
+        if any(e.bundle for e in self.entries):
+            columns["bundle"] = [e.bundle or "-" for e in self.entries]
         columns["notes"] = ["; ".join(e.notes) for e in self.entries]
         return _table(list(columns), list(zip(*columns.values(), strict=True)))
 
@@ -143,7 +145,7 @@ def _entry_of(record: _core.ReportEntry) -> Entry:
         estimated_us=chosen["estimated_us"],
         measured_us=chosen["measured_us"],
         fell_back_from=record.fell_back_from,
-        bundle=chosen.get("bundle"),
+        bundle=chosen["bundle"],
         work=json.loads(record.work),
     )
 

@@ -28,6 +28,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRebuild = "build it again with this version's `warpfit precompile`";
+constexpr const char* kDefaultName = "the default bundle";
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;
@@ -92,15 +93,17 @@ Bundles::Bundles(const std::string& list) {
       }
     }
   }
-  if (const fs::path path = with_default ? default_bundle() : ""; !path.empty()) open("the default bundle", path);
+  if (const fs::path path = with_default ? default_bundle() : ""; !path.empty()) open(kDefaultName, path);
 }
 
 void Bundles::open(const std::string& name, const fs::path& path) {
+  const std::string rebuild(name == kDefaultName ? "reinstall warpfit, or build its target warpfit_default_bundle"
+                                                 : kRebuild);
   std::shared_ptr<const BundleFile> file;
   try {
     file = std::make_shared<const BundleFile>(path);
   } catch (const Error& error) {
-    skipped_.push_back({error.what(), fmt::format("correct WARPFIT_BUNDLE, or {}", kRebuild)});
+    skipped_.push_back({error.what(), name == kDefaultName ? rebuild : "correct WARPFIT_BUNDLE, or " + rebuild});
     return;
   }
   BundleInfo& info = opened_.emplace_back(BundleInfo{.name = name, .path = path});
@@ -115,7 +118,7 @@ void Bundles::open(const std::string& name, const fs::path& path) {
     skipped_.push_back({fmt::format("{} of the {} images in {} are stale: warpfit {} built them from other kernel "
                                     "sources than this one has",
                                     stale, file->entries().size(), name, file->writer()),
-                        std::string(kRebuild)});
+                        rebuild});
   }
 }
 

@@ -25,6 +25,7 @@ Error failure(ErrorKind kind, std::string_view verb, const fs::path& path, int c
 }
 
 fs::path destination_of(const fs::path& path) {
+  if (path.empty()) throw Error(ErrorKind::bad_value, "the path is empty; expected the name of a file to write");
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
   if (error) throw failure(ErrorKind::bad_value, "write", path, error.value());

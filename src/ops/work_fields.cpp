@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "ops/checks.hpp"
 #include "ops/tensor.hpp"
 #include "warpfit/error.hpp"
 
@@ -44,15 +43,18 @@ WorkFields WorkFields::inside(const std::string& name) {
   return {{json_, &at(name)}, reads_, prefix_ + name + "."};
 }
 
-void WorkFields::size(const std::string& name, std::int64_t& value, std::int64_t least) {
-  // A row count is rounded up to its bucket, which may be one past the largest size.
-  constexpr std::int64_t kMost = kLargestSize + 1;
+void WorkFields::size(const std::string& name, std::int64_t& value, std::int64_t least, std::int64_t most) {
   Json& field = at(name);
   if (!reads_) field = value;
-  if (reads_ && (!field.is_number_unsigned() || field.get<std::uint64_t>() > kMost || field < least)) {
-    refuse(name, fmt::format("{} to {}", least, kMost));
+  if (reads_ && (!field.is_number_integer() || field.get<std::int64_t>() < least || field.get<std::int64_t>() > most)) {
+    refuse(name, fmt::format("{} to {}", least, most));
   }
   value = field.get<std::int64_t>();
+}
+
+void WorkFields::rows(const std::string& name, std::int64_t& value) {
+  size(name, value, 1, row_bucket(kLargestSize));
+  if (reads_) value = row_bucket(value);
 }
 
 void WorkFields::flag(const std::string& name, bool& value) {

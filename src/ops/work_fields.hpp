@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "ops/checks.hpp"
 #include "ops/matrix.hpp"
 
 namespace warpfit::ops {
@@ -19,7 +20,9 @@ class WorkFields {
   [[nodiscard]] static WorkFields writing(std::string_view op);
   [[nodiscard]] static WorkFields reading(std::string_view json);
 
-  void size(const std::string& name, std::int64_t& value, std::int64_t least);
+  void size(const std::string& name, std::int64_t& value, std::int64_t least, std::int64_t most = kLargestSize);
+  /// A row count, rounded up to its bucket.
+  void rows(const std::string& name, std::int64_t& value);
   void flag(const std::string& name, bool& value);
   /// `names` are in the enumeration's order.
   template <class Enum>

@@ -43,10 +43,10 @@ void BundleContents::add(const Configuration& configuration, const Target& targe
 }
 
 Choice BundleContents::add_best(const Request& request) {
+  blame_toolchain(request);
   const Ranking ranking = rank(request);
   const auto best =
       std::ranges::find_if(ranking.options, [](const Option& it) { return it.choice.target.has_value(); });
-  if (best == ranking.options.end() || best->configuration->sources().empty()) blame_toolchain(request);
   if (best == ranking.options.end()) {
     throw Error(
         ErrorKind::unsupported,

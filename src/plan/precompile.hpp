@@ -14,8 +14,8 @@ namespace warpfit::planning {
 /// The images that a bundle is to hold, each once. Nothing here needs a GPU.
 class BundleContents {
  public:
-  /// Adds the best of our own configurations, and returns it. Throws `Error` if there is none, or if the toolchain is
-  /// why the problem would be left to built-in kernels.
+  /// Adds the best of our own configurations, and returns it. Throws `Error` if there is none, or if the toolchain
+  /// rules out a family that would take the problem.
   Choice add_best(const Request& request);
   /// Adds the `general` configurations of each compiled family, for the target that the toolchain gives it.
   void add_general(const Request& request);

@@ -143,6 +143,17 @@ TEST_F(Bundle, WritingLeavesOtherFilesAlone) {
   EXPECT_THAT(error_of([&] { write_bundle(at(""), {}); }), HasSubstr("a folder"));
 }
 
+TEST(BundleFile, Version1OpensWhole) {
+  const BundleFile file(fs::canonical("/proc/self/exe").parent_path() / "../../tests/fixtures/version1.bundle");
+  EXPECT_EQ(file.writer(), "0.1.0");
+  ASSERT_EQ(file.entries().size(), 1U);
+  const BundleEntry& entry = file.entries()[0];
+  EXPECT_EQ(entry.target, Target{"sm_90a"});
+  EXPECT_EQ(entry.compiler, kCompiler);
+  EXPECT_THAT(entry.includes, ElementsAre("kernels/gemm/split/kernel.cuh"));
+  EXPECT_THAT(file.read(entry), AllOf(::testing::StartsWith("\177ELF"), HasSubstr("warpfit_split_gemm")));
+}
+
 TEST(SourceHash, CoversTheHeadersThatASourceReachesAndNoOthers) {
   const auto hash = [](const char* include, const char* inner, const char* other) {
     const std::vector<Header> headers{{"outer", "#include \"inner\"\n"}, {"inner", inner}, {"other", other}};

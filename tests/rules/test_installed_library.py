@@ -46,6 +46,13 @@ def test_the_command_is_installed(prefix):
     assert output_of(prefix / "bin/warpfit", "--version").startswith("warpfit ")
 
 
+def test_the_installed_command_finds_the_default_bundle_beside_the_library(prefix, library):
+    assert library.with_name("warpfit-default.bundle").is_file()
+    shape = ["--m", "64", "--n", "2048", "--k", "7168", "--format", "fp8"]
+    explanation = output_of(prefix / "bin/warpfit", "explain", "linear", *shape, "--gpu", "a10", "--nvrtc", "none")
+    assert "from the default bundle" in explanation
+
+
 def test_only_the_public_api_is_exported(library):
     symbols = output_of("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library)
     public = re.compile(r"((typeinfo|typeinfo name|vtable) for )?warpfit::(?!hardware|jit|planning|ops|kernels)")

@@ -8,11 +8,11 @@
 namespace warpfit::ops {
 namespace {
 
-/// Decoding, each side of the default `quantize_input`, and a batch.
-constexpr std::array<std::int64_t, 4> kOtherRowCounts{1, kMostRowsKeptExact, kMostRowsKeptExact + 1, 4096};
+/// Each bucket of few rows, which lie on both sides of the default `quantize_input`, and a batch.
+constexpr std::array<std::int64_t, 6> kOtherRowCounts{8, 16, 32, 64, 128, 4096};
 
 void list_fields(WorkFields& fields, LinearProblem& problem) {
-  fields.size("m", problem.m, 1);
+  fields.rows("m", problem.m);
   fields.size("n", problem.n, 1);
   fields.size("k", problem.k, 0);
   fields.layout("x", problem.x);

@@ -6,7 +6,7 @@ namespace warpfit::ops {
 namespace {
 
 void list_fields(WorkFields& fields, QuantizeProblem& problem) {
-  fields.size("rows", problem.rows, 1);
+  fields.rows("rows", problem.rows);
   fields.size("columns", problem.columns, 0);
   fields.layout("plain", problem.plain);
   fields.layout("quantized", problem.quantized);
@@ -22,7 +22,6 @@ Job read_job(WorkFields& fields, decltype(&quantize_request) request) {
   QuantizeProblem problem;
   list_fields(fields, problem);
   if (!problem.quantized.quantized()) throw Error(ErrorKind::bad_value, "quantized.scaling is none; expected scales");
-  problem.rows = row_bucket(problem.rows);
   // The kernels do not depend on the row count.
   return [=](const Device& device, const Toolchain& toolchain, Sizes /*sizes*/) {
     return std::vector{request(problem, device, toolchain)};
