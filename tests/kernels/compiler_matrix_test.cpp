@@ -1,0 +1,154 @@
+// Plans and compiles for every architecture under each NVRTC that scripts/setup installs. It needs no GPU.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <regex>
+
+#include "hardware/architecture.hpp"
+#include "hardware/process.hpp"
+#include "jit/image.hpp"
+#include "jit/parallel.hpp"
+#include "ops/linear/work.hpp"
+
+namespace warpfit::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using hardware::Target;
+
+constexpr int kRegistersPerSm = 65536;
+constexpr int kMostThreadsPerBlock = 1024;
+
+/// Empty if that version is not installed.
+fs::path nvrtc_library(const std::string& version) {
+  const char* named = std::getenv("WARPFIT_TEST_NVRTCS");
+  const fs::path root = named != nullptr ? named : fs::canonical("/proc/self/exe").parent_path() / "../../.tools/nvrtc";
+  const std::string name = "libnvrtc.so." + version.substr(0, version.find('.'));
+  std::error_code missing;
+  for (const auto& file : fs::recursive_directory_iterator(root / version, missing)) {
+    if (file.path().filename() == name) return file.path();
+  }
+  return {};
+}
+
+/// One GPU of each kind in the catalogue, and one that no compiler knows.
+std::vector<Device> architectures() {
+  std::vector<Device> kinds{Device::named("13.0")};
+  for (const Device& device : Device::catalogue()) {
+    const auto is_alike = [&](const Device& it) {
+      return it.capability == device.capability && it.features == device.features;
+    };
+    if (std::ranges::none_of(kinds, is_alike)) kinds.push_back(device);
+  }
+  return kinds;
+}
+
+/// Few and many rows, of plain and of FP8 weights.
+std::vector<ops::Job> usual_calls(const Device& device) {
+  const DType dtype = device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
+  return {ops::job_for({.m = 1, .n = 4096, .k = 4096, .dtype = dtype}),
+          ops::job_for(
+              {.m = 4096, .n = 2304, .k = 768, .dtype = DType::fp16, .activation = Activation::gelu, .gated = true}),
+          ops::job_for({.m = 12, .n = 1024, .k = 512, .dtype = dtype, .format = Format::fp8}),
+          ops::job_for({.m = 1024, .n = 2048, .k = 7168, .dtype = dtype, .format = Format::fp8})};
+}
+
+/// Empty where only the built-in kernels run.
+std::string_view expected_family(const Device& device, Version nvrtc) {
+  const bool is_dropped = device.capability < Version{7, 5} && nvrtc.major >= 13;
+  if (is_dropped || !device.features.has(Feature::fp16_tensor_cores)) return "";
+  return device.features.has(Feature::wgmma) ? "wgmma" : "mma";
+}
+
+int number_in(const std::string& log, const char* pattern) {
+  std::smatch match;
+  return std::regex_search(log, match, std::regex(pattern)) ? std::stoi(match[1]) : 0;
+}
+
+struct Use {
+  std::string name;
+  int threads;             ///< 0 for a pass before the main kernel.
+  int spare_shared_bytes;  ///< What the launch leaves for static shared memory.
+};
+
+struct Image {
+  jit::Source source;
+  Target target;
+  std::vector<Use> uses;
+};
+
+void compile_and_check(const Image& image) {
+  SCOPED_TRACE(image.uses.front().name + " for " + image.target.name);
+  std::string log = jit::compile(image.source, image.target).log;
+  // The driver assembles PTX. This compiler's assembler, on the same target, stands in for it.
+  if (image.target.is_ptx()) {
+    log += jit::compile(image.source, {"sm" + image.target.name.substr(image.target.name.find('_'))}).log;
+  }
+  EXPECT_THAT(log, ::testing::HasSubstr(" 0 bytes spill stores, 0 bytes spill loads"));
+  const int registers = number_in(log, R"(Used (\d+) registers)");
+  EXPECT_GT(registers, 0) << log;
+  for (const Use& use : image.uses) {
+    EXPECT_LE(registers * use.threads, kRegistersPerSm) << use.name;
+    EXPECT_LE(number_in(log, R"((\d+) bytes smem)"), use.spare_shared_bytes) << use.name;
+  }
+}
+
+void expect_fit(const Choice& choice, const Device& device) {
+  EXPECT_LE(choice.shared_bytes, device.shared_bytes_per_block) << choice.config;
+  EXPECT_LE(choice.threads, std::min(kMostThreadsPerBlock, device.threads_per_sm)) << choice.config;
+  EXPECT_GT(choice.threads, 0) << choice.config;
+  EXPECT_THAT(hardware::all_targets(device, {}), ::testing::Contains(Target{*choice.target}));
+}
+
+std::vector<Image> planned_images(Version nvrtc) {
+  std::map<std::string, Image> images;
+  for (const Device& device : architectures()) {
+    for (const planning::Request& request : ops::requests_for(usual_calls(device), device, {.nvrtc = nvrtc})) {
+      const std::string call = device.name + ", " + request.problem;
+      SCOPED_TRACE(call);
+      std::vector<planning::Option> ours = planning::rank(request).options;
+      std::erase_if(ours, [](const planning::Option& it) { return !it.choice.target; });
+      for (const planning::Option& option : ours) expect_fit(option.choice, device);
+      EXPECT_FALSE(ours.empty());
+      std::erase_if(ours, [](const planning::Option& it) { return it.choice.image != ImageKind::compiled; });
+      EXPECT_EQ(ours.empty() ? "" : ours[0].choice.family, expected_family(device, nvrtc));
+      if (ours.empty()) continue;
+      const Choice& best = ours[0].choice;
+      const std::vector<jit::Source> sources = ours[0].configuration->sources();
+      for (const jit::Source& source : sources) {
+        const bool is_main = &source == &sources.back();
+        Image& image = images.try_emplace(*best.target + source.text, Image{source, {*best.target}}).first->second;
+        image.uses.push_back({call + ", " + best.config + ", " + source.entry, is_main ? best.threads : 0,
+                              device.shared_bytes_per_block - (is_main ? best.shared_bytes : 0)});
+      }
+    }
+  }
+  std::vector<Image> listed;
+  listed.reserve(images.size());
+  for (auto& image : images) listed.push_back(std::move(image.second));
+  return listed;
+}
+
+class CompilerMatrix : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(CompilerMatrix, EveryArchitectureGetsAPlanThatCompilesAndFits) {
+  const fs::path library = nvrtc_library(GetParam());
+  if (library.empty()) GTEST_SKIP() << "NVRTC " << GetParam() << " is not installed; ./test installs it";
+  in_fresh_process([&] {
+    set_variable("WARPFIT_NVRTC", library);
+    set_variable("WARPFIT_BUNDLE", "off");
+    const Version nvrtc = hardware::parse_version(GetParam(), "nvrtc");
+    ASSERT_EQ(Toolchain::installed().nvrtc, nvrtc);
+    const std::vector<Image> images = planned_images(nvrtc);
+    ASSERT_GT(images.size(), architectures().size());
+    jit::in_parallel(images.size(), [&](std::size_t i) { compile_and_check(images[i]); });
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Nvrtc, CompilerMatrix, ::testing::Values("12.4", "12.9", "13.0", "13.4"),
+                         [](const auto& version) { return std::string(version.param).replace(2, 1, "_"); });
+
+}  // namespace
+}  // namespace warpfit::testing
