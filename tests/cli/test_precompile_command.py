@@ -49,6 +49,23 @@ def test_it_does_not_serve_other_gpus_or_types(built):
     assert without_a_compiler(built["bundle"], linear(64, 2048, 7168, "--format", "fp8"), "l4")[0]["family"] == "simt"
 
 
+def test_the_tuned_configuration_goes_in_and_runs(tmp_path):
+    shape = linear(16, 1024, 1024, "--dtype", "fp16")
+    batch = linear(4096, 1024, 1024, "--dtype", "fp16")
+    # No estimate would choose a batch's tile for 16 rows.
+    unlikely = answer("explain", *batch, "--gpu", "t4", WARPFIT_DISABLE="cublaslt")["plans"][0]["chosen"]["config"]
+    tuning = json.loads((REPOSITORY / "tests/tuning/version_1.json").read_text())
+    for result in tuning["results"]:
+        others = [time for time in result["times"] if time["family"] != "mma"]
+        result["times"] = [*others, {"family": "mma", "config": unlikely, "us": 1.0}]
+    (file := tmp_path / "tuning.json").write_text(json.dumps(tuning))
+
+    (plan,) = answer("precompile", *shape, "--gpu", "t4", "-o", tmp_path / "b", WARPFIT_TUNING=file)["plans"]
+    assert (plan["config"], plan["tuned"]) == (unlikely, True)
+    (bundled,) = without_a_compiler(tmp_path / "b", shape, "t4", WARPFIT_TUNING=file)
+    assert (bundled["config"], bundled["image"]) == (unlikely, "bundled")
+
+
 def test_the_same_work_gives_the_same_bytes_with_or_without_a_cache(tmp_path):
     for name, options in (("a", {}), ("b", {"WARPFIT_CACHE_DIR": "off"})):
         answer("precompile", "--gpu", "t4", "-o", tmp_path / name, *FP8, **options)
