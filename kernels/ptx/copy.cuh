@@ -89,10 +89,12 @@ __device__ __forceinline__ void copy_vector_async(u32 destination, const void* s
                : "memory");
 }
 
-/// Closes a group of this thread's copies, and waits for all groups but the last `Pending`.
+__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all that this thread has committed, but the last `Pending` groups.
 template <int Pending>
-__device__ __forceinline__ void commit_and_wait() {
-  asm volatile("cp.async.commit_group;\ncp.async.wait_group %0;" ::"n"(Pending) : "memory");
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 __device__ __forceinline__ void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -2,7 +2,7 @@
 
 #include "kernels/parts/types.hpp"
 
-// Loads from global memory that are predicated here, because the compiler would branch around each.
+// Accesses to global memory that are predicated here, because the compiler would branch around each.
 namespace warpfit::kernels {
 
 enum class Reuse : u8 {
@@ -10,6 +10,15 @@ enum class Reuse : u8 {
   by_others,  ///< Passes L1 by.
   none,       ///< Also first to leave L2.
 };
+
+__device__ __forceinline__ uint4 load_vector(const void* address) {
+  uint4 v{};
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(address)
+               : "memory");
+  return v;
+}
 
 /// 16 bytes, or zeros.
 template <Reuse R>
@@ -25,6 +34,12 @@ __device__ __forceinline__ uint4 load_vector_if(bool condition, const void* addr
   if constexpr (R == Reuse::none) WARPFIT_LOAD(".cs");
 #undef WARPFIT_LOAD
   return v;
+}
+
+__device__ __forceinline__ void store_vector_if(bool condition, void* address, uint4 v) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p st.global.v4.u32 [%5], {%0, %1, %2, %3}; }" ::"r"(v.x),
+               "r"(v.y), "r"(v.z), "r"(v.w), "r"(static_cast<int>(condition)), "l"(address)
+               : "memory");
 }
 
 }  // namespace warpfit::kernels

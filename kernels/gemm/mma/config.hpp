@@ -3,9 +3,8 @@
 #include "kernels/built_in/epilogue.hpp"
 #include "kernels/gemm/config.hpp"
 
-// The portable tensor-core GEMMs. Only the instructions, the operands' types and the tile are compiled in, so a few
-// images serve every epilogue. The weight is the left operand: a tile's `width` counts its rows, and `tokens` those of
-// x.
+// The portable tensor-core GEMMs. The instructions, the operands' types and the tile are compiled in, and the epilogue
+// need not be. The weight is the left operand: a tile's `width` counts its rows, and `tokens` those of x.
 namespace warpfit::kernels {
 
 /// A lane finishes this many neighbouring outputs. Under a gate, runs of as many rows of the two halves alternate in a
@@ -22,6 +21,12 @@ struct MmaProduct {
   [[nodiscard]] constexpr bool scales_x() const { return x == Type::e4m3; }
   /// The K that one set of fragments covers.
   [[nodiscard]] constexpr int step() const { return (has.load_matrix ? 32 : 16) / bytes_of(multiplied()); }
+};
+
+/// An epilogue that is compiled in. It is for whole runs only, and takes a bias of any type.
+struct KnownEpilogue {
+  bool known = false;  ///< Otherwise each launch says, and one image serves every call.
+  EpilogueConfig is{};
 };
 
 /// Where a warp lays out its sums for finishing: a row of floats for each token, and one for the bias.
@@ -59,22 +64,32 @@ struct TiledConfig {
   int stages = 2;
   bool x_transposed = false;
   bool weight_transposed = false;
+  KnownEpilogue epilogue{};
 
   [[nodiscard]] constexpr int warps() const { return (tokens / warp_tokens) * (width / warp_width); }
   [[nodiscard]] constexpr int threads() const { return warps() * kWarp; }
+  /// The K of one round of the main loop. Unrolled over the whole ring, short stages have fixed addresses.
+  [[nodiscard]] constexpr int round_depth() const {
+    return epilogue.known && depth == 32 && stages == 4 ? 4 * depth : depth;
+  }
   [[nodiscard]] constexpr StagedTile weight_tile() const { return {product.weight, width, depth, weight_transposed}; }
   /// Beside four FP8 weights a lane needs four neighbouring values of x, which it reads without `ldmatrix`.
   [[nodiscard]] constexpr StagedTile x_tile() const {
     return {product.x, tokens, depth, x_transposed, product.x != product.weight && product.has.load_matrix ? 32 : 16};
   }
-  [[nodiscard]] constexpr SumsBoard board() const { return {warp_width, 16}; }
+  [[nodiscard]] constexpr SumsBoard board() const {
+    return {warp_width, warp_width == 64 && product.has.load_matrix ? 8 : 16};
+  }
 
-  // Shared memory, in order: stages, which the boards reuse; two sets of scales.
+  // Shared memory, in order: two sets of scales; stages. The boards reuse the last stage, and may overhang it.
   [[nodiscard]] constexpr int stage_bytes() const { return weight_tile().bytes() + x_tile().bytes(); }
   [[nodiscard]] constexpr int scales_bytes() const { return product.scales_weight() ? 4 * (width + tokens) : 0; }
+  [[nodiscard]] constexpr int last_stage_offset() const {
+    return (2 * scales_bytes()) + ((stages - 1) * stage_bytes());
+  }
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int ring = (stages * stage_bytes()) + (2 * scales_bytes());
-    return ring > warps() * board().bytes() ? ring : warps() * board().bytes();
+    return last_stage_offset() +
+           (stage_bytes() > warps() * board().bytes() ? stage_bytes() : warps() * board().bytes());
   }
 };
 

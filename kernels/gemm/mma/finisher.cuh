@@ -2,26 +2,29 @@
 
 #include "kernels/gemm/mma/rows.cuh"
 #include "kernels/parts/fp8_rounding.cuh"
+#include "kernels/ptx/copy.cuh"
+#include "kernels/ptx/global.cuh"
 #include "kernels/ptx/shared.cuh"
 
 namespace warpfit::kernels {
 
 /// Turns a warp's sums into outputs. They cross a board in shared memory, so that a lane gets a run of neighbours and
-/// the epilogue, which is known only at run time, stands once in the code.
-template <Features F, SumsBoard B>
+/// the epilogue, which may be known only at run time, stands once in the code.
+template <Features F, SumsBoard B, KnownEpilogue E = KnownEpilogue{}>
 class BoardFinisher {
  public:
   /// `weight` starts at the warp's first row. The bias is fetched here, long before it is needed if the caller likes.
   __device__ __forceinline__ BoardFinisher(const MmaParams& params, const TileRows& weight, u32 board)
-      : p_(params.epilogue), whole_runs_(params.whole_runs), first_column_(weight.first), board_(board) {
+      : p_(params.epilogue), whole_runs_(E.known || params.whole_runs), first_column_(weight.first), board_(board) {
 #pragma unroll
     for (int i = 0; i < kBiases; ++i) {
       const Place place{0, weight.in_operand(lane_index() + (i * kWarp)), 1};
-      bias_[i] = p_.bias.data == nullptr ? 0 : fetch(p_.bias, place).word[0];
+      bias_[i] = !has_bias() ? 0 : fetch(p_.bias, place).word[0];
     }
   }
 
   __device__ __forceinline__ void post_bias() const {
+    if (!has_bias()) return;
 #pragma unroll
     for (int i = 0; i < kBiases; ++i) {
       const int row = lane_index() + (i * kWarp);
@@ -36,40 +39,59 @@ class BoardFinisher {
         sum);
   }
 
+  /// Starts the residual of `Tokens` rows on its way to L2.
+  template <int Tokens>
+  __device__ __forceinline__ void prefetch_residual(int first_row) const {
+    if (!whole_runs_ || !has_residual() || first_column_ >= p_.columns) return;
+#pragma unroll
+    for (int i = 0; i < Tokens; i += kWarp) {
+      const int row = first_row + i + lane_index();
+      if (row < p_.rows) prefetch_line(vector_of(p_.residual, row, first_column_));
+    }
+  }
+
   /// Finishes the board, whose first token is row `first_row` of `out`. `Boards` warps whose boards follow each other
   /// add them up, in a fixed order, and share the work; this is the `rank`-th.
   template <int Boards = 1>
   __device__ __forceinline__ void finish(int first_row, int rank = 0) const {
-    const int runs = p_.gated ? kRuns / 2 : kRuns;
-    const int run = lane_index() & (runs - 1);
-    const int column = first_column_ + (run * kRun);
-    const int tokens_at_once = p_.gated ? 2 * kWarp / kRuns : kWarp / kRuns;
-    const int tokens = column < p_.columns ? min(B.tokens, static_cast<int>(p_.rows) - first_row) : 0;
-    const u32 source = board_ - (rank * B.bytes()) + (run * (p_.gated ? 32 : 16));
-    const Run biases[2] = {run_at(source + (B.tokens * B.row_bytes())),
-                           run_at(source + (B.tokens * B.row_bytes()) + (p_.gated ? 16 : 0))};
+    // A lane takes two runs: a gate's halves, or two of `out` that lie half a board apart.
+    const int place = lane_index() % kLanesPerToken;
+    const int column = first_column_ + (place * kRun);
+    const u32 source = board_ - (rank * B.bytes()) + (place * (gated() ? 32 : 16));
+    const u32 second = gated() ? 16 : 16 * kLanesPerToken;
 #pragma unroll 1
-    for (int token = (rank * tokens_at_once) + (lane_index() * tokens_at_once / kWarp); token < tokens;
-         token += Boards * tokens_at_once) {
-      const u32 row = source + (token * B.row_bytes());
-      Run values = total<Boards>(row, biases[0]);
-      apply_activation(values);
-      if (p_.gated) {
-        const Run second = total<Boards>(row + 16, biases[1]);
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) values.at[i] *= second.at[i];
-      }
-      write_run(values, first_row + token, column);
+    for (int first = rank * kTokensAtOnce; first < B.tokens; first += Boards * kTokensAtOnce) {
+      const int token = first + (lane_index() / kLanesPerToken);
+      if (B.tokens % kTokensAtOnce != 0 && token >= B.tokens) break;
+      const u32 sums = source + (token * B.row_bytes());
+      Run runs[2] = {run_at(sums), run_at(sums + second)};
+#pragma unroll 4
+      for (int board = 1; board < Boards; ++board) add(runs, sums + (board * B.bytes()), second);
+      if (has_bias()) add(runs, source + (B.tokens * B.row_bytes()), second);
+      activate_and_gate(runs);
+      write_runs(runs, first_row + token, column);
     }
   }
 
  private:
-  static constexpr int kRuns = B.width / kRun;
+  static constexpr int kLanesPerToken = B.width / (2 * kRun);
+  static constexpr int kTokensAtOnce = kWarp / kLanesPerToken;
   static constexpr int kBiases = ceil_div(B.width, kWarp);
 
   struct Run {
     float at[kRun];
   };
+
+  [[nodiscard]] __device__ __forceinline__ bool gated() const { return E.known ? E.is.gated : p_.gated; }
+  [[nodiscard]] __device__ __forceinline__ Activation activation() const {
+    return E.known ? E.is.activation : p_.activation;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool has_bias() const {
+    return E.known ? E.is.has_bias : p_.bias.data != nullptr;
+  }
+  [[nodiscard]] __device__ __forceinline__ bool has_residual() const {
+    return E.known ? E.is.has_residual : p_.residual.data != nullptr;
+  }
 
   __device__ __forceinline__ static Run run_at(u32 address) {
     const float4 low = load_shared_float4(address);
@@ -77,58 +99,79 @@ class BoardFinisher {
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
   }
 
-  template <int Boards>
-  __device__ __forceinline__ static Run total(u32 address, Run sums) {
-#pragma unroll 4
-    for (int board = 0; board < Boards; ++board) {
-      const Run part = run_at(address + (board * B.bytes()));
+  __device__ __forceinline__ static void add(Run (&runs)[2], u32 address, u32 second) {
+    const Run addends[2] = {run_at(address), run_at(address + second)};
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sums.at[i] += part.at[i];
-    }
-    return sums;
+    for (int i = 0; i < 2 * kRun; ++i) runs[i / kRun].at[i % kRun] += addends[i / kRun].at[i % kRun];
   }
 
-  __device__ __forceinline__ void apply_activation(Run& values) const {
-    if (p_.activation == Activation::none) return;
+  __device__ __forceinline__ void activate_and_gate(Run (&runs)[2]) const {
+    if (activation() != Activation::none) {
 #pragma unroll
-    for (int kind = 1; kind <= static_cast<int>(Activation::relu); ++kind) {
-      if (kind != static_cast<int>(p_.activation)) continue;
-#pragma unroll
-      for (float& value : values.at) value = activate(static_cast<Activation>(kind), value);
+      for (int kind = 1; kind <= static_cast<int>(Activation::relu); ++kind) {
+        if (kind != static_cast<int>(activation())) continue;
+        activate_run(static_cast<Activation>(kind), runs[0]);
+        if (!gated()) activate_run(static_cast<Activation>(kind), runs[1]);
+      }
     }
+    if (!gated()) return;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) runs[0].at[i] *= runs[1].at[i];
+  }
+
+  __device__ __forceinline__ static void activate_run(Activation activation, Run& run) {
+#pragma unroll
+    for (float& value : run.at) value = activate(activation, value);
+  }
+
+  __device__ __forceinline__ static uint4* vector_of(const TypedView& view, int row, int column) {
+    return reinterpret_cast<uint4*>(static_cast<u16*>(view.data) + (row * view.row_stride) + column);
   }
 
   template <Type T>
-  __device__ __forceinline__ void write_vector(Run values, int row, int column) const {
-    const auto vector_of = [&](const TypedView& view) {
-      return reinterpret_cast<uint4*>(static_cast<u16*>(view.data) + (row * view.row_stride) + column);
-    };
-    if (p_.residual.data != nullptr) {
-      float residual[kRun];
-      widen_eight<T>(*vector_of(p_.residual), residual);
+  __device__ __forceinline__ void write_vectors(Run (&runs)[2], int row, int column) const {
+    const int columns = row < static_cast<int>(p_.rows) ? static_cast<int>(p_.columns) : 0;
+    const bool inside[2] = {column < columns, !gated() && column + (B.width / 2) < columns};
+    if (has_residual()) {
+      const uint4* residual = vector_of(p_.residual, row, column);
+      const uint4 bits[2] = {load_vector_if<Reuse::by_others>(inside[0], residual),
+                             load_vector_if<Reuse::by_others>(inside[1], residual + kLanesPerToken)};
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) values.at[i] += residual[i];
+      for (int i = 0; i < 2; ++i) {
+        float addends[kRun];
+        widen_eight<T>(bits[i], addends);
+#pragma unroll
+        for (int j = 0; j < kRun; ++j) runs[i].at[j] += addends[j];
+      }
     }
-    const auto pair = [&](int i) {
-      return narrow_pair<T, F.bf16_tensor_cores>(values.at[2 * i], values.at[(2 * i) + 1]);
-    };
-    *vector_of(p_.out) = {pair(0), pair(1), pair(2), pair(3)};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const auto pair = [&](int j) {
+        return narrow_pair<T, F.bf16_tensor_cores>(runs[i].at[2 * j], runs[i].at[(2 * j) + 1]);
+      };
+      store_vector_if(inside[i], vector_of(p_.out, row, column) + (i * kLanesPerToken),
+                      {pair(0), pair(1), pair(2), pair(3)});
+    }
   }
 
-  __device__ __forceinline__ void write_run(const Run& values, int row, int column) const {
+  __device__ __forceinline__ void write_runs(Run (&runs)[2], int row, int column) const {
     if (whole_runs_) {
       if constexpr (F.bf16_tensor_cores) {
-        if (p_.out.type == Type::bf16) return write_vector<Type::bf16>(values, row, column);
+        if ((E.known ? E.is.out : p_.out.type) == Type::bf16) return write_vectors<Type::bf16>(runs, row, column);
       }
-      return write_vector<Type::fp16>(values, row, column);
+      return write_vectors<Type::fp16>(runs, row, column);
     }
-    const float (&v)[kRun] = values.at;
+    if (row >= p_.rows) return;
+    // The values move down a quad at a time, since registers cannot be indexed.
 #pragma unroll 1
-    for (int offset = 0; offset < kRun; offset += kQuad) {
-      const Place place = place_at(row, column + offset, p_.columns);
-      Quad quad = offset == 0 ? Quad{{v[0], v[1], v[2], v[3]}} : Quad{{v[4], v[5], v[6], v[7]}};
-      add_if_present(quad, p_.residual, place);
-      store_floats(p_.out, place, quad);
+    for (int quad = 0; quad < (gated() ? 2 : 4); ++quad) {
+      const Place place = place_at(row, column + (quad % 2 * kQuad) + (quad / 2 * B.width / 2), p_.columns);
+      Quad values{{runs[0].at[0], runs[0].at[1], runs[0].at[2], runs[0].at[3]}};
+      add_if_present(values, p_.residual, place);
+      store_floats(p_.out, place, values);
+#pragma unroll
+      for (int i = kQuad; i < 2 * kRun; ++i)
+        runs[(i - kQuad) / kRun].at[(i - kQuad) % kRun] = runs[i / kRun].at[i % kRun];
     }
   }
 

@@ -32,8 +32,8 @@ class WarpSums {
 #pragma unroll
       for (int i = 0; i < kAtoms * kTokenGroups; ++i) {
         // Back and forth, so that each instruction shares an operand with the last.
-        const int atom = i / kTokenGroups;
-        const int group = atom % 2 == 0 ? i % kTokenGroups : kTokenGroups - 1 - (i % kTokenGroups);
+        const int group = i / kAtoms;
+        const int atom = group % 2 == 0 ? i % kAtoms : kAtoms - 1 - (i % kAtoms);
         Mma::multiply(sums_[atom][group], &left.words[atom * 16 / Mma::kGroupRows], right.words[group], part);
       }
     }

@@ -13,8 +13,10 @@ struct TileRows {
   __device__ __forceinline__ static TileRows of_x(const Epilogue& epilogue, int first) {
     return {first, static_cast<int>(epilogue.rows), false};
   }
+  template <KnownEpilogue E = KnownEpilogue{}>
   __device__ __forceinline__ static TileRows of_weight(const Epilogue& epilogue, int first) {
-    return {epilogue.gated ? first / 2 : first, static_cast<int>(epilogue.columns), epilogue.gated};
+    const bool gated = E.known ? E.is.gated : epilogue.gated;
+    return {gated ? first / 2 : first, static_cast<int>(epilogue.columns), gated};
   }
 
   /// How far `out` moves on with a whole number of pairs of runs.

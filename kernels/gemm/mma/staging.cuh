@@ -20,7 +20,8 @@ __device__ __forceinline__ u32 staged_offset(u32 line, u32 byte) {
 template <StagedTile T, int Threads>
 class StageCopier {
  public:
-  __device__ __forceinline__ StageCopier(const TypedView& operand, const TileRows& rows, int depth) {
+  /// Turns to the first stage of a tile.
+  __device__ __forceinline__ void aim(const TypedView& operand, const TileRows& rows, int depth) {
     const u32 line = threadIdx.x / kVectorsPerLine;
     const u32 byte = threadIdx.x % kVectorsPerLine * kVectorBytes;
     const auto along = static_cast<int>(byte / kElement);
@@ -29,6 +30,7 @@ class StageCopier {
     offset_ = staged_offset<T>(line, byte);
     rows_left_ = rows.end - rows.in_out(row);
     depth_left_ = depth - k;
+    anywhere_ = static_cast<const u8*>(operand.data);
     lines_per_pass_ = T.transposed ? kLinesPerPass : rows.span(kLinesPerPass);
     line_bytes_ = (T.transposed ? operand.column_stride : operand.row_stride) * kElement;
     // A transposed row past the end is not read, but its address must be aligned all the same.
@@ -52,15 +54,22 @@ class StageCopier {
     static_assert(!T.transposed);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      held_[pass] = load_vector_if<Reuse::by_others>(takes_part() && is_inside(pass), source(pass));
+      // A predicated load would be followed by moves, which wait for it. Rows past the end reach no output.
+      held_[pass] = load_vector(takes_part() && is_inside(pass) ? source(pass) : anywhere_);
     }
     advance();
+  }
+
+  /// Starts the next stage on its way to L2. The threads that share lines take one pass each.
+  __device__ __forceinline__ void prefetch() const {
+    const auto pass = static_cast<int>(threadIdx.x % kVectorsPerLine);
+    if (takes_part() && pass < kPasses && is_inside(pass)) prefetch_line(source(pass));
   }
 
   __device__ __forceinline__ void store(u32 tile) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (takes_part()) store_shared(destination(tile, pass), held_[pass]);
+      if (takes_part()) store_or_clear(depth_left_ + T.depth > 0, destination(tile, pass), held_[pass]);
     }
   }
 
@@ -88,13 +97,14 @@ class StageCopier {
     depth_left_ -= T.depth;
   }
 
-  const u8* source_;
-  i64 line_bytes_;
-  u32 offset_;
-  int rows_left_;
-  int depth_left_;
-  int lines_per_pass_;
-  uint4 held_[kPasses];
+  const u8* source_ = nullptr;
+  const u8* anywhere_ = nullptr;
+  i64 line_bytes_ = 0;
+  u32 offset_ = 0;
+  int rows_left_ = 0;
+  int depth_left_ = 0;
+  int lines_per_pass_ = 0;
+  uint4 held_[kPasses]{};
 };
 
 /// Reads a warp's fragments from a stage.

@@ -7,36 +7,31 @@
 
 namespace warpfit::kernels {
 
-/// A block computes one tile. It meets once a stage, before the stage's last step, whose products hide the wait.
+/// Each block walks a list of tiles, and starts to load the next while it finishes the last. Its warps meet once a
+/// stage, before the stage's last step, whose products hide the wait.
 template <TiledConfig C>
 class TiledGemm {
  public:
   __device__ __forceinline__ static void run(const MmaParams& params) {
-    const TileIndex tile = tile_at(params.raster, blockIdx.x);
-    const int warp = warp_index();
-    const int first_token = warp / kWarpsAcross * C.warp_tokens;
-    const int first_row = warp % kWarpsAcross * C.warp_width;
-    TiledGemm gemm(params, tile, first_token, first_row);
+    TiledGemm gemm(params, warp_index());
+    const u32 tiles = params.raster.rows * params.raster.columns;
+    gemm.aim(blockIdx.x);
     wait_for_previous_kernel<kF.dependent_launch>();
-    const Sums sums = gemm.multiply();
-    let_next_kernel_start<kF.dependent_launch>();
-
-    const BoardFinisher<kF, kBoard> finisher(params,
-                                             TileRows::of_weight(params.epilogue, (tile.column * C.width) + first_row),
-                                             shared_base() + (warp * kBoard.bytes()));
-    if constexpr (kF.async_copy) wait_for_async_copies();
-    __syncthreads();  // The stages are free.
-    finisher.post_bias();
+    gemm.start_loading();
 #pragma unroll 1
-    for (int token = 0; token < C.warp_tokens; token += kBoard.tokens) {
-#pragma unroll
-      for (int known = 0; known < C.warp_tokens; known += kBoard.tokens) {
-        if (known != token) continue;
-        sums.template for_each<kBoard.tokens>(known, [&](int at, int row, float sum) { finisher.post(at, row, sum); });
+    for (u32 next = blockIdx.x + gridDim.x;; next += gridDim.x) {
+      const TileIndex tile = gemm.tile_;
+      const Sums sums = gemm.multiply();
+      if (next >= tiles) let_next_kernel_start<kF.dependent_launch>();
+      const Finisher finisher = gemm.finisher_for(tile);
+      if constexpr (kF.async_copy) wait_for_async_copies();
+      __syncthreads();  // The stages are free.
+      if (next < tiles) {
+        gemm.aim(next);
+        gemm.start_loading();
       }
-      __syncwarp();
-      finisher.finish((tile.row * C.tokens) + first_token + token);
-      __syncwarp();
+      gemm.finish(sums, finisher, tile);
+      if (next >= tiles) return;
     }
   }
 
@@ -46,86 +41,152 @@ class TiledGemm {
   static constexpr SumsBoard kBoard = C.board();
   static constexpr int kWarpsAcross = C.width / C.warp_width;
   static constexpr int kSteps = C.depth / kP.step();
+  static constexpr int kLastStep = kSteps - 1;
+  /// A rotated loop has its barrier at the end. Otherwise the compiler moves the last step's products above it.
+  static constexpr bool kRotated = !kF.async_copy && !kP.scales_weight();
   static constexpr u32 kXOffset = C.weight_tile().bytes();
-  static constexpr u32 kRingBytes = C.stages * C.stage_bytes();
-  static_assert(kSteps % 2 == 0 && (kF.async_copy || C.stages == 2));
+  static constexpr u32 kFirstStage = 2 * C.scales_bytes();
+  static constexpr u32 kLastStage = C.last_stage_offset();
+  static_assert(kFirstStage % kRowBytes == 0 && kSteps % 2 == 0 && (kF.async_copy || C.stages == 2));
   static_assert(!kP.scales_weight() || (C.width <= C.threads() && C.tokens <= C.threads()));
 
   using Sums = WarpSums<kP, C.warp_width, C.warp_tokens>;
   using WeightFragment = typename Sums::WeightFragment;
   using XFragment = typename Sums::XFragment;
 
-  __device__ __forceinline__ TiledGemm(const MmaParams& params, TileIndex tile, int first_token, int first_row)
+  using Finisher = BoardFinisher<kF, kBoard, C.epilogue>;
+
+  __device__ __forceinline__ TiledGemm(const MmaParams& params, int warp)
       : params_(params),
-        weight_rows_(TileRows::of_weight(params.epilogue, tile.column * C.width)),
-        x_rows_(TileRows::of_x(params.epilogue, tile.row * C.tokens)),
-        weight_copier_(params.weight.values, weight_rows_, params.depth),
-        x_copier_(params.x.values, x_rows_, params.depth),
-        weight_reader_(first_row),
-        x_reader_(first_token),
-        first_token_(first_token),
-        first_row_(first_row) {}
+        warp_(warp),
+        first_token_(warp / kWarpsAcross * C.warp_tokens),
+        first_row_(warp % kWarpsAcross * C.warp_width),
+        weight_reader_(first_row_),
+        x_reader_(first_token_) {}
+
+  [[nodiscard]] __device__ __forceinline__ TileRows weight_rows() const {
+    return TileRows::of_weight<C.epilogue>(params_.epilogue, tile_.column * C.width);
+  }
+  [[nodiscard]] __device__ __forceinline__ TileRows x_rows() const {
+    return TileRows::of_x(params_.epilogue, tile_.row * C.tokens);
+  }
+
+  __device__ __forceinline__ void aim(u32 index) {
+    tile_ = tile_at(params_.raster, index);
+    weight_copier_.aim(params_.weight.values, weight_rows(), params_.depth);
+    x_copier_.aim(params_.x.values, x_rows(), params_.depth);
+  }
+
+  /// Leaves the last stage alone.
+  __device__ __forceinline__ void start_loading() {
+    if constexpr (kF.async_copy) {
+#pragma unroll 1
+      for (u32 stage = kFirstStage; stage < kLastStage; stage += C.stage_bytes()) {
+        copy(stage, 0, 1);
+        commit_copies();
+      }
+    } else {
+      weight_copier_.prefetch();
+      x_copier_.prefetch();
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Finisher finisher_for(TileIndex tile) const {
+    const Finisher finisher(params_,
+                            TileRows::of_weight<C.epilogue>(params_.epilogue, (tile.column * C.width) + first_row_),
+                            shared_base() + kLastStage + (warp_ * kBoard.bytes()));
+    finisher.template prefetch_residual<C.warp_tokens>((tile.row * C.tokens) + first_token_);
+    return finisher;
+  }
+
+  __device__ __forceinline__ void finish(const Sums& sums, const Finisher& finisher, TileIndex tile) const {
+    finisher.post_bias();
+#pragma unroll 1
+    for (int token = 0; token < C.warp_tokens; token += kBoard.tokens) {
+      post<0, C.warp_tokens>(sums, finisher, token);
+      __syncwarp();
+      finisher.finish((tile.row * C.tokens) + first_token_ + token);
+      __syncwarp();
+    }
+  }
+
+  /// Registers cannot be indexed, so this searches for the code that posts the board at `token`.
+  template <int First, int Count>
+  __device__ __forceinline__ static void post(const Sums& sums, const Finisher& finisher, int token) {
+    if constexpr (Count == kBoard.tokens) {
+      sums.template for_each<Count>(First, [&](int at, int row, float sum) { finisher.post(at, row, sum); });
+    } else if (token < First + (Count / 2)) {
+      post<First, Count / 2>(sums, finisher, token);
+    } else {
+      post<First + (Count / 2), Count / 2>(sums, finisher, token);
+    }
+  }
 
   __device__ __forceinline__ Sums multiply() {
+    read_ = kLastStage;
+    write_ = kFirstStage;
+    if constexpr (!kF.async_copy) fetch();
+    change_stage();
     fetch_scales(0);
-    fill_ring();
-    WeightFragment weight[2];
-    XFragment x[2];
-    read(weight[0], x[0], 0);
+    // Fragments are read a step ahead. A rotated loop starts by multiplying zeros.
+    WeightFragment weight[2]{};
+    XFragment x[2]{};
+    if constexpr (!kRotated) read(weight[0], x[0], 0);
+    const auto take_step = [&](Sums& into, int step) {
+      read(weight[(step + 1) % 2], x[(step + 1) % 2], (step + 1) % kSteps);
+      if constexpr (kF.async_copy) {
+        if (step < kLastStep) copy(write_, step, kLastStep);
+      }
+      into.multiply(weight[step % 2], x[step % 2]);
+    };
+
     Sums sums;
-#pragma unroll 1
-    for (int k = 0; k < params_.depth; k += C.depth) {
+    const auto take_stage = [&](int k) {
       Sums block;
+      Sums& into = kP.scales_weight() ? block : sums;
+      if constexpr (kRotated) take_step(into, kLastStep);
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        if (step == kSteps - 1) change_stage(k);
-        read(weight[(step + 1) % 2], x[(step + 1) % 2], (step + 1) % kSteps);
-        if constexpr (kF.async_copy) {
-          if (step < kSteps - 1) copy(write_, step, kSteps - 1);
-        }
-        (kP.scales_weight() ? block : sums).multiply(weight[step % 2], x[step % 2]);
-      }
-      if constexpr (kP.scales_weight()) {
-        const u32 scales = scales_of(k);
-        sums.add_scaled(
-            block, [&](int row) { return load_shared_float(scales + (4 * (first_row_ + row))); },
-            [&](int token) { return load_shared_float(scales + (4 * (C.width + first_token_ + token))); });
-      }
+      for (int step = 0; step < kLastStep; ++step) take_step(into, step);
+      if constexpr (kF.async_copy) commit_copies();
+      store_scales(k);
+      change_stage();
+      fetch_scales(k + C.depth);
+      if constexpr (!kRotated) take_step(into, kLastStep);
+      if constexpr (kP.scales_weight()) add_scaled(sums, block, k);
+    };
+
+#pragma unroll 1
+    for (int round = 0; round < params_.depth; round += C.round_depth()) {
+#pragma unroll
+      for (int ahead = 0; ahead < C.round_depth(); ahead += C.depth) take_stage(round + ahead);
     }
+    if constexpr (kRotated) sums.multiply(weight[1], x[1]);
     return sums;
   }
 
-  __device__ __forceinline__ void fill_ring() {
+  /// Every fragment of the current stage has been read.
+  __device__ __forceinline__ void change_stage() {
     if constexpr (kF.async_copy) {
-#pragma unroll 1
-      for (u32 stage = 0; stage < write_; stage += C.stage_bytes()) {
-        copy(stage, 0, 1);
-        commit_and_wait<C.stages - 2>();
-      }
-    } else {
-      fetch();
-      store(0);
-      fetch();
-    }
-    __syncthreads();
-  }
-
-  /// Every fragment of the stage at `k` has been read.
-  __device__ __forceinline__ void change_stage(int k) {
-    if constexpr (kF.async_copy) {
-      commit_and_wait<C.stages - 2>();
+      wait_for_copies<C.stages - 2>();
     } else {
       store(write_);
       fetch();
     }
-    if constexpr (kP.scales_weight()) {
-      if (threadIdx.x < C.width) store_shared(scales_of(k) + (4 * threadIdx.x), weight_scale_);
-      if (kP.scales_x() && threadIdx.x < C.tokens) store_shared(scales_of(k) + (4 * (C.width + threadIdx.x)), x_scale_);
-    }
     __syncthreads();
     write_ = read_;
-    read_ = read_ + C.stage_bytes() == kRingBytes ? 0 : read_ + C.stage_bytes();
-    fetch_scales(k + C.depth);
+    read_ = read_ == kLastStage ? kFirstStage : read_ + C.stage_bytes();
+  }
+
+  __device__ __forceinline__ void store_scales(int k) const {
+    if (kP.scales_weight() && threadIdx.x < C.width) store_shared(scales_of(k) + (4 * threadIdx.x), weight_scale_);
+    if (kP.scales_x() && threadIdx.x < C.tokens) store_shared(scales_of(k) + (4 * (C.width + threadIdx.x)), x_scale_);
+  }
+
+  __device__ __forceinline__ void add_scaled(Sums& sums, const Sums& block, int k) const {
+    const u32 scales = scales_of(k);
+    sums.add_scaled(
+        block, [&](int row) { return load_shared_float(scales + (4 * (first_row_ + row))); },
+        [&](int token) { return load_shared_float(scales + (4 * (C.width + first_token_ + token))); });
   }
 
   __device__ __forceinline__ void copy(u32 stage, int part, int parts) {
@@ -146,27 +207,27 @@ class TiledGemm {
   }
 
   __device__ __forceinline__ static u32 scales_of(int k) {
-    return shared_base() + kRingBytes + ((k & C.depth) == 0 ? 0 : C.scales_bytes());
+    return shared_base() + ((k & C.depth) == 0 ? 0 : C.scales_bytes());
   }
-  /// Each thread brings one row's, a stage ahead.
+  /// Each thread brings one row's.
   __device__ __forceinline__ void fetch_scales(int k) {
     if (k >= params_.depth) return;
     const auto row = static_cast<int>(threadIdx.x);
-    if constexpr (kP.scales_weight()) weight_scale_ = scale_at(params_.weight, {weight_rows_.in_operand(row), k, 1});
-    if constexpr (kP.scales_x()) x_scale_ = scale_at(params_.x, {x_rows_.in_operand(row), k, 1});
+    if constexpr (kP.scales_weight()) weight_scale_ = scale_at(params_.weight, {weight_rows().in_operand(row), k, 1});
+    if constexpr (kP.scales_x()) x_scale_ = scale_at(params_.x, {x_rows().in_operand(row), k, 1});
   }
 
   const MmaParams& params_;
-  TileRows weight_rows_;
-  TileRows x_rows_;
+  int warp_;
+  int first_token_;
+  int first_row_;
+  TileIndex tile_{};
   StageCopier<C.weight_tile(), C.threads()> weight_copier_;
   StageCopier<C.x_tile(), C.threads()> x_copier_;
   FragmentReader<kF, C.weight_tile(), typename Sums::Mma, WeightFragment, true> weight_reader_;
   FragmentReader<kF, C.x_tile(), typename Sums::Mma, XFragment, false> x_reader_;
-  int first_token_;
-  int first_row_;
   u32 read_ = 0;
-  u32 write_ = kRingBytes - C.stage_bytes();
+  u32 write_ = 0;
   float weight_scale_ = 0;
   float x_scale_ = 0;
 };

@@ -1,9 +1,13 @@
 #include "ops/linear/gemm.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "ops/compiled/kernel_text.hpp"
 #include "ops/tensor.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops {
 
@@ -39,6 +43,23 @@ void GemmCandidate::launch(const LinearCall& call, std::span<const jit::Kernel> 
 int shared_bytes_for(const Device& device, int blocks) {
   const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
   return (device.shared_bytes_per_sm / blocks) - reserved;
+}
+
+kernels::EpilogueConfig epilogue_config(const LinearProblem& problem) {
+  return {.out = type_of(problem.out.dtype),
+          .activation = static_cast<kernels::Activation>(problem.activation),
+          .gated = problem.gated,
+          .has_bias = problem.bias.has_value(),
+          .bias = type_of(problem.bias.value_or(Layout{}).dtype),
+          .has_residual = problem.residual.has_value(),
+          .residual = type_of(problem.residual.value_or(Layout{}).dtype)};
+}
+
+std::string literal(const kernels::EpilogueConfig& config) {
+  return fmt::format(
+      "{{.out = {}, .activation = {}, .gated = {}, .has_bias = {}, .bias = {}, .has_residual = {}, .residual = {}}}",
+      literal(config.out), literal(config.activation), config.gated, config.has_bias, literal(config.bias),
+      config.has_residual, literal(config.residual));
 }
 
 kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes, int resident) {

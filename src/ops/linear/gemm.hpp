@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "kernels/gemm/config.hpp"
 #include "ops/linear/families.hpp"
@@ -38,6 +39,9 @@ class GemmCandidate : public LinearCandidate {
 
 /// The shared memory that a block may take if `blocks` of them are to share an SM.
 [[nodiscard]] int shared_bytes_for(const Device& device, int blocks);
+
+[[nodiscard]] kernels::EpilogueConfig epilogue_config(const LinearProblem& problem);
+[[nodiscard]] std::string literal(const kernels::EpilogueConfig& config);
 
 /// Covers the output with tiles, in bands that make `resident` tiles read the fewest bytes.
 [[nodiscard]] kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes,

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cctype>
 #include <utility>
 
@@ -20,20 +21,14 @@ std::string instruction_of(const MmaProduct& product) {
   return fmt::format("mma.sync.aligned.m16n8k{}", product.has.bf16_tensor_cores ? product.step() : 8);
 }
 
-bool has_whole_runs(const LinearCall& call, const kernels::Features& has) {
-  const Layout vectors{call.out.dtype, Order::row_major, kernels::kVectorBytes};
-  const bool rounds = call.out.dtype == DType::fp16 || (call.out.dtype == DType::bf16 && has.bf16_tensor_cores);
-  return rounds && call.out.columns % kernels::kRun == 0 && layout_of(call.out) == vectors &&
-         (!call.residual || layout_of(*call.residual) == vectors);
-}
-
 class MmaCandidate final : public GemmCandidate {
  public:
-  MmaCandidate(Gemm gemm, const OperandPasses& passes, const Device& device)
+  MmaCandidate(Gemm gemm, const OperandPasses& passes, const LinearProblem& problem, const Device& device)
       : GemmCandidate(passes),
         gemm_(std::move(gemm)),
         features_(device.features),
-        resident_(device.sms * gemm_.blocks_per_sm) {
+        resident_(device.sms * resident_blocks(gemm_.blocks_per_sm, gemm_.summary.shared_bytes, device)),
+        whole_runs_(has_whole_runs(problem, device)) {
     planning::Summary& summary = gemm_.summary;
     summary.config += passes.description();
     summary.estimated_us += passes.estimated_us(device);
@@ -70,8 +65,9 @@ class MmaCandidate final : public GemmCandidate {
         .epilogue = epilogue_of(call),
         .raster = raster_of(call.out, gemm_.tokens, gemm_.width / (call.gated ? 2 : 1), weight_to_x, resident_),
         .depth = static_cast<int>(call.x.values.columns),
-        .whole_runs = has_whole_runs(call, product.has)};
-    kernel.launch({.grid = {params.raster.rows * params.raster.columns, 1, 1},
+        .whole_runs = whole_runs_};
+    const unsigned tiles = params.raster.rows * params.raster.columns;
+    kernel.launch({.grid = {gemm_.walks_tiles ? std::min<unsigned>(tiles, resident_) : tiles, 1, 1},
                    .threads = gemm_.summary.threads,
                    .shared_bytes = gemm_.summary.shared_bytes,
                    .dependent = product.has.dependent_launch},
@@ -81,9 +77,23 @@ class MmaCandidate final : public GemmCandidate {
   Gemm gemm_;
   FeatureSet features_;
   int resident_;
+  bool whole_runs_;
 };
 
 }  // namespace
+
+bool has_whole_runs(const LinearProblem& problem, const Device& device) {
+  const DType dtype = problem.out.dtype;
+  const Layout vectors{dtype, Order::row_major, kernels::kVectorBytes};
+  const bool rounds = dtype == DType::fp16 || (dtype == DType::bf16 && device.features.has(Feature::bf16_tensor_cores));
+  return rounds && out_columns(problem) % kernels::kRun == 0 && problem.out == vectors &&
+         problem.residual.value_or(vectors) == vectors;
+}
+
+int resident_blocks(int blocks_per_sm, int shared_bytes, const Device& device) {
+  while (blocks_per_sm > 1 && shared_bytes > shared_bytes_for(device, blocks_per_sm)) --blocks_per_sm;
+  return blocks_per_sm;
+}
 
 MmaProduct product_of(const LinearProblem& problem, const OperandPasses& passes, const Device& device) {
   MmaProduct product{features_of(device.features), type_of(passes.x_dtype()), type_of(problem.weight.values.dtype)};
@@ -98,8 +108,9 @@ std::string literal(const MmaProduct& product) {
                      ops::literal(product.weight));
 }
 
-std::shared_ptr<const LinearCandidate> candidate_for(Gemm gemm, const OperandPasses& passes, const Device& device) {
-  return std::make_shared<MmaCandidate>(std::move(gemm), passes, device);
+std::shared_ptr<const LinearCandidate> candidate_for(Gemm gemm, const OperandPasses& passes,
+                                                     const LinearProblem& problem, const Device& device) {
+  return std::make_shared<MmaCandidate>(std::move(gemm), passes, problem, device);
 }
 
 }  // namespace warpfit::ops::mma

@@ -19,6 +19,12 @@ void add_streaming_candidates(const LinearProblem& problem, const Device& device
                                              const Device& device);
 [[nodiscard]] std::string literal(const kernels::MmaProduct& product);
 
+/// Whether the kernels can write `out`, and read the residual, in vectors.
+[[nodiscard]] bool has_whole_runs(const LinearProblem& problem, const Device& device);
+
+/// How many of the `blocks_per_sm` that its registers allow a kernel also fit an SM's shared memory.
+[[nodiscard]] int resident_blocks(int blocks_per_sm, int shared_bytes, const Device& device);
+
 /// Either kernel, as its launch sees it.
 struct Gemm {
   kernels::MmaProduct product;
@@ -27,11 +33,12 @@ struct Gemm {
   int tokens = 0;
   int width = 0;
   int blocks_per_sm = 1;  ///< That its registers must leave room for.
+  bool walks_tiles = false;
   planning::Summary summary;
 };
 
 /// Adds the passes' part to the summary.
 [[nodiscard]] std::shared_ptr<const LinearCandidate> candidate_for(Gemm gemm, const OperandPasses& passes,
-                                                                   const Device& device);
+                                                                   const LinearProblem& problem, const Device& device);
 
 }  // namespace warpfit::ops::mma

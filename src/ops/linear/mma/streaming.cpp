@@ -64,7 +64,7 @@ void add_streaming_candidates(const LinearProblem& problem, const Device& device
                                         .width = c.width(),
                                         .blocks_per_sm = blocks_per_sm,
                                         .summary = summary},
-                                       passes, device));
+                                       passes, problem, device));
   }
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "kernels/gemm/config.hpp"
 #include "ops/linear/gemm.hpp"
 
@@ -23,9 +21,6 @@ template <class Config>
   while (config.stages >= fewest && config.shared_bytes() > shared_bytes) --config.stages;
   return config.stages >= fewest;
 }
-
-[[nodiscard]] kernels::EpilogueConfig epilogue_config(const LinearProblem& problem);
-[[nodiscard]] std::string literal(const kernels::EpilogueConfig& config);
 
 [[nodiscard]] kernels::EpilogueParams epilogue_params(const LinearCall& call);
 [[nodiscard]] kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConfig& tile);

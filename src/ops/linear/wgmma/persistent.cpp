@@ -27,7 +27,7 @@ std::string literal(const PersistentConfig& c) {
       ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}}}",
       ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.width, c.cluster_rows, c.cluster_columns,
       c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
-      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, wgmma::literal(c.epilogue));
+      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, ops::literal(c.epilogue));
 }
 
 class PersistentCandidate final : public GemmCandidate {

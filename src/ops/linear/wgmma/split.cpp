@@ -22,7 +22,7 @@ std::string literal(const SplitConfig& c) {
       "{{.product = Product({}), .x = {}, .consumers = {}, .tokens = {}, .stages = {}, .blocks_per_sm = {}, "
       ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .epilogue = {}}}",
       static_cast<int>(c.product), ops::literal(c.x), c.consumers, c.tokens, c.stages, c.blocks_per_sm, c.x_transposed,
-      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), wgmma::literal(c.epilogue));
+      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), ops::literal(c.epilogue));
 }
 
 class SplitCandidate final : public GemmCandidate {
