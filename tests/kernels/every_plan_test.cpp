@@ -18,7 +18,7 @@ class EveryPlan : public FamilyTest {
   static void run_each(const LinearCase& spec, bool few_sms) {
     const LinearTensors tensors(spec, device());
     Device planned = gpu();
-    if (few_sms && family() == "wgmma") planned.sms = 2;
+    if (few_sms) planned.sms = 2;
     const std::vector<LinearPlan> plans = all_plans(tensors.args(), planned);
     ASSERT_GT(plans.size(), 1);
     in_parallel(plans, [](const LinearPlan& each) { each.prepare(); });
