@@ -1,4 +1,4 @@
-// Compiles the wgmma family's kernels for their target, which needs no GPU, and reads what ptxas says of them.
+// Compiles the tensor-core families' kernels for their targets, which needs no GPU, and reads what ptxas says of them.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -34,10 +34,15 @@ const Device& hopper() {
   return device;
 }
 
+hardware::Target target_of(const ops::LinearFamily& family, const Device& device) {
+  // Volta's kernels are assembled for Turing, which every compiler knows.
+  const Device gpu = device.features.has(Feature::load_matrix) ? device : Device::named("t4");
+  return std::get<hardware::Target>(hardware::choose_target(gpu, {Toolchain::installed().nvrtc}, family.needs));
+}
+
 /// What is wrong with the kernel, or nothing.
-std::string faults_of(const jit::Source& source) {
-  const auto target = hardware::choose_target(hopper(), Toolchain::installed(), ops::kWgmmaNeeds);
-  const std::string log = jit::compile(source, std::get<hardware::Target>(target)).log;
+std::string faults_of(const jit::Source& source, const hardware::Target& target = target_of(ops::wgmma_linear(), hopper())) {
+  const std::string log = jit::compile(source, target).log;
   // C75xx are ptxas's notes on a serialised wgmma or an ignored setmaxnreg.
   static const std::regex fault(R"([1-9]\d* bytes (stack frame|spill)|C75\d\d|warning)");
   return std::regex_search(log, fault) || log.find("bytes spill stores") == std::string::npos ? log : "";
@@ -46,10 +51,13 @@ std::string faults_of(const jit::Source& source) {
 /// Kernels by their text, with the name of a configuration that uses each.
 class Kernels {
  public:
+  Kernels() : Kernels(ops::wgmma_linear(), hopper()) {}
+  Kernels(const ops::LinearFamily& family, Device device) : family_(family), device_(std::move(device)), target_(target_of(family_, device_)) {}
+
   /// Adds the configurations whose name matches `pattern`.
   void add(const LinearProblem& problem, const std::string& pattern) {
     const std::regex wanted(pattern);
-    const auto offer = ops::wgmma_linear().offer(problem, hopper());
+    const auto offer = family_.offer(problem, device_);
     for (const auto& candidate : std::get<planning::Candidates<ops::LinearCall>>(offer)) {
       const std::string config = candidate->summary().config;
       if (!std::regex_search(config, wanted)) continue;
@@ -61,10 +69,13 @@ class Kernels {
 
   void expect_clean() const {
     ASSERT_FALSE(kernels_.empty());
-    in_parallel(kernels_, [](const auto& kernel) { EXPECT_EQ(faults_of(kernel.second), "") << kernel.first; });
+    in_parallel(kernels_, [&](const auto& kernel) { EXPECT_EQ(faults_of(kernel.second, target_), "") << device_.name << ", " << kernel.first; });
   }
 
  private:
+  ops::LinearFamily family_;
+  Device device_;
+  hardware::Target target_;
   std::set<std::string> texts_;
   std::vector<std::pair<std::string, jit::Source>> kernels_;
 };
@@ -139,6 +150,43 @@ TEST_F(Images, DISABLED_EveryTileTakesEveryEpilogueAndLayout) {
     }
   }
   kernels.expect_clean();
+}
+
+/// In fp16, which every chip has.
+std::vector<LinearProblem> portable_products(std::int64_t m) {
+  std::vector problems{product(m, {kFp16}, {kFp16}), product(m, {kFp16}, kBlocks), product(m, {kFp16}, kBlocks, true)};
+  for (LinearProblem& problem : problems) problem.out = kFp16;
+  return problems;
+}
+
+TEST_F(Images, ThePortableTilesWithTheFewestSpareRegistersCompileCleanly) {
+  for (const char* gpu : {"v100", "t4", "a100", "l4"}) {
+    Kernels kernels(ops::mma_linear(), Device::named(gpu));
+    for (const LinearProblem& problem : portable_products(16)) kernels.add(problem, "tiled 128x(256|128x64)|general|streaming 16x32");
+    kernels.expect_clean();
+  }
+}
+
+// Too slow for CI, as above.
+TEST_F(Images, DISABLED_EveryPortableTileCompilesCleanly) {
+  for (const char* gpu : {"v100", "t4", "a100", "l4", "h100", "rtx5090"}) {
+    Kernels kernels(ops::mma_linear(), Device::named(gpu));
+    for (const std::int64_t m : {8, 16, 32}) {
+      for (LinearProblem problem : portable_products(m)) {
+        kernels.add(problem, "");
+        problem.bias = problem.residual = kFp16;
+        problem.activation = Activation::gelu;
+        kernels.add(problem, "tiled");
+        problem.out = kFp32;
+        kernels.add(problem, "tiled");
+      }
+    }
+    if (Device::named(gpu).features.has(Feature::bf16_tensor_cores)) {
+      for (const std::int64_t m : {8, 16, 32}) kernels.add(product(m, {kBf16}, kBlocks), "");
+      kernels.add(product(4096, {kTransposed}, {kTransposed}), "");
+    }
+    kernels.expect_clean();
+  }
 }
 
 TEST_F(Images, TheCheckSeesASpillAndASerialisedWgmma) {

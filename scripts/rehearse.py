@@ -1,0 +1,157 @@
+"""Runs the GPU tests once as each of nine GPUs, and records the outcome in docs/rehearsals.json and docs/support.md."""
+
+import argparse
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+RECORD = ROOT / "docs" / "rehearsals.json"
+PAGE = ROOT / "docs" / "support.md"
+MARKER = "<!-- scripts/rehearse.py writes the rest of this page. -->"
+
+GPUS = ("v100", "t4", "a100", "a10", "l4", "h100", "b300", "rubin", "rtx5090")
+KINDS = {
+    "fp16": "--dtype fp16",
+    "bf16": "--dtype bf16",
+    "FP8 weights, fp16": "--dtype fp16 --format fp8 --no-quantize-input",
+    "FP8 both": "--dtype fp16 --format fp8 --quantize-input",
+    "fp32": "--dtype fp32",
+}
+SHARDS = 3
+LONGEST_SECONDS = 1800
+
+type Record = dict[str, Any]
+
+
+def sources_hash() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(path for path in (ROOT / "kernels").rglob("*") if path.is_file()):
+        digest.update(f"{path.relative_to(ROOT).as_posix()}\0".encode() + path.read_bytes() + b"\0")
+    return digest.hexdigest()[:16]
+
+
+def run(command: list[str], **environment: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=LONGEST_SECONDS
+    )
+
+
+def count_tests(command: list[str], report_option: str, **environment: str) -> Counter[str]:
+    """Both test runners write JUnit's XML. One that ends badly with no failed test counts as one failure."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.xml"
+        result = run([*command, f"{report_option}{report}"], **environment)
+        cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+    counts = Counter(outcome_of(case) for case in cases)
+    if result.returncode != 0:
+        counts["failed"] = max(counts["failed"], 1)
+        print(f"{environment}\n{result.stdout[-4000:]}{result.stderr[-2000:]}", file=sys.stderr)
+    return counts
+
+
+def outcome_of(case: ElementTree.Element) -> str:
+    tags = {child.tag for child in case}
+    if tags & {"failure", "error"}:
+        return "failed"
+    return "skipped" if "skipped" in tags or case.get("status") == "notrun" else "passed"
+
+
+def ask(build: Path, words: str) -> Record:
+    result = run([str(build / "bin" / "warpfit"), *words.split(), "--json"])
+    if result.returncode != 0:
+        raise RuntimeError(f"warpfit {words} failed: {result.stdout}{result.stderr}")
+    answer: Record = json.loads(result.stdout)
+    return answer
+
+
+def what_ran(build: Path, gpu: str) -> Record:
+    plans = {
+        kind: ask(build, f"run linear --m 300 --n 512 --k 512 {options} --as {gpu}")["runs"][0]["plan"]
+        for kind, options in KINDS.items()
+    }
+    plan = plans["fp16"]
+    return {
+        "gpu": plan["gpu"],
+        "capability": plan["capability"],
+        "target": plan["chosen"]["target"],
+        "evidence": plan["chosen"]["evidence"],
+        "families": {kind: each["chosen"]["family"] for kind, each in plans.items()},
+    }
+
+
+def start_tests(pool: ThreadPoolExecutor, build: Path, gpu: str) -> list[Future[Counter[str]]]:
+    cpp = [str(build / "bin" / "warpfit_tests"), "--gtest_brief=1", "--gtest_filter=Family/*:-*/cpu:*/cublaslt"]
+    python = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", "tests/python"]
+    shards = [{"GTEST_TOTAL_SHARDS": str(SHARDS), "GTEST_SHARD_INDEX": str(shard)} for shard in range(SHARDS)]
+    return [
+        pool.submit(count_tests, python, "--junitxml=", WARPFIT_AS=gpu, PYTHONPATH=str(build / "python")),
+        *(pool.submit(count_tests, cpp, "--gtest_output=xml:", WARPFIT_AS=gpu, **shard) for shard in shards),
+    ]
+
+
+def rehearse(build: Path) -> Record:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    name, driver = run(query).stdout.strip().split(", ")
+    rehearsals = []
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        started = [(start_tests(pool, build, gpu), pool.submit(what_ran, build, gpu)) for gpu in GPUS]
+        for tests, ran in started:
+            counts = sum((test.result() for test in tests), Counter[str]())
+            rehearsals.append(ran.result() | {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")})
+            print(json.dumps(rehearsals[-1]), flush=True)
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "gpu": name,
+        "driver": driver,
+        "nvrtc": ask(build, "explain linear --m 1 --n 1 --k 1")["nvrtc"],
+        "device_sources": sources_hash(),
+        "rehearsals": rehearsals,
+    }
+
+
+def page_for(record: Record) -> str:
+    header = ["GPU", "Capability", *KINDS, "Evidence", "Ran as", "Tests passed", "Failed"]
+    rows = [
+        [
+            *(each[key] for key in ("gpu", "capability")),
+            *(f"`{each['families'][kind]}`" for kind in KINDS),
+            *(each[key] for key in ("evidence", "target", "passed", "failed")),
+        ]
+        for each in record["rehearsals"]
+    ]
+    table = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
+    origin = "Run on an {gpu} on {date}, with driver {driver}, NVRTC {nvrtc} and device sources `{device_sources}`."
+    introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
+    return "\n".join([introduction + MARKER, "", *table, "", origin.format_map(record), ""])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    parser.add_argument("--check", action="store_true", help="only say whether the record is of today's device code")
+    arguments = parser.parse_args()
+    if arguments.check:
+        current = json.loads(RECORD.read_text(encoding="utf-8"))["device_sources"] == sources_hash()
+        print("The record is current." if current else "kernels/ has changed since the record was made.")
+        return 0 if current else 1
+    build = arguments.build.resolve()
+    if ask(build, "explain linear --m 1 --n 1 --k 1")["plans"][0]["capability"] is None:
+        parser.error("this needs a GPU")
+    record = rehearse(build)
+    RECORD.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+    PAGE.write_text(page_for(record), encoding="utf-8")
+    return 1 if any(each["failed"] for each in record["rehearsals"]) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
