@@ -50,9 +50,11 @@ Evidence evidence_for(Origin origin, const Summary& summary, const Device& devic
   return origin == Origin::host || hardware::has_run_on(device) ? Evidence::proven : Evidence::rehearsed;
 }
 
-Tier tier_for(Origin origin, Evidence evidence) {
-  if (origin == Origin::vendor) return Tier::vendor;
-  return origin == Origin::compiled_at_run_time && evidence == Evidence::proven ? Tier::proven : Tier::rest;
+/// A portable family that leaves the chip's widest tensor cores idle is not the one that was tuned for it.
+Tier tier_for(const Contender& family, Evidence evidence, const Device& device) {
+  if (family.origin == Origin::vendor) return Tier::vendor;
+  const bool uses_the_chip = device.features.within({Feature::wgmma, Feature::tcgen05}).without(family.needs).empty();
+  return family.origin == Origin::compiled_at_run_time && evidence == Evidence::proven && uses_the_chip ? Tier::proven : Tier::rest;
 }
 
 Option option_for(const Contender& family, const std::shared_ptr<const Configuration>& configuration,
@@ -60,7 +62,7 @@ Option option_for(const Contender& family, const std::shared_ptr<const Configura
   Summary summary = configuration->summary();
   const Evidence evidence = evidence_for(family.origin, summary, request.device);
   Option option{configuration,
-                tier_for(family.origin, evidence),
+                tier_for(family, evidence, request.device),
                 {.family = std::string(family.name),
                  .config = std::move(summary.config),
                  .shared_bytes = summary.shared_bytes,

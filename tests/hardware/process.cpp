@@ -28,6 +28,11 @@ void in_fresh_process(const std::function<void()>& body) {
   EXPECT_EXIT(run_and_exit(body), ::testing::ExitedWithCode(0), "");
 }
 
+bool is_fresh_process() {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  return ::testing::internal::InDeathTestChild();
+}
+
 Fork::Fork(const std::function<void()>& body) : pid_(fork()) {
   if (pid_ == 0) run_and_exit(body);
 }

@@ -9,6 +9,8 @@ namespace warpfit::testing {
 /// Runs `body` in a new process, where no library is loaded yet and the environment may be changed. Its failed
 /// expectations fail the test. A test does nothing before this call, because the new process would repeat it.
 void in_fresh_process(const std::function<void()>& body);
+/// Whether this is such a process, which runs the test from its start to reach `body`.
+[[nodiscard]] bool is_fresh_process();
 
 /// Runs `body` in a fork of this process.
 class Fork {

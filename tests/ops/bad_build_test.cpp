@@ -67,7 +67,7 @@ TEST(BadBuild, AWrongKernelOfEitherFamilyPassesTheCheckOfItsInstructions) {
 
 bool gpu_runs(const std::string& family) {
   // The test's own process must not start CUDA, or its children could not use it.
-  if (::testing::internal::InDeathTestChild()) return true;
+  if (is_fresh_process()) return true;
   const Only only({family});
   return planning::Plan::best(request_on(Device::current()))->decision().chosen.has_value();
 }

@@ -97,16 +97,13 @@ struct TiledConfig {
 struct StreamingConfig {
   MmaProduct product{};
   int tokens = 0;
-  int warp_width = 0;
-  int warps_across = 0;
-  int splits = 0;
+  int width = 0;
+  int warps = 0;
 
-  [[nodiscard]] constexpr int width() const { return warp_width * warps_across; }
   [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(product.weight); }
-  [[nodiscard]] constexpr int warps() const { return warps_across * splits; }
-  [[nodiscard]] constexpr int threads() const { return warps() * kWarp; }
-  [[nodiscard]] constexpr SumsBoard board() const { return {warp_width, tokens}; }
-  [[nodiscard]] constexpr int shared_bytes() const { return warps() * board().bytes(); }
+  [[nodiscard]] constexpr int threads() const { return warps * kWarp; }
+  [[nodiscard]] constexpr SumsBoard board() const { return {width, tokens}; }
+  [[nodiscard]] constexpr int shared_bytes() const { return warps * board().bytes(); }
 };
 
 /// The operands' lines are aligned to, and along K end on, whole vectors.

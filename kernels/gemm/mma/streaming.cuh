@@ -7,7 +7,7 @@
 
 namespace warpfit::kernels {
 
-/// Each warp takes every `splits`-th cache line of its rows of the weight, and meets the others only at the end. A lane
+/// Each warp takes every few cache lines of the tile's rows of the weight, and meets the others only at the end. A lane
 /// loads 16 neighbouring bytes of a row, and the values of x that go with them: a product does not depend on the order
 /// of K, so the weight needs no repacking.
 template <StreamingConfig C>
@@ -16,10 +16,9 @@ class StreamingGemm {
   __device__ __forceinline__ static void run(const MmaParams& params) {
     const TileIndex tile = tile_at(params.raster, blockIdx.x);
     const int warp = warp_index();
-    const int split = warp % C.splits;
     const TileRows weight =
-        TileRows::of_weight(params.epilogue, (tile.column * C.width()) + (warp / C.splits * C.warp_width));
-    const int first = split * C.depth();
+        TileRows::of_weight(params.epilogue, tile.column * C.width);
+    const int first = warp * C.depth();
     StreamingGemm gemm(params, weight, TileRows::of_x(params.epilogue, tile.row * C.tokens), first);
     if constexpr (kF.dependent_launch) gemm.prefetch(first);
     wait_for_previous_kernel<kF.dependent_launch>();
@@ -32,19 +31,19 @@ class StreamingGemm {
     finisher.post_bias();
     sums.template for_each<C.tokens>(0, [&](int token, int row, float sum) { finisher.post(token, row, sum); });
     __syncthreads();
-    finisher.template finish<C.splits>(tile.row * C.tokens, split);
+    finisher.template finish<C.warps>(tile.row * C.tokens, warp);
   }
 
  private:
   static constexpr MmaProduct kP = C.product;
   static constexpr Features kF = kP.has;
-  static constexpr int kStride = C.splits * C.depth();
+  static constexpr int kStride = C.warps * C.depth();
   /// The values in one vector of the weight, and the two vectors that a lane has of each line.
   static constexpr int kVectorDepth = kVectorBytes / kBytes<kP.weight>;
   static constexpr int kHalves = 2;
-  static_assert(kF.load_matrix && C.warp_width <= kWarp && C.tokens <= kWarp);
+  static_assert(kF.load_matrix && C.width <= kWarp && C.tokens <= kWarp);
 
-  using Sums = WarpSums<kP, C.warp_width, C.tokens>;
+  using Sums = WarpSums<kP, C.width, C.tokens>;
   using Mma = typename Sums::Mma;
 
   /// A lane's rows of one operand.
@@ -101,11 +100,11 @@ class StreamingGemm {
       : params_(params),
         weight_(params.weight.values, weight, k),
         x_(params.x.values, x, k),
-        own_row_(weight.in_operand(lane_index() % C.warp_width)),
+        own_row_(weight.in_operand(lane_index() % C.width)),
         own_token_(x.in_operand(lane_index() % C.tokens)) {}
 
   __device__ __forceinline__ void prefetch(int k) const {
-    if (k < params_.depth && lane_index() < C.warp_width)
+    if (k < params_.depth && lane_index() < C.width)
       prefetch_line(line_of<kP.weight>(params_.weight.values, own_row_) + (static_cast<i64>(k) * kBytes<kP.weight>));
   }
 

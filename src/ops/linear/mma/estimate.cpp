@@ -1,34 +1,91 @@
 #include "ops/linear/mma/estimate.hpp"
 
-#include "ops/tensor.hpp"
-#include "plan/cost.hpp"
+#include <algorithm>
+#include <cmath>
+
+#include "ops/linear/traffic.hpp"
 
 namespace warpfit::ops::mma {
 namespace {
 
-double rough_us(int tokens, int width, double share, const LinearProblem& problem, const Device& device) {
-  LinearProblem padded = problem;
-  padded.m = round_up(problem.m, tokens);
-  padded.n = round_up(problem.n, width);
-  const std::int64_t tiles = padded.m / tokens * (padded.n / width);
-  const double fill = planning::wave_fill(device, static_cast<double>(tiles));
-  return planning::roofline_us(device, {.bytes = bytes_of(problem),
-                                        .flops = flops_of(padded),
-                                        .unit = planning::Unit::tensor_cores,
-                                        .bandwidth_share = 0.6 * fill,
-                                        .compute_share = share * fill / (1 + (32.0 / tokens) + (32.0 / width))});
+using kernels::MmaProduct;
+
+constexpr double kLanesPerCycle = 128;
+constexpr double kSharedBytesPerCycle = 128;
+
+/// Tiles are spread over the SMs, each of which runs a few at once.
+struct Waves {
+  double tiles_per_sm;
+  double rounds;
+
+  Waves(int tokens, int width, int blocks_per_sm, const LinearProblem& p, const Device& device)
+      : tiles_per_sm(std::ceil(count(p.m, tokens) * count(p.n, width) / device.sms)), rounds(std::ceil(tiles_per_sm / blocks_per_sm)) {}
+};
+
+double launch_us(const MmaProduct& product) { return product.has.dependent_launch ? 1.05 : 2.05; }
+
+double mma_cycles(const MmaProduct& product, int sums, int depth, const Device& device) {
+  // Chips with wide instructions give mma.sync no more than this.
+  constexpr int kMostFlopsPerClock = 2700;
+  return 2.0 * sums * depth / std::min(device.tensor_flops_per_clock, kMostFlopsPerClock) / (product.has.fp8_mma ? 2 : 1);
+}
+
+/// For a warp's rows of both operands. Some of it hides behind the products.
+double decoding_cycles(const MmaProduct& product, int tokens, int width, int depth) {
+  constexpr double kExposedShare = 0.57;
+  if (product.weight == product.multiplied()) return 0;
+  const int instructions = product.multiplied() == kernels::Type::bf16 && !product.has.fp8_convert ? 12 : 8;
+  return kExposedShare * instructions * depth * (width + (product.scales_x() ? tokens : 0)) / kLanesPerCycle;
 }
 
 }  // namespace
 
-double estimate_us(const kernels::TiledConfig& c, int /*blocks_per_sm*/, const LinearProblem& problem,
-                   const Device& device) {
-  return rough_us(c.tokens, c.width, 0.5, problem, device);
+double estimate_us(const kernels::TiledConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
+  constexpr double kStageSharpness = 2.28;
+  constexpr double kMmaFactor = 0.9;
+  constexpr double kScalingInstructions = 1.75;
+  constexpr double kFragmentFactor = 0.45;
+  constexpr double kBarrierCycles = 46;
+  constexpr double kTileCycles = 1350;
+  const MmaProduct& product = c.product;
+  const bool async = product.has.async_copy;
+  const double fill_factor = async ? 1.43 : 4.75;  // Without asynchronous copies a stage crosses L1 three times.
+  const double load_cycles = async ? 1370.0 / (c.stages - 1) : 987;
+  const double finish_cycles_per_sum = c.epilogue.known ? 0.187 : 0.4;
+
+  const int sums = c.tokens * c.width;
+  const double arithmetic = (kMmaFactor * mma_cycles(product, sums, c.depth, device)) +
+                            (c.warps() * decoding_cycles(product, c.warp_tokens, c.warp_width, c.depth)) +
+                            (product.scales_weight() ? kScalingInstructions * sums / kLanesPerCycle : 0);
+  const int fragment_bytes = c.warps() * c.depth * ((c.warp_tokens * bytes_of(product.x)) + (c.warp_width * bytes_of(product.weight)));
+  const double moving = ((kFragmentFactor * fragment_bytes) + (fill_factor * c.stage_bytes())) / kSharedBytesPerCycle;
+  const double busy = slowest({arithmetic, moving}, kStageSharpness);
+  const double alone = slowest({busy + kBarrierCycles, load_cycles}, kStageSharpness);
+
+  const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
+  const double cycles = (count(p.k, c.round_depth()) * c.round_depth() / c.depth * std::max(tiles * busy, rounds * alone)) +
+                        (rounds * kTileCycles) + (tiles * sums * finish_cycles_per_sum);
+  return launch_us(product) + streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 3.5, 1.22}, p, device);
 }
 
-double estimate_us(const kernels::StreamingConfig& c, int /*blocks_per_sm*/, const LinearProblem& problem,
-                   const Device& device) {
-  return rough_us(c.tokens, c.width(), 0.4, problem, device);
+double estimate_us(const kernels::StreamingConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
+  constexpr double kSharpness = 1.64;
+  constexpr double kLoadCycles = 1250;
+  constexpr double kOneWarpFactor = 1.5;
+  constexpr double kTileCycles = 660;
+  constexpr double kFinishCyclesPerSum = 0.225;
+  const MmaProduct& product = c.product;
+
+  const int sums = c.tokens * c.width;
+  const double arithmetic = mma_cycles(product, sums, c.depth(), device) + decoding_cycles(product, c.tokens, c.width, c.depth());
+  const double moving = ((c.width * kernels::kRowBytes) + (c.tokens * c.depth() * bytes_of(product.x))) / kSharedBytesPerCycle;
+  const double alone = kLoadCycles + (kOneWarpFactor * (arithmetic + moving));
+
+  const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
+  const double blocks = count(p.k, c.depth());
+  const double cycles = slowest({tiles * blocks * arithmetic, tiles * blocks * moving, rounds * std::ceil(blocks / c.warps) * alone}, kSharpness) +
+                        (rounds * kTileCycles) + (tiles * c.warps * sums * kFinishCyclesPerSum);
+  return launch_us(product) + streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 4.74, 1.32}, p, device);
 }
 
 }  // namespace warpfit::ops::mma

@@ -34,7 +34,6 @@ struct Tile {
 
 constexpr auto kPlainTiles = std::to_array<Tile>({
     {128, 256, 32, 64, 64, 4, 1, Needs::load_matrix},
-    {256, 128, 32, 64, 64, 4, 1, Needs::load_matrix},
     {128, 256, 64, 64, 64, 3, 1, Needs::async_copy},
     {128, 128, 64, 64, 64, 3, 2, Needs::async_copy},
     {128, 128, 32, 64, 64, 3, 2, Needs::load_matrix},
@@ -47,9 +46,7 @@ constexpr auto kPlainTiles = std::to_array<Tile>({
 constexpr auto kScaledTiles = std::to_array<Tile>({
     {128, 128, 128, 64, 32, 3, 1, Needs::async_copy},
     {128, 128, 64, 64, 32, 4, 1, Needs::load_matrix},
-    {64, 256, 64, 64, 32, 4, 1, Needs::load_matrix},
     {64, 128, 64, 64, 32, 3, 2, Needs::load_matrix},
-    {32, 128, 64, 32, 32, 4, 2, Needs::nothing},
     {64, 64, 64, 32, 32, 4, 2, Needs::nothing, true},
 });
 

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <initializer_list>
 
+#include "ops/linear/traffic.hpp"
 #include "ops/tensor.hpp"
 
-// A kernel's time is a fixed part plus the slowest of three streams: its SMs' work, L2 and memory. The constants are
-// fitted to bench/sweep.py on an H100 SXM, as docs/kernels.md describes, and the device's own rates scale them.
 namespace warpfit::ops::wgmma {
 namespace {
 
@@ -18,25 +16,9 @@ using kernels::SplitConfig;
 
 constexpr double kSplitSharpness = 2.45;
 constexpr double kPersistentSharpness = 2.94;
-constexpr double kL2BytesPerSmCycle = 32.3;
-constexpr double kExposedL2Share = 0.032;
-constexpr double kActivationsShare = 0.77;  // Of x and the output, which L2 partly holds.
-constexpr double kBandwidthFactor = 1.04;   // Above 1, because `slowest` adds to it.
-constexpr double kRereadShare = 0.265;      // Of a weight that several rows of tiles read.
 constexpr double kLoadLatencyCycles = 1110;
 constexpr double kBarrierCycles = 184;
 constexpr double kReferenceFlopsPerClock = 4096;
-
-/// Streams overlap imperfectly, so this is somewhat more than the largest when others are near it.
-double slowest(std::initializer_list<double> times, double sharpness = kSplitSharpness) {
-  double sum = 0;
-  for (const double time : times) sum += std::pow(time, sharpness);
-  return std::pow(sum, 1 / sharpness);
-}
-
-double to_us(double cycles, const Device& device) { return cycles / (device.clock_ghz * 1e3); }
-
-double count(std::int64_t size, std::int64_t step) { return static_cast<double>(divide_up(size, step)); }
 
 /// A block of K for `groups` of 64 rows. Below a width of 64, reading shared memory takes longer than multiplying.
 double mma_cycles(int groups, int width, const Device& device) {
@@ -50,26 +32,6 @@ double throttling(const LinearProblem& p, bool fp8, const Device& device) {
   constexpr double kOnsetUs = 60;
   const double busy_us = to_us(flops_of(p) / (fp8 ? 2 : 1) / device.tensor_flops_per_clock / device.sms, device);
   return 1 + (kMostSlowdown * busy_us / (busy_us + kOnsetUs));
-}
-
-/// What tiles of this size, or clusters of them, move.
-struct Traffic {
-  int rows;
-  int columns;
-  int x_element_bytes;
-  double sharpness;
-  double memory_factor = 1;
-};
-
-double streams_us(double sm_us, const Traffic& traffic, const LinearProblem& p, const Device& device) {
-  const auto x = static_cast<double>(p.m * p.k * traffic.x_element_bytes);
-  const auto weight = static_cast<double>(p.n * p.k * size_of(p.weight.values.dtype));
-  const auto out = static_cast<double>(p.m * out_columns(p) * size_of(p.out.dtype) * (p.residual ? 2 : 1));
-  const double l2 = (x * count(p.n, traffic.columns)) + (weight * count(p.m, traffic.rows));
-  const double memory = (weight * (p.m > traffic.rows ? 1 + kRereadShare : 1)) + (kActivationsShare * (x + out));
-  const double l2_us = to_us(l2 / (kL2BytesPerSmCycle * device.sms), device);
-  const double memory_us = memory * traffic.memory_factor / (kBandwidthFactor * device.bandwidth_gbs * 1e3);
-  return slowest({sm_us, l2_us, memory_us}, traffic.sharpness) + (kExposedL2Share * l2_us);
 }
 
 /// One block of K in the split kernel: what it takes of its SM, and how long it takes however idle that SM is.
@@ -124,7 +86,7 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
 
   const double mma = mma_cycles(c.height() / kernels::kMmaRows, c.width, device) * (c.is_fp8() ? kFp8Factor : 1) *
                      (kClockFactor + (kColumnsLost / c.width)) * throttling(p, c.is_fp8(), device);
-  const double block = slowest({mma, kLoadLatencyCycles / c.stages, kBarrierCycles});
+  const double block = slowest({mma, kLoadLatencyCycles / c.stages, kBarrierCycles}, kSplitSharpness);
   const int sums = c.height() * c.width;
   const double store = sums * kStoreCyclesPerSum * (c.store == kernels::Store::boxes ? 1 : kUnalignedFactor);
   const double activation = p.activation == Activation::none ? 0 : sums * kActivationCyclesPerSum;
@@ -159,7 +121,7 @@ double estimate_us(const SplitConfig& c, int splits, const LinearProblem& p, con
 
   const BlockCycles block = block_cycles(c, device);
   const double loop = count(k_blocks, splits) * slowest({blocks_per_sm * block.busy, waves * block.latency,
-                                                         waves * kLoadLatencyCycles / c.stages});
+                                                         waves * kLoadLatencyCycles / c.stages}, kSplitSharpness);
   const double reduction = c.tokens * ((kSendCyclesPerSum * c.width() * (splits - 1)) + kFinishCyclesPerToken) / splits;
   const double tail_us = to_us(reduction, device) + (splits > 1 ? kClusterUs : 0);
 
