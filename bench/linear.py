@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+import tuning
 import waiting
 from timing import Replay, medians_us, use_capturable_stream
 from workload import BYTES_PER_US, MOST_ERROR, Shape, Workload, exact, random_matrix, relative_error, round_rows
@@ -17,8 +20,8 @@ from workload import BYTES_PER_US, MOST_ERROR, Shape, Workload, exact, random_ma
 import warpfit
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
-MARKER = "<!-- bench/linear.py writes the rest of this page. -->"
 COOLING_SECONDS = 0.5
+MOST_FP32_ERROR = 1e-5
 
 PLAIN = (
     Shape(1, 4096, 4096),
@@ -50,6 +53,15 @@ FP8_FROM_FP8 = {
     (4096, 7168, 16384): (755.0, 1281.0),
 }
 
+# The GPU whose kernels run, on all of this one's SMs.
+PORTABLE = (
+    ("A100", Shape(4096, 4096, 4096)),
+    ("T4", Shape(16384, 2304, 768, "gelu", gated=True, fp16=True)),
+    *(("A100", Shape(m, 7168, 16384, fp8_weight=True)) for m in (1, 16)),
+    *(("T4", Shape(m, 7168, 16384, fp8_weight=True, fp16=True)) for m in (1, 16)),
+    ("A100", Shape(4096, 4096, 4096, fp8_weight=True, quantize_input=False)),
+)
+
 type Row = Sequence[object]
 type Calls = Sequence[Callable[[], object]]
 
@@ -58,6 +70,13 @@ def race(*contenders: Calls) -> list[float]:
     replays = [Replay(calls) for calls in contenders]
     time.sleep(COOLING_SECONDS)
     return medians_us(replays)
+
+
+def require_family(family: str) -> None:
+    """Of the calls since the last check."""
+    if (families := {entry.family for entry in warpfit.report().entries}) != {family}:
+        raise RuntimeError(f"calls ran on {families}, so these are not the {family} family's figures")
+    warpfit.reset_report()
 
 
 def our_calls(work: Workload) -> Calls:
@@ -96,6 +115,25 @@ def fp8_rows(recorded: dict[tuple[int, int, int], tuple[float, float]], *, fp8_x
         yield work.shape, ours, bf16, peer, work.shape.floor_us(), f"{peer / ours:.2f}x"
 
 
+def portable_rows() -> Iterator[Row]:
+    for gpu, shape in PORTABLE:
+        work = Workload(shape)
+        with warpfit.rehearse(gpu, sms=torch.cuda.get_device_properties().multi_processor_count):
+            ours, peer = race(our_calls(work), work.torch_calls(compiled=shape.activation is not None))
+        kind = ("fp16" if shape.fp16 else "bf16") + (", FP8 weights" if shape.fp8_weight else "")
+        yield f"{shape}, {kind}", gpu, ours, peer, f"{peer / ours:.2f}x"
+
+
+def fp32_rows() -> Iterator[Row]:
+    shape = Shape(4096, 4096, 4096)
+    x, weight = (random_matrix(rows, shape.k, torch.float32) for rows in (shape.m, shape.n))
+    with warpfit.only("simt"):
+        if not relative_error(warpfit.linear(x, weight), exact(x) @ exact(weight).T) < MOST_FP32_ERROR:
+            raise ArithmeticError(f"{shape} is wrong in fp32")
+        ours, peer = race([partial(warpfit.linear, x, weight)] * 2, [partial(F.linear, x, weight)] * 2)
+    yield shape, ours, peer, f"{peer / ours:.2f}x"
+
+
 def quantiser_rows() -> Iterator[Row]:
     for rows, columns in ((4096, 2048), (4096, 7168), (4096, 16384)):
         inputs = [random_matrix(rows, columns) for _ in range(12)]
@@ -124,38 +162,59 @@ def cell(value: object) -> str:
     return str(value)
 
 
-def section(title: str, header: Sequence[str], rows: Iterator[Row]) -> Iterator[str]:
-    yield from ("", f"### {title}", "", f"| {' | '.join(header)} |", "|---" + "|--:" * (len(header) - 1) + "|")
+AGAINST_DEEP_GEMM = ("M x N x K", "warpfit", "cuBLAS bf16", "DeepGEMM, scaled", "Floor", "Speed-up")
+# For each name: the table's title in docs/speed.md, the family that must run in this process, its header and its rows.
+TABLES: dict[str, tuple[str, str | None, Sequence[str], Callable[[], Iterator[Row]]]] = {
+    "bf16": ("bf16", "wgmma", ("M x N x K", "warpfit", "cuBLAS", "Floor", "Speed-up"), plain_rows),
+    "fp8": ("FP8 weights, bf16 input", "wgmma", AGAINST_DEEP_GEMM, partial(fp8_rows, FP8_FROM_BF16, fp8_x=False)),
+    "fp8-input": ("FP8 weights, FP8 input", "wgmma", AGAINST_DEEP_GEMM, partial(fp8_rows, FP8_FROM_FP8, fp8_x=True)),
+    "quantize": ("Quantising to 1x128 blocks", "wgmma", ("M x K", "warpfit", "Floor", "TB/s"), quantiser_rows),
+    "mma": (
+        "The `mma` family",
+        "mma",
+        ("M x N x K", "Kernels of", "warpfit", "cuBLAS, 16 bits", "Speed-up"),
+        portable_rows,
+    ),
+    "simt": ("The `simt` family in fp32", "simt", ("M x N x K", "warpfit", "cuBLAS, no TF32", "Speed-up"), fp32_rows),
+    "tuning": ("Tuning", None, ("What", "Geometric mean", "At worst"), tuning.rows),
+    "waiting": ("Waiting", "wgmma", ("What", "warpfit", "`F.linear`"), waiting_rows),
+}
+
+
+def table(header: Sequence[str], rows: Iterator[Row]) -> Iterator[str]:
+    yield from (f"| {' | '.join(header)} |", "|---" + "|--:" * (len(header) - 1) + "|")
     for row in rows:
         yield f"| {' | '.join(map(cell, row))} |"
 
 
-def figures() -> Iterator[str]:
-    yield f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds."
-    yield from section("bf16", ("M x N x K", "warpfit", "cuBLAS", "Floor", "Speed-up"), plain_rows())
-    header = ("M x N x K", "warpfit", "cuBLAS bf16", "DeepGEMM, scaled", "Floor", "Speed-up")
-    yield from section("FP8 weights, bf16 input", header, fp8_rows(FP8_FROM_BF16, fp8_x=False))
-    yield from section("FP8 weights, FP8 input", header, fp8_rows(FP8_FROM_FP8, fp8_x=True))
-    yield from section("Quantising to 1x128 blocks", ("M x K", "warpfit", "Floor", "TB/s"), quantiser_rows())
-    yield from section("Waiting", ("What", "warpfit", "`F.linear`"), waiting_rows())
+def write(title: str, lines: Sequence[str]) -> None:
+    old_table = re.compile(rf"(?<=### {re.escape(title)}\n\n)(\|.*\n)*")
+    PAGE.write_text(old_table.sub("\n".join([*lines, ""]), PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; the default is all")
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
+    if unknown := set(arguments.tables) - set(TABLES):
+        parser.error(f"there is no table {', '.join(sorted(unknown))}")
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
+    os.environ["WARPFIT_TUNING"] = "off"
     use_capturable_stream()
-    lines = []
-    for line in figures():
-        print(line, flush=True)
-        lines.append(line)
-    if others := {entry.family for entry in warpfit.report().entries} - {"wgmma"}:
-        raise RuntimeError(f"some calls ran on {others}, so these are not the wgmma family's figures")
-    if arguments.write:
-        introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
-        PAGE.write_text("\n".join([introduction + MARKER, "", *lines, ""]), encoding="utf-8")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
+    for name in arguments.tables or TABLES:
+        title, family, header, rows = TABLES[name]
+        print(f"\n### {title}\n")
+        lines = []
+        for line in table(header, rows()):
+            print(line, flush=True)
+            lines.append(line)
+        if family:
+            require_family(family)
+        if arguments.write:
+            write(title, lines)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class Shape:
     @property
     def rounds_x(self) -> bool:
         by_default = self.m > MOST_EXACT_ROWS
-        return self.fp8_x or self.fp8_weight and (by_default if self.quantize_input is None else self.quantize_input)
+        return self.fp8_x or (self.fp8_weight and (by_default if self.quantize_input is None else self.quantize_input))
 
     @property
     def columns(self) -> int:

@@ -24,11 +24,14 @@ __device__ __forceinline__ void widen_eight(uint4 bits, float (&values)[8]) {
 
 template <bool Converts>
 __device__ __forceinline__ u32 round_four(const float* v, float factor) {
-  if constexpr (Converts) return narrow_to_e4m3(v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor);
-  u32 codes = 0;
+  if constexpr (Converts) {
+    return narrow_to_e4m3(v[0] * factor, v[1] * factor, v[2] * factor, v[3] * factor);
+  } else {
+    u32 codes = 0;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) codes |= to_e4m3(v[i] * factor) << (8 * i);
-  return codes;
+    for (int i = 0; i < 4; ++i) codes |= to_e4m3(v[i] * factor) << (8 * i);
+    return codes;
+  }
 }
 
 /// Rounds a block to E4M3, in software unless the chip `Converts`. Called by whole warps.

@@ -2,14 +2,8 @@
 
 #include "kernels/parts/types.hpp"
 
-// Accesses to global memory that are predicated here, because the compiler would branch around each.
+// Vectors of 1, 2 or 4 words in global memory. They are predicated here, because the compiler would branch around each.
 namespace warpfit::kernels {
-
-enum class Reuse : u8 {
-  by_this_sm,
-  by_others,  ///< Passes L1 by.
-  none,       ///< Also first to leave L2.
-};
 
 __device__ __forceinline__ uint4 load_vector(const void* address) {
   uint4 v{};
@@ -20,26 +14,48 @@ __device__ __forceinline__ uint4 load_vector(const void* address) {
   return v;
 }
 
-/// 16 bytes, or zeros.
-template <Reuse R>
-__device__ __forceinline__ uint4 load_vector_if(bool condition, const void* address) {
-  uint4 v{};
-#define WARPFIT_LOAD(hint)                                                                                   \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global" hint ".v4.u32 {%0, %1, %2, %3}, [%5]; }" \
-               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                                                  \
-               : "r"(static_cast<int>(condition)), "l"(address)                                              \
-               : "memory")
-  if constexpr (R == Reuse::by_this_sm) WARPFIT_LOAD("");
-  if constexpr (R == Reuse::by_others) WARPFIT_LOAD(".L1::no_allocate");
-  if constexpr (R == Reuse::none) WARPFIT_LOAD(".cs");
-#undef WARPFIT_LOAD
-  return v;
+#define WARPFIT_IF(condition, instruction) "{ .reg .pred p; setp.ne.b32 p, " condition ", 0; @p " instruction "; }"
+
+/// Leaves `w` as it is otherwise. What is read `Once` is the first to leave the caches.
+template <bool Once = false, int Words>
+__device__ __forceinline__ void load_words_if(u32 (&w)[Words], bool condition, const void* address) {
+  static_assert(!Once || Words == 4);
+  const int flag = condition;
+  if constexpr (Once) {
+    asm volatile(WARPFIT_IF("%4", "ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+                 : "r"(flag), "l"(address)
+                 : "memory");
+  } else if constexpr (Words == 4) {
+    asm volatile(WARPFIT_IF("%4", "ld.global.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
+                 : "r"(flag), "l"(address)
+                 : "memory");
+  } else if constexpr (Words == 2) {
+    asm volatile(WARPFIT_IF("%2", "ld.global.v2.u32 {%0, %1}, [%3]")
+                 : "+r"(w[0]), "+r"(w[1])
+                 : "r"(flag), "l"(address)
+                 : "memory");
+  } else {
+    asm volatile(WARPFIT_IF("%1", "ld.global.u32 %0, [%2]") : "+r"(w[0]) : "r"(flag), "l"(address) : "memory");
+  }
 }
 
-__device__ __forceinline__ void store_vector_if(bool condition, void* address, uint4 v) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p st.global.v4.u32 [%5], {%0, %1, %2, %3}; }" ::"r"(v.x),
-               "r"(v.y), "r"(v.z), "r"(v.w), "r"(static_cast<int>(condition)), "l"(address)
-               : "memory");
+template <int Words>
+__device__ __forceinline__ void store_words_if(bool condition, void* address, const u32 (&w)[Words]) {
+  const int flag = condition;
+  if constexpr (Words == 4) {
+    asm volatile(WARPFIT_IF("%0", "st.global.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(flag), "l"(address), "r"(w[0]),
+                 "r"(w[1]), "r"(w[2]), "r"(w[3])
+                 : "memory");
+  } else if constexpr (Words == 2) {
+    asm volatile(WARPFIT_IF("%0", "st.global.v2.u32 [%1], {%2, %3}")::"r"(flag), "l"(address), "r"(w[0]), "r"(w[1])
+                 : "memory");
+  } else {
+    asm volatile(WARPFIT_IF("%0", "st.global.u32 [%1], %2")::"r"(flag), "l"(address), "r"(w[0]) : "memory");
+  }
 }
+
+#undef WARPFIT_IF
 
 }  // namespace warpfit::kernels

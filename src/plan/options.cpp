@@ -53,8 +53,10 @@ Evidence evidence_for(Origin origin, const Summary& summary, const Device& devic
 /// A portable family that leaves the chip's widest tensor cores idle is not the one that was tuned for it.
 Tier tier_for(const Contender& family, Evidence evidence, const Device& device) {
   if (family.origin == Origin::vendor) return Tier::vendor;
+  if (family.origin == Origin::built_in) return Tier::built_in;
   const bool uses_the_chip = device.features.within({Feature::wgmma, Feature::tcgen05}).without(family.needs).empty();
-  return family.origin == Origin::compiled_at_run_time && evidence == Evidence::proven && uses_the_chip ? Tier::proven : Tier::rest;
+  return family.origin == Origin::compiled_at_run_time && evidence == Evidence::proven && uses_the_chip ? Tier::proven
+                                                                                                        : Tier::rest;
 }
 
 Option option_for(const Contender& family, const std::shared_ptr<const Configuration>& configuration,

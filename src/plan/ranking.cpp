@@ -58,8 +58,9 @@ std::string why_it_lost(const Option& loser, const Option& chosen) {
     return fmt::format("not loaded: {} is proven on this architecture and starts sooner", chosen.choice.family);
   }
   if (loser.choice.estimated_us >= chosen.choice.estimated_us) return "slower: " + times;
-  const char* rule = chosen.tier == Tier::vendor ? "a vendor library that covers the call goes first"
-                                                 : "a family that is tuned for this architecture goes first";
+  const char* rule = "kernels that were compiled for the GPU go before the built-in ones";
+  if (chosen.tier == Tier::vendor) rule = "a vendor library that covers the call goes first";
+  if (chosen.tier == Tier::proven) rule = "a family that is tuned for this architecture goes first";
   return fmt::format("{}, although {}", rule, times);
 }
 

@@ -41,7 +41,9 @@ TEST(Rehearsals, TakeTheChipsOwnPtxOrTheNearestThatRuns) {
 }
 
 TEST(Rehearsals, ATargetHidesOnlyTheFeaturesThatItCannotReach) {
-  const auto seen = [](const char* target, std::string_view gpu) { return hardware::seen_through({target}, Device::named(gpu)).features; };
+  const auto seen = [](const char* target, std::string_view gpu) {
+    return hardware::seen_through({target}, Device::named(gpu)).features;
+  };
   EXPECT_EQ(seen("sm_80", "l4"), Device::named("a100").features);
   EXPECT_TRUE(seen("compute_90", "rtx5090").has(Feature::fp8_mma));
   EXPECT_FALSE(seen("sm_90", "h100").has(Feature::fp8_mma));
@@ -107,7 +109,9 @@ TEST(GpuRehearsal, RunsOnAsManySmsAsTheChipHas) {
   constexpr int kMostSms = 1024;
   const hardware::ContextGuard context(0);
   const auto target = hardware::choose_target(Device::at(0), Toolchain::installed(), {});
-  const auto kernel = jit::Kernel::load(kernel_doing(R"(unsigned sm; asm("mov.u32 %0, %%smid;" : "=r"(sm)); out[sm] = 1;)"), std::get<hardware::Target>(target), 0);
+  const auto kernel =
+      jit::Kernel::load(kernel_doing(R"(unsigned sm; asm("mov.u32 %0, %%smid;" : "=r"(sm)); out[sm] = 1;)"),
+                        std::get<hardware::Target>(target), 0);
   const TestTensor seen = TestTensor(DType::fp32, {kMostSms}, 0).fill(Values(kMostSms, 0.0));
   const Rehearsal rehearsal("t4");
   {

@@ -41,7 +41,8 @@ hardware::Target target_of(const ops::LinearFamily& family, const Device& device
 }
 
 /// What is wrong with the kernel, or nothing.
-std::string faults_of(const jit::Source& source, const hardware::Target& target = target_of(ops::wgmma_linear(), hopper())) {
+std::string faults_of(const jit::Source& source,
+                      const hardware::Target& target = target_of(ops::wgmma_linear(), hopper())) {
   const std::string log = jit::compile(source, target).log;
   // C75xx are ptxas's notes on a serialised wgmma or an ignored setmaxnreg.
   static const std::regex fault(R"([1-9]\d* bytes (stack frame|spill)|C75\d\d|warning)");
@@ -52,7 +53,8 @@ std::string faults_of(const jit::Source& source, const hardware::Target& target 
 class Kernels {
  public:
   Kernels() : Kernels(ops::wgmma_linear(), hopper()) {}
-  Kernels(const ops::LinearFamily& family, Device device) : family_(family), device_(std::move(device)), target_(target_of(family_, device_)) {}
+  Kernels(const ops::LinearFamily& family, Device device)
+      : family_(family), device_(std::move(device)), target_(target_of(family_, device_)) {}
 
   /// Adds the configurations whose name matches `pattern`.
   void add(const LinearProblem& problem, const std::string& pattern) {
@@ -69,7 +71,9 @@ class Kernels {
 
   void expect_clean() const {
     ASSERT_FALSE(kernels_.empty());
-    in_parallel(kernels_, [&](const auto& kernel) { EXPECT_EQ(faults_of(kernel.second, target_), "") << device_.name << ", " << kernel.first; });
+    in_parallel(kernels_, [&](const auto& kernel) {
+      EXPECT_EQ(faults_of(kernel.second, target_), "") << device_.name << ", " << kernel.first;
+    });
   }
 
  private:
@@ -162,7 +166,8 @@ std::vector<LinearProblem> portable_products(std::int64_t m) {
 TEST_F(Images, ThePortableTilesWithTheFewestSpareRegistersCompileCleanly) {
   for (const char* gpu : {"v100", "t4", "a100", "l4"}) {
     Kernels kernels(ops::mma_linear(), Device::named(gpu));
-    for (const LinearProblem& problem : portable_products(16)) kernels.add(problem, "tiled 128x(256|128x64)|general|streaming 16x32");
+    for (const LinearProblem& problem : portable_products(16))
+      kernels.add(problem, "tiled 128x(256|128x64)|general|streaming 16x32");
     kernels.expect_clean();
   }
 }

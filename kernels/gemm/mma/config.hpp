@@ -23,12 +23,6 @@ struct MmaProduct {
   [[nodiscard]] constexpr int step() const { return (has.load_matrix ? 32 : 16) / bytes_of(multiplied()); }
 };
 
-/// An epilogue that is compiled in. It is for whole runs only, and takes a bias of any type.
-struct KnownEpilogue {
-  bool known = false;  ///< Otherwise each launch says, and one image serves every call.
-  EpilogueConfig is{};
-};
-
 /// Where a warp lays out its sums for finishing: a row of floats for each token, and one for the bias.
 struct SumsBoard {
   int width = 0;
@@ -64,14 +58,13 @@ struct TiledConfig {
   int stages = 2;
   bool x_transposed = false;
   bool weight_transposed = false;
-  KnownEpilogue epilogue{};
+  /// `epilogue` is compiled in, and outputs go straight from registers. That needs whole runs, `load_matrix` and a
+  /// weight that is not transposed. Otherwise each launch describes the epilogue, and outputs cross a board.
+  bool direct = false;
+  EpilogueConfig epilogue{};
 
   [[nodiscard]] constexpr int warps() const { return (tokens / warp_tokens) * (width / warp_width); }
   [[nodiscard]] constexpr int threads() const { return warps() * kWarp; }
-  /// The K of one round of the main loop. Unrolled over the whole ring, short stages have fixed addresses.
-  [[nodiscard]] constexpr int round_depth() const {
-    return epilogue.known && depth == 32 && stages == 4 ? 4 * depth : depth;
-  }
   [[nodiscard]] constexpr StagedTile weight_tile() const { return {product.weight, width, depth, weight_transposed}; }
   /// Beside four FP8 weights a lane needs four neighbouring values of x, which it reads without `ldmatrix`.
   [[nodiscard]] constexpr StagedTile x_tile() const {
@@ -88,8 +81,8 @@ struct TiledConfig {
     return (2 * scales_bytes()) + ((stages - 1) * stage_bytes());
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return last_stage_offset() +
-           (stage_bytes() > warps() * board().bytes() ? stage_bytes() : warps() * board().bytes());
+    const int boards = direct ? 0 : warps() * board().bytes();
+    return last_stage_offset() + (stage_bytes() > boards ? stage_bytes() : boards);
   }
 };
 

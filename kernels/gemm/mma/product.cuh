@@ -11,6 +11,7 @@ template <MmaProduct P, int Width, int Tokens>
 class WarpSums {
  public:
   using Mma = WarpMma<P.has, P.multiplied()>;
+  static constexpr int kTokens = Tokens;
   static constexpr int kAtoms = Width / 16;
   static constexpr int kTokenGroups = Tokens / Mma::kGroupRows;
 
@@ -63,6 +64,10 @@ class WarpSums {
     }
   }
 
+  [[nodiscard]] __device__ __forceinline__ float at(int atom, int group, int i) const {
+    return sums_[atom][group][i] * (kUnit<P.x> * kUnit<P.weight>);
+  }
+
   /// Calls `visit(token, weight row, sum)` for the lane's sums of `Count` tokens, counted from `first`.
   template <int Count, class Visit>
   __device__ __forceinline__ void for_each(int first, const Visit& visit) const {
@@ -72,7 +77,7 @@ class WarpSums {
       const int atom = i / Mma::kSums % kAtoms;
       const int group = i / Mma::kSums / kAtoms;
       visit((group * Mma::kGroupRows) + Mma::right_row(sum), (16 * atom) + Mma::left_row(sum),
-            sums_[atom][(first / Mma::kGroupRows) + group][sum] * (kUnit<P.x> * kUnit<P.weight>));
+            at(atom, (first / Mma::kGroupRows) + group, sum));
     }
   }
 

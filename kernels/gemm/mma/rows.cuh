@@ -8,22 +8,25 @@ namespace warpfit::kernels {
 struct TileRows {
   int first;  ///< Counted as in `out`, and so is `end`.
   int end;
-  bool gated;
+  bool gated = false;
+  /// If not 0, each stretch of this many rows is dealt out to its groups of 8 in turn, as cards are.
+  int dealt = 0;
 
   __device__ __forceinline__ static TileRows of_x(const Epilogue& epilogue, int first) {
-    return {first, static_cast<int>(epilogue.rows), false};
+    return {first, static_cast<int>(epilogue.rows)};
   }
-  template <KnownEpilogue E = KnownEpilogue{}>
-  __device__ __forceinline__ static TileRows of_weight(const Epilogue& epilogue, int first) {
-    const bool gated = E.known ? E.is.gated : epilogue.gated;
-    return {gated ? first / 2 : first, static_cast<int>(epilogue.columns), gated};
+  __device__ __forceinline__ static TileRows of_weight(const Epilogue& epilogue, int first, bool gated, int dealt = 0) {
+    return {gated ? first / 2 : first, static_cast<int>(epilogue.columns), gated, dealt};
   }
 
-  /// How far `out` moves on with a whole number of pairs of runs.
-  [[nodiscard]] __device__ __forceinline__ int span(int rows) const { return gated ? rows / 2 : rows; }
-  [[nodiscard]] __device__ __forceinline__ int in_out(int row) const {
-    return first + (gated ? (row / (2 * kRun) * kRun) + (row % kRun) : row);
+  /// It only moves and drops bits, so the offsets of two rows with no bit in common add up.
+  [[nodiscard]] __device__ __forceinline__ int offset(u32 row) const {
+    const u32 kept = gated ? (row / (2 * kRun) * kRun) + (row % kRun) : row;
+    if (dealt == 0) return static_cast<int>(kept);
+    const u32 stretch = gated ? dealt / 2 : dealt;
+    return static_cast<int>((kept / stretch * stretch) + (kept % kRun * (stretch / kRun)) + (kept % stretch / kRun));
   }
+  [[nodiscard]] __device__ __forceinline__ int in_out(int row) const { return first + offset(row); }
   /// Rows past the end repeat the last one.
   [[nodiscard]] __device__ __forceinline__ int in_operand(int row) const {
     return min(in_out(row), end - 1) + (gated && (row & kRun) != 0 ? end : 0);

@@ -31,7 +31,7 @@ class StageCopier {
     rows_left_ = rows.end - rows.in_out(row);
     depth_left_ = depth - k;
     anywhere_ = static_cast<const u8*>(operand.data);
-    lines_per_pass_ = T.transposed ? kLinesPerPass : rows.span(kLinesPerPass);
+    order_ = rows;
     line_bytes_ = (T.transposed ? operand.column_stride : operand.row_stride) * kElement;
     // A transposed row past the end is not read, but its address must be aligned all the same.
     const i64 first = T.transposed ? rows.in_operand(row) & -kRun : rows.in_operand(row);
@@ -83,11 +83,14 @@ class StageCopier {
   __device__ __forceinline__ static bool takes_part() {
     return kLinesPerPass <= T.lines() || threadIdx.x < T.lines() * kVectorsPerLine;
   }
+  [[nodiscard]] __device__ __forceinline__ int lines_before(int pass) const {
+    return T.transposed ? pass * kLinesPerPass : order_.offset(pass * kLinesPerPass);
+  }
   [[nodiscard]] __device__ __forceinline__ bool is_inside(int pass) const {
-    return pass * lines_per_pass_ < (T.transposed ? depth_left_ : (depth_left_ > 0 ? rows_left_ : 0));
+    return lines_before(pass) < (T.transposed ? depth_left_ : (depth_left_ > 0 ? rows_left_ : 0));
   }
   [[nodiscard]] __device__ __forceinline__ const u8* source(int pass) const {
-    return source_ + (pass * (lines_per_pass_ * line_bytes_));
+    return source_ + (lines_before(pass) * line_bytes_);
   }
   [[nodiscard]] __device__ __forceinline__ u32 destination(u32 tile, int pass) const {
     return tile + offset_ + (pass * kLinesPerPass * T.line_bytes());
@@ -103,7 +106,7 @@ class StageCopier {
   u32 offset_ = 0;
   int rows_left_ = 0;
   int depth_left_ = 0;
-  int lines_per_pass_ = 0;
+  TileRows order_{};
   uint4 held_[kPasses]{};
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gemm/mma/finisher.cuh"
+#include "kernels/gemm/mma/board_finisher.cuh"
 #include "kernels/gemm/mma/product.cuh"
 #include "kernels/gemm/raster.cuh"
 #include "kernels/ptx/global.cuh"
@@ -16,20 +16,23 @@ class StreamingGemm {
   __device__ __forceinline__ static void run(const MmaParams& params) {
     const TileIndex tile = tile_at(params.raster, blockIdx.x);
     const int warp = warp_index();
-    const TileRows weight =
-        TileRows::of_weight(params.epilogue, tile.column * C.width);
+    const TileRows weight = TileRows::of_weight(params.epilogue, tile.column * C.width, params.epilogue.gated);
     const int first = warp * C.depth();
     StreamingGemm gemm(params, weight, TileRows::of_x(params.epilogue, tile.row * C.tokens), first);
     if constexpr (kF.dependent_launch) gemm.prefetch(first);
+    if (const TypedView& bias = params.epilogue.bias; bias.data != nullptr) {
+      prefetch_line(static_cast<u8*>(bias.data) +
+                    (gemm.own_row_ * bias.column_stride * (bias.type == Type::fp32 ? 4 : 2)));
+    }
     wait_for_previous_kernel<kF.dependent_launch>();
     let_next_kernel_start<kF.dependent_launch>();
 
-    const BoardFinisher<kF, C.board()> finisher(params, weight, shared_base() + (warp * C.board().bytes()));
     Sums sums;
 #pragma unroll 1
     for (int k = first; k < params.depth; k += kStride) gemm.add_block(sums, k);
+    const BoardFinisher<kF, C.board()> finisher(params, weight, shared_base() + (warp * C.board().bytes()));
+    finisher.template post<0, C.tokens>(sums, 0);
     finisher.post_bias();
-    sums.template for_each<C.tokens>(0, [&](int token, int row, float sum) { finisher.post(token, row, sum); });
     __syncthreads();
     finisher.template finish<C.warps>(tile.row * C.tokens, warp);
   }
@@ -47,7 +50,7 @@ class StreamingGemm {
   using Mma = typename Sums::Mma;
 
   /// A lane's rows of one operand.
-  template <Type T, class Fragment, Reuse R>
+  template <Type T, class Fragment, bool Once>
   class Lines {
    public:
     static constexpr int kWords = kVectorDepth * kBytes<T> / 4;
@@ -72,8 +75,8 @@ class StreamingGemm {
         const int group = i / (kHalves * kWords);
         const int half = i / kWords % kHalves;
         const int offset = (half * C.depth() / kHalves) + (i % kWords * 4 / kBytes<T>);
-        const uint4 v = load_vector_if<R>(offset < depth_left, next_[group] + (offset * kBytes<T>));
-        const u32 words[4] = {v.x, v.y, v.z, v.w};
+        u32 words[4]{};
+        load_words_if<Once>(words, offset < depth_left, next_[group] + (offset * kBytes<T>));
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
           const int word = (i % kWords) + j;
@@ -88,8 +91,8 @@ class StreamingGemm {
     const u8* next_[Fragment::kGroups];
   };
 
-  using WeightLines = Lines<kP.weight, typename Sums::WeightFragment, Reuse::none>;
-  using XLines = Lines<kP.x, typename Sums::XFragment, Reuse::by_this_sm>;
+  using WeightLines = Lines<kP.weight, typename Sums::WeightFragment, true>;
+  using XLines = Lines<kP.x, typename Sums::XFragment, false>;
 
   template <Type T>
   __device__ __forceinline__ static const u8* line_of(const TypedView& operand, int row) {

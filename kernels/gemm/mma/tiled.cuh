@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kernels/gemm/mma/finisher.cuh"
+#include "kernels/gemm/mma/board_finisher.cuh"
+#include "kernels/gemm/mma/direct_finisher.cuh"
 #include "kernels/gemm/mma/product.cuh"
 #include "kernels/gemm/mma/staging.cuh"
 #include "kernels/gemm/raster.cuh"
@@ -20,17 +21,17 @@ class TiledGemm {
     gemm.start_loading();
 #pragma unroll 1
     for (u32 next = blockIdx.x + gridDim.x;; next += gridDim.x) {
-      const TileIndex tile = gemm.tile_;
+      const int first_row = (gemm.tile_.row * C.tokens) + gemm.first_token_;
       const Sums sums = gemm.multiply();
       if (next >= tiles) let_next_kernel_start<kF.dependent_launch>();
-      const Finisher finisher = gemm.finisher_for(tile);
+      const auto finisher = gemm.finisher(first_row);
       if constexpr (kF.async_copy) wait_for_async_copies();
       __syncthreads();  // The stages are free.
       if (next < tiles) {
         gemm.aim(next);
         gemm.start_loading();
       }
-      gemm.finish(sums, finisher, tile);
+      finisher.run(sums, first_row);
       if (next >= tiles) return;
     }
   }
@@ -38,7 +39,6 @@ class TiledGemm {
  private:
   static constexpr MmaProduct kP = C.product;
   static constexpr Features kF = kP.has;
-  static constexpr SumsBoard kBoard = C.board();
   static constexpr int kWarpsAcross = C.width / C.warp_width;
   static constexpr int kSteps = C.depth / kP.step();
   static constexpr int kLastStep = kSteps - 1;
@@ -54,8 +54,6 @@ class TiledGemm {
   using WeightFragment = typename Sums::WeightFragment;
   using XFragment = typename Sums::XFragment;
 
-  using Finisher = BoardFinisher<kF, kBoard, C.epilogue>;
-
   __device__ __forceinline__ TiledGemm(const MmaParams& params, int warp)
       : params_(params),
         warp_(warp),
@@ -64,8 +62,9 @@ class TiledGemm {
         weight_reader_(first_row_),
         x_reader_(first_token_) {}
 
-  [[nodiscard]] __device__ __forceinline__ TileRows weight_rows() const {
-    return TileRows::of_weight<C.epilogue>(params_.epilogue, tile_.column * C.width);
+  [[nodiscard]] __device__ __forceinline__ TileRows weight_rows(int from = 0) const {
+    return TileRows::of_weight(params_.epilogue, (tile_.column * C.width) + from,
+                               C.direct ? C.epilogue.gated : params_.epilogue.gated, C.direct ? C.warp_width : 0);
   }
   [[nodiscard]] __device__ __forceinline__ TileRows x_rows() const {
     return TileRows::of_x(params_.epilogue, tile_.row * C.tokens);
@@ -91,34 +90,12 @@ class TiledGemm {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ Finisher finisher_for(TileIndex tile) const {
-    const Finisher finisher(params_,
-                            TileRows::of_weight<C.epilogue>(params_.epilogue, (tile.column * C.width) + first_row_),
-                            shared_base() + kLastStage + (warp_ * kBoard.bytes()));
-    finisher.template prefetch_residual<C.warp_tokens>((tile.row * C.tokens) + first_token_);
-    return finisher;
-  }
-
-  __device__ __forceinline__ void finish(const Sums& sums, const Finisher& finisher, TileIndex tile) const {
-    finisher.post_bias();
-#pragma unroll 1
-    for (int token = 0; token < C.warp_tokens; token += kBoard.tokens) {
-      post<0, C.warp_tokens>(sums, finisher, token);
-      __syncwarp();
-      finisher.finish((tile.row * C.tokens) + first_token_ + token);
-      __syncwarp();
-    }
-  }
-
-  /// Registers cannot be indexed, so this searches for the code that posts the board at `token`.
-  template <int First, int Count>
-  __device__ __forceinline__ static void post(const Sums& sums, const Finisher& finisher, int token) {
-    if constexpr (Count == kBoard.tokens) {
-      sums.template for_each<Count>(First, [&](int at, int row, float sum) { finisher.post(at, row, sum); });
-    } else if (token < First + (Count / 2)) {
-      post<First, Count / 2>(sums, finisher, token);
+  [[nodiscard]] __device__ __forceinline__ auto finisher(int first_row) const {
+    const TileRows rows = weight_rows(first_row_);
+    if constexpr (C.direct) {
+      return DirectFinisher<C, Sums>(params_, rows, first_row);
     } else {
-      post<First + (Count / 2), Count / 2>(sums, finisher, token);
+      return BoardFinisher<kF, C.board()>(params_, rows, shared_base() + kLastStage + (warp_ * C.board().bytes()));
     }
   }
 
@@ -141,7 +118,8 @@ class TiledGemm {
     };
 
     Sums sums;
-    const auto take_stage = [&](int k) {
+#pragma unroll 1
+    for (int k = 0; k < params_.depth; k += C.depth) {
       Sums block;
       Sums& into = kP.scales_weight() ? block : sums;
       if constexpr (kRotated) take_step(into, kLastStep);
@@ -153,12 +131,6 @@ class TiledGemm {
       fetch_scales(k + C.depth);
       if constexpr (!kRotated) take_step(into, kLastStep);
       if constexpr (kP.scales_weight()) add_scaled(sums, block, k);
-    };
-
-#pragma unroll 1
-    for (int round = 0; round < params_.depth; round += C.round_depth()) {
-#pragma unroll
-      for (int ahead = 0; ahead < C.round_depth(); ahead += C.depth) take_stage(round + ahead);
     }
     if constexpr (kRotated) sums.multiply(weight[1], x[1]);
     return sums;

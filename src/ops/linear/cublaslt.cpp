@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "hardware/confinement.hpp"
 #include "hardware/driver.hpp"
 #include "ops/linear/cublaslt_library.hpp"
 #include "ops/linear/families.hpp"
@@ -43,7 +44,7 @@ cublasLtEpilogue_t epilogue_for(const LinearCall& call) {
   return call.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-Owned<cublasLtMatmulDescOpaque_t> describe(const LinearCall& call, const LinearProblem& problem) {
+Owned<cublasLtMatmulDescOpaque_t> describe(const LinearCall& call, const LinearProblem& problem, Stream stream) {
   cublasLtMatmulDesc_t matmul = nullptr;
   // TF32 is another compute type, which must be asked for.
   check(cublaslt().cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing the product");
@@ -55,6 +56,7 @@ Owned<cublasLtMatmulDescOpaque_t> describe(const LinearCall& call, const LinearP
   set(CUBLASLT_MATMUL_DESC_TRANSA, problem.weight.values.order == Order::row_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, problem.x.values.order == Order::row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_for(call));
+  if (const auto sms = hardware::sm_limit_of(stream)) set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, std::int32_t{*sms});
   if (call.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias->data);
   return owned;
 }
@@ -118,7 +120,7 @@ class CublasLtLinear final : public LinearCandidate {
     const hardware::RelaxedCapture relaxed;  // It loads kernels when they are first used.
     cublasLtHandle_t handle = cublaslt_handle(call.device);
     const Matrix addend = call.residual.value_or(call.out);
-    const auto matmul = describe(call, problem_);
+    const auto matmul = describe(call, problem_, stream);
     const auto a = describe(call.weight.values, problem_.weight.values.order);
     const auto b = describe(call.x.values, problem_.x.values.order);
     const auto c = describe(addend, Order::row_major);

@@ -5,9 +5,9 @@
 
 #include "ops/linear/problem.hpp"
 
-// What the GEMMs' cost models share. A kernel's time is a fixed part plus the slowest of three streams: its SMs' work, L2
-// and memory. The constants are fitted to bench/sweep.py on an H100 SXM, as docs/kernels.md describes, and the device's
-// own rates scale them.
+// What the GEMMs' cost models share. A kernel's time is a fixed part plus the slowest of three streams: its SMs' work,
+// L2 and memory. The constants are fitted to bench/sweep.py on an H100 SXM, as docs/kernels.md describes, and the
+// device's own rates scale them.
 namespace warpfit::ops {
 
 /// Streams overlap imperfectly, so this is somewhat more than the largest when others are near it.

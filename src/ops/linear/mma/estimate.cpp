@@ -19,7 +19,8 @@ struct Waves {
   double rounds;
 
   Waves(int tokens, int width, int blocks_per_sm, const LinearProblem& p, const Device& device)
-      : tiles_per_sm(std::ceil(count(p.m, tokens) * count(p.n, width) / device.sms)), rounds(std::ceil(tiles_per_sm / blocks_per_sm)) {}
+      : tiles_per_sm(std::ceil(count(p.m, tokens) * count(p.n, width) / device.sms)),
+        rounds(std::ceil(tiles_per_sm / blocks_per_sm)) {}
 };
 
 double launch_us(const MmaProduct& product) { return product.has.dependent_launch ? 1.05 : 2.05; }
@@ -27,7 +28,8 @@ double launch_us(const MmaProduct& product) { return product.has.dependent_launc
 double mma_cycles(const MmaProduct& product, int sums, int depth, const Device& device) {
   // Chips with wide instructions give mma.sync no more than this.
   constexpr int kMostFlopsPerClock = 2700;
-  return 2.0 * sums * depth / std::min(device.tensor_flops_per_clock, kMostFlopsPerClock) / (product.has.fp8_mma ? 2 : 1);
+  return 2.0 * sums * depth / std::min(device.tensor_flops_per_clock, kMostFlopsPerClock) /
+         (product.has.fp8_mma ? 2 : 1);
 }
 
 /// For a warp's rows of both operands. Some of it hides behind the products.
@@ -51,21 +53,23 @@ double estimate_us(const kernels::TiledConfig& c, int blocks_per_sm, const Linea
   const bool async = product.has.async_copy;
   const double fill_factor = async ? 1.43 : 4.75;  // Without asynchronous copies a stage crosses L1 three times.
   const double load_cycles = async ? 1370.0 / (c.stages - 1) : 987;
-  const double finish_cycles_per_sum = c.epilogue.known ? 0.187 : 0.4;
+  const double finish_cycles_per_sum = c.direct ? 0.12 : 0.4;
 
   const int sums = c.tokens * c.width;
   const double arithmetic = (kMmaFactor * mma_cycles(product, sums, c.depth, device)) +
                             (c.warps() * decoding_cycles(product, c.warp_tokens, c.warp_width, c.depth)) +
                             (product.scales_weight() ? kScalingInstructions * sums / kLanesPerCycle : 0);
-  const int fragment_bytes = c.warps() * c.depth * ((c.warp_tokens * bytes_of(product.x)) + (c.warp_width * bytes_of(product.weight)));
+  const int fragment_bytes =
+      c.warps() * c.depth * ((c.warp_tokens * bytes_of(product.x)) + (c.warp_width * bytes_of(product.weight)));
   const double moving = ((kFragmentFactor * fragment_bytes) + (fill_factor * c.stage_bytes())) / kSharedBytesPerCycle;
   const double busy = slowest({arithmetic, moving}, kStageSharpness);
   const double alone = slowest({busy + kBarrierCycles, load_cycles}, kStageSharpness);
 
   const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
-  const double cycles = (count(p.k, c.round_depth()) * c.round_depth() / c.depth * std::max(tiles * busy, rounds * alone)) +
-                        (rounds * kTileCycles) + (tiles * sums * finish_cycles_per_sum);
-  return launch_us(product) + streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 3.5, 1.22}, p, device);
+  const double cycles = (count(p.k, c.depth) * std::max(tiles * busy, rounds * alone)) + (rounds * kTileCycles) +
+                        (tiles * sums * finish_cycles_per_sum);
+  return launch_us(product) +
+         streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 3.5, 1.22}, p, device);
 }
 
 double estimate_us(const kernels::StreamingConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
@@ -77,15 +81,20 @@ double estimate_us(const kernels::StreamingConfig& c, int blocks_per_sm, const L
   const MmaProduct& product = c.product;
 
   const int sums = c.tokens * c.width;
-  const double arithmetic = mma_cycles(product, sums, c.depth(), device) + decoding_cycles(product, c.tokens, c.width, c.depth());
-  const double moving = ((c.width * kernels::kRowBytes) + (c.tokens * c.depth() * bytes_of(product.x))) / kSharedBytesPerCycle;
+  const double arithmetic =
+      mma_cycles(product, sums, c.depth(), device) + decoding_cycles(product, c.tokens, c.width, c.depth());
+  const double moving =
+      ((c.width * kernels::kRowBytes) + (c.tokens * c.depth() * bytes_of(product.x))) / kSharedBytesPerCycle;
   const double alone = kLoadCycles + (kOneWarpFactor * (arithmetic + moving));
 
   const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
   const double blocks = count(p.k, c.depth());
-  const double cycles = slowest({tiles * blocks * arithmetic, tiles * blocks * moving, rounds * std::ceil(blocks / c.warps) * alone}, kSharpness) +
-                        (rounds * kTileCycles) + (tiles * c.warps * sums * kFinishCyclesPerSum);
-  return launch_us(product) + streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 4.74, 1.32}, p, device);
+  const double cycles =
+      slowest({tiles * blocks * arithmetic, tiles * blocks * moving, rounds * std::ceil(blocks / c.warps) * alone},
+              kSharpness) +
+      (rounds * kTileCycles) + (tiles * c.warps * sums * kFinishCyclesPerSum);
+  return launch_us(product) +
+         streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 4.74, 1.32}, p, device);
 }
 
 }  // namespace warpfit::ops::mma

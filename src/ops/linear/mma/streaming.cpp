@@ -24,7 +24,8 @@ constexpr auto kTeams = std::to_array<Team>({{32, 8}, {32, 4}, {16, 16}, {16, 8}
 constexpr Team kGeneralTeam{16, 8};
 constexpr int kGeneralTokens = 16;
 
-void add_team(const Team& team, int tokens, const OperandPasses& passes, const LinearProblem& problem, const Device& device, planning::Candidates<LinearCall>& candidates) {
+void add_team(const Team& team, int tokens, const OperandPasses& passes, const LinearProblem& problem,
+              const Device& device, planning::Candidates<LinearCall>& candidates) {
   const StreamingConfig c{product_of(problem, passes, device), tokens, team.width, team.warps};
   // A warp holds a whole round of loads: up to 128 registers a lane for 16 tokens, and more for 32.
   const int blocks_per_sm = (tokens > 16 ? 8 : 16) / c.warps;
@@ -35,14 +36,22 @@ void add_team(const Team& team, int tokens, const OperandPasses& passes, const L
       .shared_bytes = c.shared_bytes(),
       .threads = c.threads(),
       .general = tokens == kGeneralTokens && team.width == kGeneralTeam.width && team.warps == kGeneralTeam.warps};
-  const std::string config = fmt::format("{{.product = {}, .tokens = {}, .width = {}, .warps = {}}}", literal(c.product), c.tokens, c.width, c.warps);
-  candidates.push_back(candidate_for({.product = c.product, .name = "streaming", .config = config, .tokens = tokens, .width = c.width,
-                                      .blocks_per_sm = blocks_per_sm, .summary = summary}, passes, problem, device));
+  const std::string config = fmt::format("{{.product = {}, .tokens = {}, .width = {}, .warps = {}}}",
+                                         literal(c.product), c.tokens, c.width, c.warps);
+  candidates.push_back(candidate_for({.product = c.product,
+                                      .name = "streaming",
+                                      .config = config,
+                                      .tokens = tokens,
+                                      .width = c.width,
+                                      .blocks_per_sm = blocks_per_sm,
+                                      .summary = summary},
+                                     passes, problem, device));
 }
 
 }  // namespace
 
-void add_streaming_candidates(const LinearProblem& problem, const Device& device, planning::Candidates<LinearCall>& candidates) {
+void add_streaming_candidates(const LinearProblem& problem, const Device& device,
+                              planning::Candidates<LinearCall>& candidates) {
   if (!device.features.has(Feature::load_matrix) || problem.m > kMostRows) return;
   const OperandPasses passes(problem, {.any_x_scales = true}, device.features);
   const int tokens = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(problem.m, 8, 32)));

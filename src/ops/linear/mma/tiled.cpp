@@ -36,7 +36,7 @@ constexpr auto kPlainTiles = std::to_array<Tile>({
     {128, 256, 32, 64, 64, 4, 1, Needs::load_matrix},
     {128, 256, 64, 64, 64, 3, 1, Needs::async_copy},
     {128, 128, 64, 64, 64, 3, 2, Needs::async_copy},
-    {128, 128, 32, 64, 64, 3, 2, Needs::load_matrix},
+    {128, 128, 32, 64, 64, 3, 2, Needs::async_copy},
     {128, 128, 64, 64, 32, 3, 1, Needs::nothing},
     {64, 128, 64, 64, 32, 3, 2, Needs::nothing, true},
     {64, 64, 64, 32, 32, 4, 3, Needs::nothing},
@@ -46,7 +46,7 @@ constexpr auto kPlainTiles = std::to_array<Tile>({
 constexpr auto kScaledTiles = std::to_array<Tile>({
     {128, 128, 128, 64, 32, 3, 1, Needs::async_copy},
     {128, 128, 64, 64, 32, 4, 1, Needs::load_matrix},
-    {64, 128, 64, 64, 32, 3, 2, Needs::load_matrix},
+    {64, 128, 64, 64, 32, 3, 2, Needs::async_copy},
     {64, 64, 64, 32, 32, 4, 2, Needs::nothing, true},
 });
 
@@ -56,9 +56,9 @@ constexpr Tile kFewTokens{16, 64, 64, 16, 16, 2, 4, Needs::nothing};
 std::string literal(const TiledConfig& c) {
   return fmt::format(
       "{{.product = {}, .tokens = {}, .width = {}, .depth = {}, .warp_tokens = {}, .warp_width = {}, .stages = {}, "
-      ".x_transposed = {}, .weight_transposed = {}, .epilogue = {{{}, {}}}}}",
+      ".x_transposed = {}, .weight_transposed = {}, .direct = {}, .epilogue = {}}}",
       mma::literal(c.product), c.tokens, c.width, c.depth, c.warp_tokens, c.warp_width, c.stages, c.x_transposed,
-      c.weight_transposed, c.epilogue.known, ops::literal(c.epilogue.is));
+      c.weight_transposed, c.direct, ops::literal(c.epilogue));
 }
 
 /// A `general` kernel has nothing of the call compiled in but its operands' types.
@@ -74,7 +74,8 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
   const MmaProduct product = product_of(problem, passes, device);
   if (tile.needs == Needs::async_copy && !product.has.async_copy) return;
   if (tile.needs == Needs::load_matrix && !product.has.load_matrix) return;
-  const bool known = !general && has_whole_runs(problem, device);
+  const bool direct =
+      !general && has_whole_runs(problem, device) && product.has.load_matrix && !passes.weight_transposed();
   const TiledConfig c{.product = product,
                       .tokens = tile.tokens,
                       .width = tile.width,
@@ -84,7 +85,8 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
                       .stages = product.has.async_copy ? tile.stages : 2,
                       .x_transposed = passes.x_transposed(),
                       .weight_transposed = passes.weight_transposed(),
-                      .epilogue = {known, known ? epilogue_config(problem) : kernels::EpilogueConfig{}}};
+                      .direct = direct,
+                      .epilogue = direct ? epilogue_config(problem) : kernels::EpilogueConfig{}};
   if (c.shared_bytes() > device.shared_bytes_per_block) return;
   const planning::Summary summary{
       .config = fmt::format("tiled {}x{}x{}, {} warps, {} stages{}", c.tokens, c.width, c.depth, c.warps(), c.stages,

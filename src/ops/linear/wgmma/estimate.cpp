@@ -121,7 +121,8 @@ double estimate_us(const SplitConfig& c, int splits, const LinearProblem& p, con
 
   const BlockCycles block = block_cycles(c, device);
   const double loop = count(k_blocks, splits) * slowest({blocks_per_sm * block.busy, waves * block.latency,
-                                                         waves * kLoadLatencyCycles / c.stages}, kSplitSharpness);
+                                                         waves * kLoadLatencyCycles / c.stages},
+                                                        kSplitSharpness);
   const double reduction = c.tokens * ((kSendCyclesPerSum * c.width() * (splits - 1)) + kFinishCyclesPerToken) / splits;
   const double tail_us = to_us(reduction, device) + (splits > 1 ? kClusterUs : 0);
 
