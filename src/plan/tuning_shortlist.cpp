@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 #include <string>
+#include <tuple>
 
 namespace warpfit::planning {
 namespace {
@@ -16,6 +17,7 @@ constexpr double kQuickCallUs = 50e3;
 /// Of one call of each candidate. Checking and timing takes a few times that.
 constexpr double kMostRoundUs = 250e3;
 constexpr int kFewOfAFamily = 3;
+constexpr int kFewOfAKind = 2;
 
 class Picker {
  public:
@@ -24,12 +26,14 @@ class Picker {
   [[nodiscard]] const Choice& choice(std::size_t index) const { return *plans_[index]->decision().chosen; }
   [[nodiscard]] const std::set<std::size_t>& picked() const { return picked_; }
   [[nodiscard]] int picked_of_family(std::size_t index) { return by_family_[choice(index).family]; }
+  [[nodiscard]] int images_of_kind(std::size_t index) { return by_kind_[kind_of(index)]; }
 
   void pick(std::size_t index) {
     if (!picked_.insert(index).second) return;
     ++by_family_[choice(index).family];
     round_us_ += choice(index).estimated_us;
-    if (std::string code = code_of(index); !code.empty()) images_.insert(std::move(code));
+    if (std::string code = code_of(index); !code.empty() && images_.insert(std::move(code)).second)
+      ++by_kind_[kind_of(index)];
   }
 
   void pick_if_room(std::size_t index) {
@@ -39,6 +43,12 @@ class Picker {
   }
 
  private:
+  /// Configurations that take the same resources are mostly variants of one tile, and about as quick as each other.
+  using Kind = std::tuple<std::string, int, int>;
+  [[nodiscard]] Kind kind_of(std::size_t index) const {
+    return {choice(index).family, choice(index).threads, choice(index).shared_bytes};
+  }
+
   /// Configurations that differ only in launch values have the same.
   [[nodiscard]] std::string code_of(std::size_t index) const {
     std::string code;
@@ -50,6 +60,7 @@ class Picker {
   std::set<std::size_t> picked_;
   std::set<std::string> images_;
   std::map<std::string, int> by_family_;
+  std::map<Kind, int> by_kind_;
   double round_us_ = 0;
 };
 
@@ -77,6 +88,9 @@ std::vector<std::shared_ptr<const Plan>> shortlist(std::vector<std::shared_ptr<c
   std::erase_if(order, [&](std::size_t i) { return estimate(i) > hopeless_us; });
   for (const std::size_t i : order) {
     if (picker.picked_of_family(i) < kFewOfAFamily) picker.pick_if_room(i);
+  }
+  for (const std::size_t i : order) {
+    if (picker.images_of_kind(i) < kFewOfAKind) picker.pick_if_room(i);
   }
   for (const std::size_t i : order) picker.pick_if_room(i);
 

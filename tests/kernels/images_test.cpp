@@ -130,6 +130,15 @@ TEST_F(Images, EveryTileCompilesCleanly) {
   kernels.expect_clean();
 }
 
+TEST_F(Images, TheTilesForAwkwardRowCountsCompileCleanly) {
+  Kernels kernels;
+  const LinearProblem plain = product(192, {kBf16}, {kBf16});
+  kernels.add(plain, "ping-pong, cluster 1x2");
+  for (const LinearProblem& problem : with_each_epilogue(plain))
+    kernels.add(problem, "(192x96|64x256) ping-pong, cluster 1x2");
+  kernels.expect_clean();
+}
+
 TEST_F(Images, TheTilesWithTheFewestSpareRegistersTakeEveryEpilogueAndLayout) {
   const std::string tightest = "(128x256|128x192 ping-pong|256x144), cluster 2x1|split (16x192|128x128),";
   Kernels kernels;

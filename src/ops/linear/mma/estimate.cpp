@@ -23,7 +23,15 @@ struct Waves {
         rounds(std::ceil(tiles_per_sm / blocks_per_sm)) {}
 };
 
-double launch_us(const MmaProduct& product) { return product.has.dependent_launch ? 1.05 : 2.05; }
+/// Both kernels get the same memory, so on a GPU that has little of it their SMs' work still decides.
+double total_us(double sm_cycles, const MmaProduct& product, int tokens, int width, const LinearProblem& p,
+                const Device& device) {
+  constexpr double kSharpness = 4;
+  constexpr double kMemoryFactor = 1.27;
+  const double launch_us = product.has.dependent_launch ? 1.05 : 2.05;
+  return launch_us + streams_us(to_us(sm_cycles, device),
+                                {tokens, width, bytes_of(product.x), kSharpness, kMemoryFactor}, p, device);
+}
 
 double mma_cycles(const MmaProduct& product, int sums, int depth, const Device& device) {
   // Chips with wide instructions give mma.sync no more than this.
@@ -68,8 +76,7 @@ double estimate_us(const kernels::TiledConfig& c, int blocks_per_sm, const Linea
   const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
   const double cycles = (count(p.k, c.depth) * std::max(tiles * busy, rounds * alone)) + (rounds * kTileCycles) +
                         (tiles * sums * finish_cycles_per_sum);
-  return launch_us(product) +
-         streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 3.5, 1.22}, p, device);
+  return total_us(cycles, product, c.tokens, c.width, p, device);
 }
 
 double estimate_us(const kernels::StreamingConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
@@ -93,8 +100,7 @@ double estimate_us(const kernels::StreamingConfig& c, int blocks_per_sm, const L
       slowest({tiles * blocks * arithmetic, tiles * blocks * moving, rounds * std::ceil(blocks / c.warps) * alone},
               kSharpness) +
       (rounds * kTileCycles) + (tiles * c.warps * sums * kFinishCyclesPerSum);
-  return launch_us(product) +
-         streams_us(to_us(cycles, device), {c.tokens, c.width, bytes_of(product.x), 4.74, 1.32}, p, device);
+  return total_us(cycles, product, c.tokens, c.width, p, device);
 }
 
 }  // namespace warpfit::ops::mma

@@ -9,6 +9,7 @@
 #include "ops/compiled/tensor_map.hpp"
 #include "ops/linear/wgmma/estimate.hpp"
 #include "ops/linear/wgmma/gemm.hpp"
+#include "ops/tensor.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops::wgmma {
@@ -103,11 +104,14 @@ struct Tile {
   int width;
 };
 
-constexpr std::array<Tile, 15> kTiles{{
+constexpr std::array<Tile, 18> kTiles{{
     {Teamwork::rows, 64, 256},
     {Teamwork::rows, 128, 128},
     {Teamwork::tiles, 128, 192},
     {Teamwork::tiles, 128, 128},
+    {Teamwork::tiles, 192, 96},
+    {Teamwork::tiles, 192, 64},
+    {Teamwork::tiles, 64, 256},
     {Teamwork::rows, 128, 144},
     {Teamwork::rows, 64, 192},
     {Teamwork::rows, 64, 160},
@@ -151,6 +155,10 @@ bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
+  // These heights are there for row counts that 128 pads badly.
+  if (c.teamwork == Teamwork::tiles && c.group_rows != 128 &&
+      round_up(problem.m, c.group_rows) >= round_up(problem.m, 128))
+    return false;
   // The most sums leave no registers for a second set, a residual, both halves' biases, or addressing each element.
   if (has_most_sums(c) && (c.is_fp8() || problem.residual || (problem.gated && problem.bias) || !c.stages_output())) {
     return false;
