@@ -72,14 +72,9 @@ __device__ __forceinline__ void store_shared(u32 address, float4 v) {
                : "memory");
 }
 
-/// Stores `v`, or zeros.
-__device__ __forceinline__ void store_or_clear(bool condition, u32 address, uint4 v) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
-      "@p st.shared.v4.u32 [%0], {%1, %2, %3, %4};\n"
-      "@!p st.shared.v4.u32 [%0], {0, 0, 0, 0}; }" ::"r"(address),
-      "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w), "r"(static_cast<int>(condition))
-      : "memory");
+__device__ __forceinline__ void store_shared(u32 address, uint4 v) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
 }
 
 /// As `store_matrices`, the other way. Needs `load_matrix`.

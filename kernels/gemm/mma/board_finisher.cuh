@@ -137,8 +137,9 @@ class BoardFinisher {
     if (p_.residual.data != nullptr) {
       u32 bits[2][4]{};
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
+      for (int i = 0; i < 2; ++i) {
         load_words_if(bits[i], inside[i], vector_of(p_.residual, row, column) + (i * kLanesPerToken));
+      }
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         float addends[kRun];
@@ -173,8 +174,9 @@ class BoardFinisher {
       add_if_present(values, p_.residual, place);
       store_floats(p_.out, place, values);
 #pragma unroll
-      for (int i = kQuad; i < 2 * kRun; ++i)
+      for (int i = kQuad; i < 2 * kRun; ++i) {
         runs[(i - kQuad) / kRun].at[(i - kQuad) % kRun] = runs[i / kRun].at[i % kRun];
+      }
     }
   }
 

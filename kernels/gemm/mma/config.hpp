@@ -106,8 +106,8 @@ struct MmaParams {
   Epilogue epilogue;
   Raster raster;
   int depth;
-  bool
-      whole_runs;  ///< Each run of `out`, and of the residual, is one aligned vector of a type that the chip rounds to.
+  /// Each run of `out`, and of the residual, is one aligned vector of a type that the chip rounds to.
+  bool whole_runs;
 };
 
 }  // namespace warpfit::kernels

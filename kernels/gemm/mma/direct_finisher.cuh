@@ -56,7 +56,7 @@ class DirectFinisher {
   }
 
  private:
-  using Mma = typename Sums::Mma;
+  using Mma = Sums::Mma;
   static constexpr EpilogueConfig kE = C.epilogue;
   static constexpr int kHalves = kE.gated ? 2 : 1;
   // Of one lane.

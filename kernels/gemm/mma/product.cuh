@@ -25,13 +25,15 @@ class WarpSums {
   using WeightFragment = Fragment<P.weight, Width>;
   using XFragment = Fragment<P.x, Tokens>;
 
+  /// For the groups of tokens from `First` up to `End`.
+  template <int First = 0, int End = kTokenGroups>
   __device__ __forceinline__ void multiply(const WeightFragment& weight, const XFragment& x) {
     const auto left = decoded(weight);
     const auto right = decoded(x);
 #pragma unroll
     for (int part = 0; part < Mma::kParts; ++part) {
 #pragma unroll
-      for (int i = 0; i < kAtoms * kTokenGroups; ++i) {
+      for (int i = kAtoms * First; i < kAtoms * End; ++i) {
         // Back and forth, so that each instruction shares an operand with the last.
         const int group = i / kAtoms;
         const int atom = group % 2 == 0 ? i % kAtoms : kAtoms - 1 - (i % kAtoms);

@@ -69,8 +69,15 @@ class StageCopier {
   __device__ __forceinline__ void store(u32 tile) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (takes_part()) store_or_clear(depth_left_ + T.depth > 0, destination(tile, pass), held_[pass]);
+      if (takes_part()) store_shared(destination(tile, pass), held_[pass]);
     }
+  }
+
+  /// Follows `store` and then `fetch`, and clears what was stored from past the end of K.
+  __device__ __forceinline__ void clear_tail(u32 tile) const {
+    const int passes = takes_part() && depth_left_ + (2 * T.depth) <= 0 ? kPasses : 0;
+#pragma unroll 1
+    for (int pass = 0; pass < passes; ++pass) store_shared(destination(tile, pass), uint4{});
   }
 
  private:

@@ -47,7 +47,7 @@ class StreamingGemm {
   static_assert(kF.load_matrix && C.width <= kWarp && C.tokens <= kWarp);
 
   using Sums = WarpSums<kP, C.width, C.tokens>;
-  using Mma = typename Sums::Mma;
+  using Mma = Sums::Mma;
 
   /// A lane's rows of one operand.
   template <Type T, class Fragment, bool Once>
@@ -107,8 +107,8 @@ class StreamingGemm {
         own_token_(x.in_operand(lane_index() % C.tokens)) {}
 
   __device__ __forceinline__ void prefetch(int k) const {
-    if (k < params_.depth && lane_index() < C.width)
-      prefetch_line(line_of<kP.weight>(params_.weight.values, own_row_) + (static_cast<i64>(k) * kBytes<kP.weight>));
+    if (k >= params_.depth || lane_index() >= C.width) return;
+    prefetch_line(line_of<kP.weight>(params_.weight.values, own_row_) + (static_cast<i64>(k) * kBytes<kP.weight>));
   }
 
   __device__ __forceinline__ void add_block(Sums& sums, int k) {

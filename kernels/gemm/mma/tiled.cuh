@@ -8,8 +8,7 @@
 
 namespace warpfit::kernels {
 
-/// Each block walks a list of tiles, and starts to load the next while it finishes the last. Its warps meet once a
-/// stage, before the stage's last step, whose products hide the wait.
+/// Each block walks a list of tiles, and starts to load the next while it finishes the last.
 template <TiledConfig C>
 class TiledGemm {
  public:
@@ -41,9 +40,6 @@ class TiledGemm {
   static constexpr Features kF = kP.has;
   static constexpr int kWarpsAcross = C.width / C.warp_width;
   static constexpr int kSteps = C.depth / kP.step();
-  static constexpr int kLastStep = kSteps - 1;
-  /// A rotated loop has its barrier at the end. Otherwise the compiler moves the last step's products above it.
-  static constexpr bool kRotated = !kF.async_copy && !kP.scales_weight();
   static constexpr u32 kXOffset = C.weight_tile().bytes();
   static constexpr u32 kFirstStage = 2 * C.scales_bytes();
   static constexpr u32 kLastStage = C.last_stage_offset();
@@ -51,8 +47,12 @@ class TiledGemm {
   static_assert(!kP.scales_weight() || (C.width <= C.threads() && C.tokens <= C.threads()));
 
   using Sums = WarpSums<kP, C.warp_width, C.warp_tokens>;
-  using WeightFragment = typename Sums::WeightFragment;
-  using XFragment = typename Sums::XFragment;
+  using WeightFragment = Sums::WeightFragment;
+  using XFragment = Sums::XFragment;
+  struct Fragments {
+    WeightFragment weight;
+    XFragment x;
+  };
 
   __device__ __forceinline__ TiledGemm(const MmaParams& params, int warp)
       : params_(params),
@@ -102,48 +102,93 @@ class TiledGemm {
   __device__ __forceinline__ Sums multiply() {
     read_ = kLastStage;
     write_ = kFirstStage;
-    if constexpr (!kF.async_copy) fetch();
+    if constexpr (kF.async_copy) {
+      return multiply_from_copies();
+    } else {
+      weight_copier_.fetch();
+      x_copier_.fetch();
+      return multiply_through_registers();
+    }
+  }
+
+  /// Fragments are read a step ahead, and the warps meet before a stage's last step, whose products hide the wait.
+  __device__ __forceinline__ Sums multiply_from_copies() {
+    wait_for_copies<C.stages - 2>();
     change_stage();
     fetch_scales(0);
-    // Fragments are read a step ahead. A rotated loop starts by multiplying zeros.
-    WeightFragment weight[2]{};
-    XFragment x[2]{};
-    if constexpr (!kRotated) read(weight[0], x[0], 0);
-    const auto take_step = [&](Sums& into, int step) {
-      read(weight[(step + 1) % 2], x[(step + 1) % 2], (step + 1) % kSteps);
-      if constexpr (kF.async_copy) {
-        if (step < kLastStep) copy(write_, step, kLastStep);
+    Fragments fragments[2];
+    read(fragments[0], 0);
+    Sums sums;
+#pragma unroll 1
+    for (int k = 0; k < params_.depth; k += C.depth) {
+      Sums block;
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        if (step == kSteps - 1) {
+          commit_copies();
+          store_scales(k);
+          wait_for_copies<C.stages - 2>();
+          change_stage();
+          fetch_scales(k + C.depth);
+        }
+        read(fragments[(step + 1) % 2], (step + 1) % kSteps);
+        if (step < kSteps - 1) copy(write_, step, kSteps - 1);
+        (kP.scales_weight() ? block : sums).multiply(fragments[step % 2].weight, fragments[step % 2].x);
       }
-      into.multiply(weight[step % 2], x[step % 2]);
-    };
+      if constexpr (kP.scales_weight()) add_scaled(sums, block, k);
+    }
+    return sums;
+  }
 
+  /// The next stage is stored, and the one after it fetched, beside the first few products. The branch that follows
+  /// them keeps the assembler from moving the loads toward their stores, which would leave them too little time.
+  __device__ __forceinline__ Sums multiply_through_registers() {
+    constexpr int kFew = ceil_div(Sums::kTokenGroups, 4);
+    pass_on(0, [] {});
+    change_stage();
+    // Without scales, a round starts with the last step of the one before, and the first round with zeros.
+    constexpr int kCarried = kP.scales_weight() ? 0 : 1;
+    Fragments fragments[2]{};
     Sums sums;
 #pragma unroll 1
     for (int k = 0; k < params_.depth; k += C.depth) {
       Sums block;
       Sums& into = kP.scales_weight() ? block : sums;
-      if constexpr (kRotated) take_step(into, kLastStep);
+      if constexpr (kCarried == 0) read(fragments[kCarried], 0);
+      const Fragments& first = fragments[kCarried];
+      pass_on(k + C.depth, [&] { into.template multiply<0, kFew>(first.weight, first.x); });
+      fetch_scales(k);
 #pragma unroll
-      for (int step = 0; step < kLastStep; ++step) take_step(into, step);
-      if constexpr (kF.async_copy) commit_copies();
+      for (int step = 0; step < kSteps; ++step) {
+        const Fragments& now = fragments[(step + kCarried) % 2];
+        if (step + 1 - kCarried < kSteps) read(fragments[(step + 1 + kCarried) % 2], step + 1 - kCarried);
+        if (step == 0) into.template multiply<kFew>(now.weight, now.x);
+        if (step > 0) into.multiply(now.weight, now.x);
+      }
       store_scales(k);
       change_stage();
-      fetch_scales(k + C.depth);
-      if constexpr (!kRotated) take_step(into, kLastStep);
       if constexpr (kP.scales_weight()) add_scaled(sums, block, k);
     }
-    if constexpr (kRotated) sums.multiply(weight[1], x[1]);
+    if constexpr (kCarried == 1) sums.multiply(fragments[1].weight, fragments[1].x);
     return sums;
   }
 
-  /// Every fragment of the current stage has been read.
+  /// Stores the stage at `k`, and fetches the next.
+  template <class Work>
+  __device__ __forceinline__ void pass_on(int k, const Work& meanwhile) {
+    const u32 stage = shared_base() + write_;
+    weight_copier_.store(stage);
+    x_copier_.store(stage + kXOffset);
+    weight_copier_.fetch();
+    x_copier_.fetch();
+    meanwhile();
+    if (k + C.depth <= params_.depth) return;
+    weight_copier_.clear_tail(stage);
+    x_copier_.clear_tail(stage + kXOffset);
+  }
+
+  /// Every fragment of the current stage has been read, and this thread's part of the next has arrived.
   __device__ __forceinline__ void change_stage() {
-    if constexpr (kF.async_copy) {
-      wait_for_copies<C.stages - 2>();
-    } else {
-      store(write_);
-      fetch();
-    }
     __syncthreads();
     write_ = read_;
     read_ = read_ == kLastStage ? kFirstStage : read_ + C.stage_bytes();
@@ -165,17 +210,9 @@ class TiledGemm {
     weight_copier_.copy(shared_base() + stage, part, parts);
     x_copier_.copy(shared_base() + stage + kXOffset, part, parts);
   }
-  __device__ __forceinline__ void fetch() {
-    weight_copier_.fetch();
-    x_copier_.fetch();
-  }
-  __device__ __forceinline__ void store(u32 stage) const {
-    weight_copier_.store(shared_base() + stage);
-    x_copier_.store(shared_base() + stage + kXOffset);
-  }
-  __device__ __forceinline__ void read(WeightFragment& weight, XFragment& x, int step) const {
-    weight_reader_.read(weight, shared_base() + read_, step);
-    x_reader_.read(x, shared_base() + read_ + kXOffset, step);
+  __device__ __forceinline__ void read(Fragments& fragments, int step) const {
+    weight_reader_.read(fragments.weight, shared_base() + read_, step);
+    x_reader_.read(fragments.x, shared_base() + read_ + kXOffset, step);
   }
 
   __device__ __forceinline__ static u32 scales_of(int k) {

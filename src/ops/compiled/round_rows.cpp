@@ -14,13 +14,15 @@ jit::Source round_rows_source(const Layout& x, const Layout& values, std::int64_
                        values.alignment >= 8 && columns % 8 == 0;
   const FeatureSet used = features.within({Feature::fp8_convert, Feature::dependent_launch});
   const bool converts = used.has(Feature::fp8_convert);
+  // Not every chip holds 2,048 threads an SM.
+  const bool fills_the_sm = aligned && features.has(Feature::wgmma);
   return source_of(
       {.entry = "warpfit_round_rows",
        .header = "kernels/prepare/round_rows.cuh",
        .kernel = fmt::format("RoundRows<{}, {}, {}>", literal(features_of(used)), literal(type_of(x.dtype)), aligned),
        .params = "RoundRowsParams",
        .threads = kernels::kPrepareThreads,
-       .blocks_per_sm = aligned && converts ? 8 : 4,
+       .blocks_per_sm = fills_the_sm ? 8 : 4,
        .instructions = with_wait_if_dependent({converts ? "cvt.rn.satfinite.e4m3x2" : "shfl.sync"}, used)});
 }
 
