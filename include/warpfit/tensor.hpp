@@ -14,10 +14,12 @@ namespace warpfit {
 /// A `cudaStream_t` or `CUstream`. Null is the default stream; host tensors ignore it.
 using Stream = CUstream_st*;
 
-enum class DType : std::uint8_t { fp32, fp16, bf16, e4m3, e8m0 };
+/// The last three are for lengths, indices and masks. A `boolean` is one byte, and true unless it is 0.
+enum class DType : std::uint8_t { fp32, fp16, bf16, e4m3, e8m0, int32, int64, boolean };
 
 [[nodiscard]] constexpr int size_of(DType dtype) {
-  if (dtype == DType::fp32) return 4;
+  if (dtype == DType::int64) return 8;
+  if (dtype == DType::fp32 || dtype == DType::int32) return 4;
   return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 1;
 }
 

@@ -23,8 +23,13 @@ std::optional<DType> dtype_of(DLDataType type) {
   if (type.code == kDLFloat && type.bits == 32) return DType::fp32;
   if (type.code == kDLFloat8_e4m3fn) return DType::e4m3;
   if (type.code == kDLFloat8_e8m0fnu) return DType::e8m0;
+  if (type.code == kDLInt && type.bits == 32) return DType::int32;
+  if (type.code == kDLInt && type.bits == 64) return DType::int64;
+  if (type.code == kDLBool) return DType::boolean;
   return std::nullopt;
 }
+
+bool is_among(DType dtype, Kinds kinds) { return kinds == Kinds::all || dtype < DType::int32; }
 
 bool lacks_memory(const Tensor& view) {
   return view.data == nullptr && std::count(view.shape.begin(), view.shape.begin() + view.rank, 0) == 0;
@@ -51,7 +56,7 @@ std::optional<Tensor> view_through_exchange(const DLPackExchangeAPI& exchange, n
 }
 
 /// The route for every torch, which also explains what the quick one refused.
-Tensor view_through_attributes(nb::handle tensor, std::string_view name) {
+Tensor view_through_attributes(nb::handle tensor, std::string_view name, Kinds kinds) {
   const auto refuse = [&](ErrorKind kind, std::string_view problem, std::string_view expected) {
     return Error(kind, fmt::format("{} {}; expected {}", name, problem, expected));
   };
@@ -60,9 +65,10 @@ Tensor view_through_attributes(nb::handle tensor, std::string_view name) {
     throw refuse(ErrorKind::bad_type, "has layout " + layout, "a dense tensor");
   }
   const std::optional<DType> dtype = Torch::get().dtype_of(tensor.attr("dtype"));
-  if (!dtype) {
+  if (!dtype || !is_among(*dtype, kinds)) {
     throw refuse(ErrorKind::bad_type, "has dtype " + text_of(tensor.attr("dtype")),
-                 "float16, bfloat16 or float32 (float8_e4m3fn for quantised data)");
+                 kinds == Kinds::all ? "float16, bfloat16, float32, int32, int64 or bool"
+                                     : "float16, bfloat16 or float32 (float8_e4m3fn for quantised data)");
   }
   const bool on_gpu = nb::cast<bool>(tensor.attr("is_cuda"));
   if (!on_gpu && !nb::cast<bool>(tensor.attr("is_cpu"))) {
@@ -87,15 +93,16 @@ Tensor view_through_attributes(nb::handle tensor, std::string_view name) {
 
 }  // namespace
 
-Tensor view_of(nb::handle tensor, std::string_view name) {
+Tensor view_of(nb::handle tensor, std::string_view name, Kinds kinds) {
   const Torch& torch = Torch::get();
   if (!torch.is_tensor(tensor)) {
     throw Error(ErrorKind::bad_type, fmt::format("{} is a {}; expected a tensor", name, nb::inst_name(tensor).c_str()));
   }
   if (torch.exchange() != nullptr) {
-    if (const std::optional<Tensor> view = view_through_exchange(*torch.exchange(), tensor)) return *view;
+    const std::optional<Tensor> view = view_through_exchange(*torch.exchange(), tensor);
+    if (view && is_among(view->dtype, kinds)) return *view;
   }
-  return view_through_attributes(tensor, name);
+  return view_through_attributes(tensor, name, kinds);
 }
 
 std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name) {
@@ -119,6 +126,13 @@ Tensor Inputs::admit(nb::handle tensor, const Tensor& view) {
 }
 
 Tensor Inputs::read(nb::handle tensor, std::string_view name) { return admit(tensor, view_of(tensor, name)); }
+
+Tensor Inputs::read_strided(nb::handle tensor, std::string_view name, Kinds kinds) {
+  const Tensor view = view_of(tensor, name, kinds);
+  if (!Torch::get().is_negated_view(tensor)) return view;
+  copies_.push_back(tensor.attr("resolve_neg")());
+  return view_of(copies_.back(), name, kinds);
+}
 
 std::optional<Tensor> Inputs::read_optional(nb::handle tensor, std::string_view name) {
   if (tensor.is_none()) return std::nullopt;

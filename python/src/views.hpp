@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -10,8 +11,11 @@
 
 namespace warpfit::python {
 
+/// Whether integer and boolean tensors are taken too.
+enum class Kinds : std::uint8_t { floats, all };
+
 /// A torch tensor's memory as it lies. Anything that has no such view gets an error that says `name`.
-[[nodiscard]] Tensor view_of(nb::handle tensor, std::string_view name);
+[[nodiscard]] Tensor view_of(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
 /// Empty for None.
 [[nodiscard]] std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name);
 /// Empty for what has no view, such as a sparse, nested or meta tensor.
@@ -22,6 +26,8 @@ class Inputs {
  public:
   [[nodiscard]] Tensor read(nb::handle tensor, std::string_view name);
   [[nodiscard]] std::optional<Tensor> read_optional(nb::handle tensor, std::string_view name);
+  /// For operations that take any strides in one launch: it copies only a negated view.
+  [[nodiscard]] Tensor read_strided(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
   /// Quantised unless `scales` is None.
   [[nodiscard]] Operand read_operand(nb::handle values, nb::handle scales, std::string_view name);
   /// `read`, when the caller already has the tensor's view.

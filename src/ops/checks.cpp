@@ -121,7 +121,8 @@ void Checker::add(std::string_view name, const Tensor& tensor, Access access, in
   if (bytes > 0 && (address_of(tensor) & (size_of(tensor.dtype) - 1)) != 0) {
     refuse("{} starts at {}; expected a multiple of its {}-byte elements", name, tensor.data, size_of(tensor.dtype));
   }
-  entries_.at(count_++) = {name, &tensor, access, tensor.data ? bytes : 0};
+  if (count_ == entries_.size()) refuse("{} is one tensor too many; expected at most {}", name, count_);
+  entries_[count_++] = {name, &tensor, access, tensor.data ? bytes : 0};
 }
 
 void Checker::add_floats(std::string_view name, const Tensor& tensor, Access access) {
@@ -140,7 +141,7 @@ void Checker::add_floats(std::string_view name, const Tensor& tensor, Access acc
 }
 
 void Checker::check_overlaps() const {
-  const std::span entries(entries_.data(), count_);
+  const std::span entries = entries_.first(count_);
   for (const Entry& written : entries) {
     if (written.access != Access::write || written.bytes == 0) continue;
     const Tensor& tensor = *written.tensor;

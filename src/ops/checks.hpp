@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "ops/tensor.hpp"
@@ -20,7 +21,21 @@ enum class Purpose : std::uint8_t { plan, run };
 /// Checks the tensors of one call, each alone and then against each other. Allocates only to throw `Error`.
 class Checker {
  public:
+  struct Entry {
+    std::string_view name;
+    const Tensor* tensor = nullptr;
+    Access access = Access::read;
+    std::int64_t bytes = 0;  ///< From its first element to past its last; 0 if it has no memory.
+  };
+
   explicit Checker(Purpose purpose) : purpose_(purpose) {}
+  /// For a call with more than ten tensors. `room` has an entry for each.
+  Checker(Purpose purpose, std::span<Entry> room) : purpose_(purpose), entries_(room) {}
+  Checker(const Checker&) = delete;
+  Checker(Checker&&) = delete;
+  Checker& operator=(const Checker&) = delete;
+  Checker& operator=(Checker&&) = delete;
+  ~Checker() = default;
 
   /// Checks its rank, sizes, strides, address and device. The name and the tensor must outlive the checker.
   void add(std::string_view name, const Tensor& tensor, Access access, int least_rank = 1);
@@ -34,16 +49,10 @@ class Checker {
   [[nodiscard]] int device() const { return entries_[0].tensor->device; }
 
  private:
-  struct Entry {
-    std::string_view name;
-    const Tensor* tensor = nullptr;
-    Access access = Access::read;
-    std::int64_t bytes = 0;  ///< From its first element to past its last; 0 if it has no memory.
-  };
-
   Purpose purpose_;
-  std::array<Entry, 10> entries_;
-  int count_ = 0;
+  std::array<Entry, 10> own_room_;
+  std::span<Entry> entries_ = own_room_;
+  std::size_t count_ = 0;
 };
 
 /// Whether each element of one is the same memory as that of the other.

@@ -22,6 +22,12 @@ std::string_view name_of(DType dtype) {
       return "e4m3";
     case DType::e8m0:
       return "e8m0";
+    case DType::int32:
+      return "int32";
+    case DType::int64:
+      return "int64";
+    case DType::boolean:
+      return "bool";
   }
   return "unknown";
 }
