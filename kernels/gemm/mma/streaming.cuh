@@ -2,6 +2,7 @@
 
 #include "kernels/gemm/mma/board_finisher.cuh"
 #include "kernels/gemm/mma/product.cuh"
+#include "kernels/gemm/mma/scale.cuh"
 #include "kernels/gemm/raster.cuh"
 #include "kernels/ptx/global.cuh"
 
@@ -114,8 +115,8 @@ class StreamingGemm {
   __device__ __forceinline__ void add_block(Sums& sums, int k) {
     typename WeightLines::Half weight[kHalves];
     typename XLines::Half x[kHalves];
-    const float weight_scale = kP.scales_weight() ? scale_at(params_.weight, {own_row_, k, 1}) : 1.0F;
-    const float x_scale = kP.scales_x() ? scale_at(params_.x, {own_token_, k, 1}) : 1.0F;
+    const PendingScale of_weight = kP.scales_weight() ? PendingScale(params_.weight, own_row_, k) : PendingScale();
+    const PendingScale of_x = kP.scales_x() ? PendingScale(params_.x, own_token_, k) : PendingScale();
     const int depth_left = params_.depth - k - (Mma::place_in_row() * kVectorDepth);
     weight_.load(weight, depth_left);
     x_.load(x, depth_left);
@@ -128,6 +129,8 @@ class StreamingGemm {
           .multiply(weight[half].steps[i % XLines::kSteps], x[half].steps[i % XLines::kSteps]);
     }
     if constexpr (kP.scales_weight()) {
+      const float weight_scale = of_weight.value(params_.weight);
+      const float x_scale = of_x.value(params_.x);
       sums.add_scaled(
           block, [&](int row) { return __shfl_sync(kAllLanes, weight_scale, row); },
           [&](int token) { return __shfl_sync(kAllLanes, x_scale, token); });

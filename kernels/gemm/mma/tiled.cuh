@@ -3,6 +3,7 @@
 #include "kernels/gemm/mma/board_finisher.cuh"
 #include "kernels/gemm/mma/direct_finisher.cuh"
 #include "kernels/gemm/mma/product.cuh"
+#include "kernels/gemm/mma/scale.cuh"
 #include "kernels/gemm/mma/staging.cuh"
 #include "kernels/gemm/raster.cuh"
 
@@ -195,8 +196,9 @@ class TiledGemm {
   }
 
   __device__ __forceinline__ void store_scales(int k) const {
-    if (kP.scales_weight() && threadIdx.x < C.width) store_shared(scales_of(k) + (4 * threadIdx.x), weight_scale_);
-    if (kP.scales_x() && threadIdx.x < C.tokens) store_shared(scales_of(k) + (4 * (C.width + threadIdx.x)), x_scale_);
+    const u32 own = scales_of(k) + (4 * threadIdx.x);
+    if (kP.scales_weight() && threadIdx.x < C.width) store_shared(own, weight_scale_.value(params_.weight));
+    if (kP.scales_x() && threadIdx.x < C.tokens) store_shared(own + (4 * C.width), x_scale_.value(params_.x));
   }
 
   __device__ __forceinline__ void add_scaled(Sums& sums, const Sums& block, int k) const {
@@ -222,8 +224,8 @@ class TiledGemm {
   __device__ __forceinline__ void fetch_scales(int k) {
     if (k >= params_.depth) return;
     const auto row = static_cast<int>(threadIdx.x);
-    if constexpr (kP.scales_weight()) weight_scale_ = scale_at(params_.weight, {weight_rows().in_operand(row), k, 1});
-    if constexpr (kP.scales_x()) x_scale_ = scale_at(params_.x, {x_rows().in_operand(row), k, 1});
+    if constexpr (kP.scales_weight()) weight_scale_ = {params_.weight, weight_rows().in_operand(row), k};
+    if constexpr (kP.scales_x()) x_scale_ = {params_.x, x_rows().in_operand(row), k};
   }
 
   const MmaParams& params_;
@@ -237,8 +239,8 @@ class TiledGemm {
   FragmentReader<kF, C.x_tile(), typename Sums::Mma, XFragment, false> x_reader_;
   u32 read_ = 0;
   u32 write_ = 0;
-  float weight_scale_ = 0;
-  float x_scale_ = 0;
+  PendingScale weight_scale_;
+  PendingScale x_scale_;
 };
 
 }  // namespace warpfit::kernels
