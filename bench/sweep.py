@@ -1,4 +1,4 @@
-"""Times every wgmma configuration on seeded random shapes, and scores the planner's choice against the best and torch.
+"""Times a family's configurations on seeded random shapes, and scores the planner's choice against the best and torch.
 
 The rows that it writes, one JSON object each, are what the cost model's constants are fitted to.
 """
@@ -10,8 +10,9 @@ import statistics
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
+from itertools import islice
 from typing import TextIO
 
 import torch
@@ -36,11 +37,11 @@ def random_shapes(seed: int) -> Iterator[Shape]:
             yield Shape(m, n, k, fp8_weight=draw.random() < 0.5)
 
 
-def sweep(shape: Shape, rows: TextIO) -> tuple[float, float]:
-    """The planner's time over the best configuration's, and torch's bf16 time over the planner's."""
+def sweep(shape: Shape, family: str, rows: TextIO) -> tuple[float, float]:
+    """The planner's time over the best configuration's, and torch's 16-bit time over the planner's."""
     work = Workload(shape)
-    out = torch.empty(shape.m, shape.columns, dtype=torch.bfloat16, device="cuda")
-    with warpfit.only("wgmma"):
+    out = torch.empty(shape.m, shape.columns, dtype=shape.dtype, device="cuda")
+    with warpfit.only(family):
         plans = _core.linear_plans(work.x, work.weights[0], out, **work.options)
     plans = [plan for plan in plans if plan.estimated_us <= SHORTLIST * plans[0].estimated_us]
     with ThreadPoolExecutor() as pool:
@@ -65,15 +66,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--family", default="wgmma")
+    parser.add_argument("--gpu", help="rehearse its kernels, on all of this GPU's SMs")
     arguments = parser.parse_args()
     use_capturable_stream()
-    shapes = [shape for shape, _ in zip(random_shapes(arguments.seed), range(arguments.shapes), strict=False)]
-    results = {shape: sweep(shape, sys.stdout) for shape in shapes}
-    for name, fp8 in (("bf16", False), ("FP8 weights", True)):
+    all_sms = torch.cuda.get_device_properties().multi_processor_count
+    with warpfit.rehearse(arguments.gpu, sms=all_sms if arguments.gpu else None):
+        features = warpfit.features("cuda")
+        rounds = None if "fp8_tensor_cores" in features else False
+        shapes = [
+            replace(
+                shape, fp16="bf16_tensor_cores" not in features, quantize_input=rounds if shape.fp8_weight else None
+            )
+            for shape in islice(random_shapes(arguments.seed), arguments.shapes)
+        ]
+        results = {shape: sweep(shape, arguments.family, sys.stdout) for shape in shapes}
+    for name, fp8 in (("16 bits", False), ("FP8 weights", True)):
         losses, gains = zip(*(result for shape, result in results.items() if shape.fp8_weight == fp8), strict=True)
         print(
             f"{name}, {len(gains)} shapes: {statistics.geometric_mean(losses):.3f}x the best configuration's time; "
-            f"{statistics.geometric_mean(gains):.2f}x torch's bf16 speed, and {min(gains):.2f}x at worst",
+            f"{statistics.geometric_mean(gains):.2f}x torch's 16-bit speed, and {min(gains):.2f}x at worst",
             file=sys.stderr,
         )
 

@@ -20,7 +20,7 @@ __device__ __forceinline__ uint4 load_vector(const void* address) {
 template <bool Once = false, int Words>
 __device__ __forceinline__ void load_words_if(u32 (&w)[Words], bool condition, const void* address) {
   static_assert(!Once || Words == 4);
-  const int flag = condition;
+  const auto flag = static_cast<int>(condition);
   if constexpr (Once) {
     asm volatile(WARPFIT_IF("%4", "ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%5]")
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
@@ -43,7 +43,7 @@ __device__ __forceinline__ void load_words_if(u32 (&w)[Words], bool condition, c
 
 template <int Words>
 __device__ __forceinline__ void store_words_if(bool condition, void* address, const u32 (&w)[Words]) {
-  const int flag = condition;
+  const auto flag = static_cast<int>(condition);
   if constexpr (Words == 4) {
     asm volatile(WARPFIT_IF("%0", "st.global.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(flag), "l"(address), "r"(w[0]),
                  "r"(w[1]), "r"(w[2]), "r"(w[3])

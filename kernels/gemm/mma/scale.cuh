@@ -10,7 +10,7 @@ class PendingScale {
   PendingScale() = default;
   __device__ __forceinline__ PendingScale(const ScaledView& operand, int row, int k) {
     const TypedView& scales = operand.scales;
-    const int is_fp32 = scales.type == Type::fp32;
+    const int is_fp32 = scales.type == Type::fp32 ? 1 : 0;
     const i64 index =
         ((row >> operand.row_shift) * scales.row_stride) + (static_cast<u32>(k) / kScaleBlock * scales.column_stride);
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.u32 %0, [%2]; @!p ld.global.u8 %0, [%2]; }"
