@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "warpfit/expr.hpp"
+
+// Each is a function of that name in arithmetic.hpp, grouped by the types it takes and gives.
+// clang-format off
+#define WARPFIT_EXPR_REAL_UNARY(X) \
+  X(floor) X(ceil) X(trunc) X(rint) X(exp) X(exp2) X(expm1) X(log) X(log2) X(log1p) X(sqrt) X(sin) X(cos) X(atan) \
+  X(tanh) X(erf) X(sigmoid) X(detach)
+#define WARPFIT_EXPR_UNARY(X) X(negate) X(absolute)
+#define WARPFIT_EXPR_BINARY(X) \
+  X(add) X(subtract) X(multiply) X(quotient) X(floor_divide) X(modulo) X(trunc_modulo) X(power) X(minimum) X(maximum)
+#define WARPFIT_EXPR_BITWISE(X) X(bit_and) X(bit_or) X(bit_xor) X(shift_left) X(shift_right)
+#define WARPFIT_EXPR_COMPARISONS(X) X(less) X(less_equal) X(greater) X(greater_equal) X(equal)
+#define WARPFIT_EXPR_CALLS(X) \
+  WARPFIT_EXPR_REAL_UNARY(X) WARPFIT_EXPR_UNARY(X) WARPFIT_EXPR_BINARY(X) WARPFIT_EXPR_BITWISE(X) \
+  WARPFIT_EXPR_COMPARISONS(X) X(to_real) X(to_integer) X(widen) X(where)
+// clang-format on
+
+namespace warpfit::expr {
+
+enum class Op : std::uint8_t {
+  score,
+  batch,
+  head,
+  query,
+  key,
+  constant,  ///< `bits` holds the value.
+  scalar,    ///< The one at `slot`.
+  index,     ///< Its operand, wrapped and clamped to axis `bits` of tensor `slot`.
+  load,      ///< From tensor `slot`. Each operand is an `index`.
+#define WARPFIT_EXPR_ENUMERATOR(name) name,
+  WARPFIT_EXPR_CALLS(WARPFIT_EXPR_ENUMERATOR)
+#undef WARPFIT_EXPR_ENUMERATOR
+};
+
+/// An input's bit in `Node::inputs`.
+[[nodiscard]] constexpr std::uint8_t bit_of(Op input) { return 1U << static_cast<unsigned>(input); }
+inline constexpr std::uint8_t kAlongRow = bit_of(Op::score) | bit_of(Op::key);
+
+[[nodiscard]] constexpr bool is_comparison(Op op) { return op >= Op::less && op <= Op::equal; }
+
+using NodeId = std::uint16_t;
+
+/// One step. It holds no pointer, so a list of them can be copied to a GPU and interpreted there. Operands come earlier
+/// in the list and are already promoted.
+struct Node {
+  Op op = Op::constant;
+  Type type = Type::real;
+  std::uint8_t slot = 0;
+  std::uint8_t arity = 0;
+  std::uint8_t inputs = 0;  ///< Those that it depends on.
+  std::array<NodeId, kMaxIndices> operands{};
+  std::int64_t bits = 0;
+
+  [[nodiscard]] std::span<const NodeId> used() const { return {operands.data(), arity}; }
+  auto operator<=>(const Node&) const = default;
+};
+
+/// The result's derivative by the element that one `load` reads.
+struct LoadSlope {
+  NodeId load;
+  NodeId slope;
+};
+
+struct Graph {
+  std::vector<Node> nodes;  ///< The value needs those up to `result`; the rest are its derivatives.
+  std::vector<Element> elements;
+  NodeId result = 0;
+  NodeId slope = 0;  ///< The derivative by the score.
+  std::vector<LoadSlope> load_slopes;
+  std::size_t hash = 0;
+
+  [[nodiscard]] std::span<const Node> value_nodes() const { return {nodes.data(), result + std::size_t{1}}; }
+};
+
+/// A list of nodes in which none stands twice.
+class NodeList {
+ public:
+  /// Fills in `inputs`.
+  NodeId add(Node node);
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+
+ private:
+  std::vector<Node> nodes_;
+  std::map<Node, NodeId> ids_;
+};
+
+/// Appends the derivatives of `graph.result` to `list`, and sets `slope` and `load_slopes`.
+void differentiate(NodeList& list, Graph& graph);
+
+/// What an `Expr` points to. `node` lacks its operands and slot until a `Function` numbers them.
+struct Term {
+  Node node;
+  std::vector<Expr> operands;
+  std::shared_ptr<const Array> array;
+  Scalar value;
+  int depth = 0;
+};
+
+[[nodiscard]] constexpr Type type_of(const Scalar& value) { return static_cast<Type>(value.index()); }
+[[nodiscard]] constexpr Type type_of(Element element) {
+  if (element == Element::boolean) return Type::boolean;
+  return element < Element::fp16 ? Type::integer : Type::real;
+}
+
+/// An integer or boolean as it is, and a real as a double's bits.
+[[nodiscard]] constexpr std::int64_t bits_of(const Scalar& value) {
+  if (const auto* real = std::get_if<double>(&value)) return std::bit_cast<std::int64_t>(*real);
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return *integer;
+  return std::get<bool>(value) ? 1 : 0;
+}
+
+[[nodiscard]] std::string_view name_of(Type type);
+
+/// Refuses a view that cannot be indexed safely.
+void check_array(const Array& array);
+
+}  // namespace warpfit::expr
