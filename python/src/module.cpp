@@ -29,6 +29,7 @@ void define(nb::module_& module) {
   module.attr("version") = WARPFIT_VERSION;
   module.def("add_library_folder", hardware::add_library_folder);
   bind_eager(module);
+  bind_expr(module);
   bind_linear(module);
   bind_plans(module);
   bind_report(module);

@@ -1,9 +1,10 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
 from ._quantized import Quantized
+from ._traced import Mods
 
 version: str
 report_version: int
@@ -116,3 +117,8 @@ def set_scope(
     families: list[str] | None = None, gpu: str | None = None, sms: int | None = None, tune: bool = False
 ) -> None: ...
 def set_progress_display(display: Callable[[str, str, str, int, int], None], /) -> None: ...
+
+class Function: ...
+
+def expr_functions(mods: Mods, gradients: Sequence[Tensor | None], /) -> tuple[Function | None, Function | None]: ...
+def classify_blocks(mods: Mods, out: Tensor, queries: int, keys: int, query_block: int, key_block: int, /) -> None: ...
