@@ -1,5 +1,6 @@
 #pragma once
 
+#include "warpfit/attention.hpp"
 #include "warpfit/cache.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/error.hpp"

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "jit/files.hpp"
+#include "ops/attention/work.hpp"
 #include "ops/linear/work.hpp"
 #include "ops/quantize/work.hpp"
 #include "warpfit/error.hpp"
@@ -29,6 +30,8 @@ constexpr auto kReaders = std::to_array<Reader>({
     {"linear", read_linear_job},
     {"quantize", read_quantize_job},
     {"dequantize", read_dequantize_job},
+    {kAttention, read_attention_job},
+    {kAttentionBackward, read_attention_backward_job},
 });
 
 [[noreturn]] void refuse(const std::string& why) { throw Error(ErrorKind::bad_value, why); }

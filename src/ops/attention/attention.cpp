@@ -1,0 +1,65 @@
+#include "warpfit/attention.hpp"
+
+#include "hardware/venue.hpp"
+#include "ops/attention/families.hpp"
+#include "ops/attention/work.hpp"
+#include "plan/planner.hpp"
+
+namespace warpfit {
+namespace {
+
+using ops::AttentionCall;
+using ops::AttentionProblem;
+using ops::Purpose;
+using AttentionPlanner = planning::Planner<AttentionProblem, AttentionCall>;
+
+AttentionPlanner* new_planner(std::string_view name) {
+  return new AttentionPlanner({
+      .name = name,
+      .families = {ops::cpu_attention()},
+      .hash = ops::hash_of,
+      .in_words = ops::in_words,
+      .work = ops::work_of,
+  });
+}
+
+AttentionPlanner& planner_for(const AttentionProblem& problem) {
+  // Never destroyed: other threads may still call at exit.
+  static auto* const forward = new_planner(ops::kAttention);
+  static auto* const backward = new_planner(ops::kAttentionBackward);
+  return problem.gradients ? *backward : *forward;
+}
+
+void run(const AttentionCall& call, Stream stream) {
+  const AttentionProblem problem = problem_of(call);
+  planner_for(problem).run(problem, hardware::device_for(call.device, stream), call, stream);
+}
+
+Decision decide(const AttentionCall& call, const Device& device, const Toolchain& toolchain) {
+  return planning::Plan::best(attention_request(problem_of(call), device, toolchain))->decision();
+}
+
+}  // namespace
+
+planning::Request ops::attention_request(const AttentionProblem& problem, const Device& device,
+                                         const Toolchain& toolchain) {
+  return planner_for(problem).request(problem, device, toolchain);
+}
+
+void attention(const AttentionArgs& args, Stream stream) {
+  const AttentionCall call = ops::call_of(args, Purpose::run);
+  if (!call.out.empty()) run(call, stream);
+}
+
+// Even with no queries there may be gradients to fill with zeros.
+void attention_backward(const AttentionGradArgs& args, Stream stream) { run(ops::call_of(args, Purpose::run), stream); }
+
+Decision explain(const AttentionArgs& args, const Device& device, const Toolchain& toolchain) {
+  return decide(ops::call_of(args, Purpose::plan), device, toolchain);
+}
+
+Decision explain(const AttentionGradArgs& args, const Device& device, const Toolchain& toolchain) {
+  return decide(ops::call_of(args, Purpose::plan), device, toolchain);
+}
+
+}  // namespace warpfit

@@ -1,0 +1,93 @@
+#include "ops/attention/cpu/tile.hpp"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <vector>
+
+#include "ops/tensor.hpp"
+#include "ops/views.hpp"
+
+namespace warpfit::ops::cpu {
+namespace {
+
+using kernels::kQuad;
+using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+Eigen::Map<Floats, Eigen::Unaligned, Eigen::OuterStride<>> matrix(const Tile& tile) {
+  return {tile.data, tile.rows, tile.columns, Eigen::OuterStride<>(tile.pitch)};
+}
+
+kernels::TypedView row_view(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column) {
+  return {grid.address(b, h, row, column), 0, grid.strides[3], type_of(grid.dtype)};
+}
+
+}  // namespace
+
+void Tile::clear() const { std::fill_n(data, rows * pitch, 0.0F); }
+
+TileBuffer::TileBuffer(std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t kPerLine = sizeof(Line) / sizeof(float);
+  const std::int64_t lines = divide_up(columns, kPerLine);
+  lines_ = std::make_unique<Line[]>(rows * lines);
+  whole_ = {reinterpret_cast<float*>(lines_.get()), rows, columns, lines * kPerLine};
+}
+
+void set_to_dots(const Tile& out, const Tile& a, const Tile& b) {
+  matrix(out).noalias() = matrix(a) * matrix(b).transpose();
+}
+
+void add_product(const Tile& out, const Tile& a, const Tile& b) { matrix(out).noalias() += matrix(a) * matrix(b); }
+
+void add_transposed_product(const Tile& out, const Tile& a, const Tile& b) {
+  matrix(out).noalias() += matrix(a).transpose() * matrix(b);
+}
+
+void exponentiate(std::span<float> row, float shift) {
+  // Eigen's exponential of -inf is not 0, and subnormal numbers are slow.
+  constexpr float kLowest = -80;
+  constexpr float kNegligible = 2e-35F;  // Just above exp(kLowest).
+  for (float& value : row) value = value - shift < kLowest ? kLowest : value - shift;
+  Eigen::Map<Eigen::ArrayXf> values(row.data(), std::ssize(row));
+  values = values.exp();
+  for (float& value : row) value = value < kNegligible ? 0 : value;
+}
+
+void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
+              std::span<float> values) {
+  const kernels::TypedView view = row_view(grid, b, h, row, column);
+  for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
+    kernels::write(&values[i], kernels::load(view, kernels::place_at(0, i, std::ssize(values))));
+  }
+}
+
+void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const float> values,
+               double factor) {
+  const kernels::TypedView view = row_view(grid, b, h, row, 0);
+  for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
+    const kernels::Place place = kernels::place_at(0, i, std::ssize(values));
+    kernels::Quad quad{};
+    for (int lane = 0; lane < place.count; ++lane) quad.at[lane] = static_cast<float>(values[i + lane] * factor);
+    kernels::store_floats(view, place, quad);
+  }
+}
+
+void fill(const Grid& grid, float value) {
+  if (grid.empty()) return;
+  const std::vector<float> values(grid.columns(), value);
+  for (std::int64_t b = 0; b < grid.batch(); ++b) {
+    for (std::int64_t h = 0; h < grid.heads(); ++h) {
+      for (std::int64_t row = 0; row < grid.rows(); ++row) write_row(grid, b, h, row, values);
+    }
+  }
+}
+
+float float_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row) {
+  return kernels::load(row_view(grid, b, h, row, 0), kernels::place_at(0, 0, 1)).at[0];
+}
+
+std::int64_t integer_at(const Grid& grid, std::int64_t b, std::int64_t h) {
+  const std::byte* address = grid.address(b, h);
+  return grid.dtype == DType::int32 ? kernels::read<std::int32_t>(address) : kernels::read<std::int64_t>(address);
+}
+
+}  // namespace warpfit::ops::cpu
