@@ -28,6 +28,7 @@ void define(nb::module_& module) {
   use_torch_allocator();
   module.attr("version") = WARPFIT_VERSION;
   module.def("add_library_folder", hardware::add_library_folder);
+  bind_attention(module);
   bind_eager(module);
   bind_expr(module);
   bind_linear(module);

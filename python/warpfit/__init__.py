@@ -4,11 +4,13 @@ from _warpfit_command import nvidia_library_folders
 
 from . import _core, dropin, nn
 from ._accelerate import accelerate
+from ._attention import attention
 from ._explain import explain, features
 from ._linear import linear
 from ._quantized import Quantized, dequantize, quantize
 from ._report import Entry, Rejection, Report, Skipped, report, reset_report
 from ._scope import only, rehearse, tune
+from ._torch_attention import scaled_dot_product_attention
 
 __version__ = _core.version
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "Report",
     "Skipped",
     "accelerate",
+    "attention",
     "dequantize",
     "dropin",
     "explain",
@@ -29,6 +32,7 @@ __all__ = [
     "rehearse",
     "report",
     "reset_report",
+    "scaled_dot_product_attention",
     "tune",
 ]
 

@@ -52,6 +52,20 @@ def linear_backward_into(
     gated: bool,
     /,
 ) -> None: ...
+def attention_into(
+    results: object, tensors: object, settings: object, score_mod: object, mask_mod: object, /
+) -> None: ...
+def attention_backward_into(
+    gradients: list[Tensor | None],
+    grad_out: Tensor,
+    grad_lse: Tensor | None,
+    results: object,
+    tensors: object,
+    settings: object,
+    score_mod: object,
+    mask_mod: object,
+    /,
+) -> None: ...
 def quantize_into(data: Tensor, scales: Tensor, x: Tensor, /) -> None: ...
 def dequantize_into(out: Tensor, data: Tensor, scales: Tensor, /) -> None: ...
 def explain_linear(

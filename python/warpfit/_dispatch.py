@@ -9,9 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import _core
+
+FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 library = torch.library.Library("warpfit", "DEF")  # type: ignore[no-untyped-call]
 
@@ -45,3 +48,22 @@ def check_devices(**tensors: Tensor | None) -> None:
     if len(set(devices.values())) > 1:
         places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
         raise ValueError(f"{places}; expected one device")
+
+
+def check_no_tangents(op: str, *tensors: Tensor | None) -> None:
+    """An operator with no forward-mode rule would drop the tangents in silence."""
+    if forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+        for tensor in tensors
+    ):
+        raise NotImplementedError(f"warpfit.{op} has no forward-mode derivative; use backward()")
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    device_type = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Leaves quantised and other data alone."""
+    return tensor.to(dtype) if tensor.dtype != dtype and tensor.dtype in FLOAT_DTYPES else tensor

@@ -2,13 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
-from ._dispatch import check_tensor
+from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
 from ._linear_operator import out_shape, record, run_linear
-from ._quantized import FLOAT_DTYPES, Quantized
+from ._quantized import Quantized
 
 
 def linear(
@@ -60,10 +59,10 @@ def general_linear(
     dtype = x.dtype
     if x_scales is not None:
         dtype = torch.bfloat16 if bias is None else bias.dtype
-    if (autocast := _autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
+    if (autocast := autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
         dtype = autocast
-        x, weight = _cast(x, dtype), _cast(weight, dtype)
-        bias = None if bias is None else _cast(bias, dtype)
+        x, weight = cast(x, dtype), cast(weight, dtype)
+        bias = None if bias is None else cast(bias, dtype)
 
     unfused = None
     if residual is not None:
@@ -92,12 +91,7 @@ def _check_tensors(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Ten
         raise ValueError("x has no axes; expected [.., K]")
     if weight.dim() != 2:
         raise ValueError(f"weight has shape {list(weight.shape)}; expected [N, K]")
-    # An operator with no forward-mode rule would drop the tangents in silence.
-    if forward_ad._current_level >= 0 and any(
-        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
-        for tensor in (x, weight, bias, residual)
-    ):
-        raise NotImplementedError("warpfit.linear has no forward-mode derivative; use backward()")
+    check_no_tangents("linear", x, weight, bias, residual)
 
 
 def _check_options(activation: object, gated: object, quantize_input: object) -> None:
@@ -107,15 +101,6 @@ def _check_options(activation: object, gated: object, quantize_input: object) ->
         raise TypeError(f"gated is {gated!r}; expected True or False")
     if quantize_input is not None and not isinstance(quantize_input, bool):
         raise TypeError(f"quantize_input is {quantize_input!r}; expected None, True or False")
-
-
-def _autocast_dtype(x: Tensor) -> torch.dtype | None:
-    device_type = "cuda" if x.is_cuda else "cpu"
-    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
-
-
-def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor.to(dtype) if tensor.dtype != dtype and tensor.dtype in FLOAT_DTYPES else tensor
 
 
 def _fits(residual: Tensor, shape: list[int]) -> bool:

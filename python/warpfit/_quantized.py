@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, check_tensor, define, is_direct
+from ._dispatch import FLOAT_DTYPES, check_devices, check_tensor, define, is_direct
 
 type Block = tuple[int, int] | Literal["row", "tensor"]
 
 SCALE_BLOCK = 128
-FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _LATER_FORMATS = ("mxfp8", "mxfp4", "nvfp4")
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
+from ._dispatch import FLOAT_DTYPES
 from ._linear import general_linear
 from ._linear_operator import record
-from ._quantized import FLOAT_DTYPES, quantize
+from ._quantized import quantize
 
 __all__ = ["Fp8Linear", "Linear"]
 
