@@ -142,7 +142,7 @@ Reals range_of(Op op, Reals a, Reals b) {
     case Op::floor_divide:
     case Op::modulo:
     case Op::trunc_modulo:
-      return a.is_point() && b.is_point() ? at_corners(a, b, exact) : Reals();
+      return a.is_point() && b.is_point() && b.low != 0 ? at_corners(a, b, exact) : Reals();
     case Op::power:
       if (b.is_point() && b.low == 2) return loosened(at_corners(magnitude(a), b, exact));
       return a.low > 0 ? loosened(at_corners(a, b, exact)) : Reals();

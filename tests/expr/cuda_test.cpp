@@ -1,0 +1,132 @@
+#include "expr/cuda.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <deque>
+#include <fstream>
+
+#include "expr/evaluate.hpp"
+#include "expr/random_graphs.hpp"
+#include "hardware/process.hpp"
+#include "jit/image.hpp"
+#include "jit/sources.hpp"
+
+namespace warpfit::expr {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+/// Calls every member of a generated struct for one pair.
+constexpr std::string_view kCaller = R"(
+template <class F> void call(const long long* words, const long long* at, float score, float* out) {
+  typename F::Arguments a;
+  for (long long& word : a.words) word = *words++;
+  const auto h = F::per_head(a, at[0], at[1]);
+  const auto q = F::per_query(a, h, at[2]);
+  const auto k = F::per_key(a, h, at[3]);
+  out[0] = F::value(a, h, q, k, score);
+  if constexpr (sizeof(F::value(a, h, q, k, score)) > 1) {
+    out[1] = F::slope(a, h, q, k, score);
+    F::add_gradients(a, h, q, k, score, 1);
+  }
+}
+)";
+
+/// What NVRTC has built in.
+constexpr std::string_view kHostPrelude = R"(
+#include <math.h>
+#include <string.h>
+float __uint_as_float(unsigned bits) { float value; memcpy(&value, &bits, 4); return value; }
+float __fmul_rn(float a, float b) { return a * b; }
+void atomicAdd(float* sum, float value) { *sum += value; }
+)";
+
+/// Odd ones are masks.
+struct Corpus {
+  explicit Corpus(int count) {
+    std::string cases;
+    for (int which = 0; which < count; ++which) {
+      RandomGraphs& random = randoms.emplace_back(which);
+      functions.emplace_back(which % 2 == 1 ? random.mask(8) : random.score_mod(8));
+      text += cuda_source(functions.back().structure(), fmt::format("F{}", which));
+      cases += fmt::format("  if (which == {0}) call<F{0}>(words, at, score, out);\n", which);
+    }
+    text += fmt::format(
+        "{}extern \"C\" void run(int which, const long long* words, const long long* at, float score, float* out) {{\n"
+        "{}}}\n",
+        kCaller, cases);
+  }
+
+  std::deque<RandomGraphs> randoms;
+  std::vector<Function> functions;
+  std::string text = cuda_prelude();
+};
+
+TEST(ExprCuda, RandomGraphsCompileWithNvrtc) {
+  const jit::Source source{.entry = "probe", .text = Corpus(16).text + R"(
+struct Params { int which; const long long* words; const long long* at; float score; float* out; };
+extern "C" __global__ void probe(Params p) { run(p.which, p.words, p.at, p.score, p.out); }
+)"};
+  const jit::Compilation compiled = jit::compile(source, testing::target_for("t4"));
+  EXPECT_THAT(compiled.ptx, HasSubstr("add.f32"));
+  EXPECT_THAT(compiled.log, Not(HasSubstr("warning")));
+}
+
+auto is_close_to(float value) {
+  return ::testing::NanSensitiveFloatNear(value, std::isfinite(value) ? 1e-5F * (1 + std::abs(value)) : 0);
+}
+
+TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
+  Corpus corpus(120);
+  const testing::ScratchFolder folder;
+  std::ofstream(folder.path() / "corpus.cpp") << kHostPrelude << corpus.text;
+  const std::string command =
+      fmt::format("cd '{}' && c++ -std=c++17 -shared -fPIC corpus.cpp -o corpus.so", folder.path().string());
+  ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
+  void* library = dlopen((folder.path() / "corpus.so").c_str(), RTLD_NOW);
+  ASSERT_NE(library, nullptr);
+  const auto run =
+      reinterpret_cast<void (*)(int, const std::int64_t*, const Row*, float, float*)>(dlsym(library, "run"));
+
+  for (int round = 0; round < 2400; ++round) {
+    const int which = round % 120;
+    SCOPED_TRACE(which);
+    RandomGraphs& random = corpus.randoms[which];
+    const Row row{random.between(0, 1), random.between(0, 5), random.between(0, 30), random.between(0, 30)};
+    const std::array score{static_cast<float>(random.uniform(-2, 2))};
+    std::array<float, 2> generated{};
+    random.gradient = {};
+    run(which, cuda_arguments(corpus.functions[which]).data(), &row, score[0], generated.data());
+    const auto generated_gradient = std::exchange(random.gradient, {});
+
+    Evaluator evaluator(corpus.functions[which]);
+    std::array value = score;
+    evaluator.modify(row, value);
+    ASSERT_THAT(generated[0], is_close_to(value[0]));
+    if (which % 2 == 1) continue;
+    std::array slope{1.0F};
+    evaluator.backward(row, score, slope);
+    ASSERT_THAT(generated[1], is_close_to(slope[0]));
+    for (std::size_t at = 0; at < random.gradient.size(); ++at) {
+      ASSERT_THAT(generated_gradient[at], is_close_to(random.gradient[at]));
+    }
+  }
+  dlclose(library);
+}
+
+TEST(ExprCuda, TermsOfOneIndexLeaveTheInnerLoop) {
+  const Captured ids(Array::contiguous(nullptr, Element::int32, {9}));
+  const Function function = where(ids(query()) == ids(key()), score() + exp2(-head()) * (key() - query()), 0);
+  const std::string text = cuda_source(function.structure(), "Alibi");
+  const std::string inner = text.substr(text.find("static float value"));
+  EXPECT_THAT(text.substr(0, text.find("struct PerQuery")), HasSubstr("exp2("));
+  EXPECT_THAT(inner, ::testing::AllOf(Not(HasSubstr("exp2(")), Not(HasSubstr("a.words"))));
+}
+
+}  // namespace
+}  // namespace warpfit::expr
