@@ -72,7 +72,7 @@ class WARPFIT_API Expr {
  public:
   /// A constant, which is compiled in. See `scalar`.
   template <Number T>
-  Expr(T value) : Expr(to_scalar(value)) {}
+  Expr(T value) : Expr(to_scalar(value)) {}  // NOLINT(misc-explicit-constructor)
   explicit Expr(Scalar constant);
   explicit Expr(std::shared_ptr<const Term> term) : term_(std::move(term)) {}
 
@@ -194,7 +194,7 @@ class WARPFIT_API Structure {
 /// A finished score or mask function. Build it once, and `rebind` it for each call.
 class WARPFIT_API Function {
  public:
-  Function(const Expr& result);
+  Function(const Expr& result);  // NOLINT(misc-explicit-constructor)
 
   [[nodiscard]] const Structure& structure() const { return structure_; }
   /// Both in order of first use, reading the expression from left to right.

@@ -86,7 +86,7 @@ class Traced:
         raise Untraceable("it iterates over a traced value")
 
 
-def _kind_of(operation: str, operands: tuple[Any, ...], source: Any) -> int:
+def _kind_of(operation: str, operands: tuple[Traced, ...], source: Any) -> int:
     """Only for `dtype`, which functions read while they are traced. The core works out types for itself."""
     if operation == "load":
         return _REAL if source.is_floating_point() else _BOOLEAN if source.dtype == torch.bool else _INTEGER
@@ -108,7 +108,7 @@ def operand(value: Any, operation: str) -> Traced:
             raise _not_one_number(value, operation)
         return Traced("load", (), value.reshape(()) if value.ndim else value)
     if isinstance(value, (int, numbers.Integral)):
-        if not -(2**63) <= value < 2**63:
+        if not -(2**63) <= int(value) < 2**63:
             raise Untraceable(f"{operation} is given {value}, which does not fit 64 bits")
         return Traced("integer", (), int(value))
     if isinstance(value, (float, numbers.Real)):
@@ -122,6 +122,7 @@ def _not_one_number(tensor: torch.Tensor, operation: str) -> Untraceable:
 
 def index(target: Any, key: Any) -> Traced:
     """`target[key]`, where the target is a tensor or one that is partly indexed."""
+    indices: list[Traced | None]
     if isinstance(target, torch.Tensor):
         tensor, indices = target, [None] * target.ndim
     elif target.operation == "load":

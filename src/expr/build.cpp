@@ -14,7 +14,7 @@ Expr finish(Term term) {
   if (term.depth > kMaxDepth) {
     throw Error(ErrorKind::bad_value, fmt::format("the expression is nested more than {} deep", kMaxDepth));
   }
-  term.node.arity = static_cast<std::uint8_t>(term.operands.size());
+  term.node.arity = static_cast<int>(term.operands.size());
   return Expr(std::make_shared<const Term>(std::move(term)));
 }
 

@@ -10,7 +10,7 @@ namespace {
 /// Reverse mode, with torch's choices where a function has a corner.
 class Adjoints {
  public:
-  Adjoints(NodeList& list, NodeId result) : list_(list), varies_(result + 1), sums_(result + 1) {
+  Adjoints(NodeList& list, int result) : list_(list), varies_(result + 1), sums_(result + 1) {
     for (int id = 0; id <= result; ++id) {
       const Node& node = list.nodes()[id];
       const bool is_source = node.op == Op::score || node.op == Op::load;
@@ -29,7 +29,7 @@ class Adjoints {
 
  private:
   NodeId call(Op op, std::initializer_list<NodeId> operands, Type type = Type::real) {
-    Node node{.op = op, .type = type, .arity = static_cast<std::uint8_t>(operands.size())};
+    Node node{.op = op, .type = type, .arity = static_cast<int>(operands.size())};
     std::ranges::copy(operands, node.operands.begin());
     return list_.add(node);
   }

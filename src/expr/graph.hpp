@@ -56,12 +56,12 @@ struct Node {
   Op op = Op::constant;
   Type type = Type::real;
   std::uint8_t slot = 0;
-  std::uint8_t arity = 0;
   std::uint8_t inputs = 0;  ///< Those that it depends on.
+  int arity = 0;
   std::array<NodeId, kMaxIndices> operands{};
   std::int64_t bits = 0;
 
-  [[nodiscard]] std::span<const NodeId> used() const { return {operands.data(), arity}; }
+  [[nodiscard]] std::span<const NodeId> used() const { return std::span(operands).first(arity); }
   auto operator<=>(const Node&) const = default;
 };
 

@@ -121,8 +121,8 @@ std::optional<double> difference(const std::function<double(double)>& moved) {
   const double centre = moved(0);
   const double ahead = (moved(1e-6) - centre) / 1e-6;
   const double behind = (centre - moved(-1e-6)) / 1e-6;
-  if (!(std::abs(centre) < 1e3 && std::abs(ahead - behind) < 1e-3)) return std::nullopt;
-  return (ahead + behind) / 2;
+  if (std::abs(centre) < 1e3 && std::abs(ahead - behind) < 1e-3) return (ahead + behind) / 2;
+  return std::nullopt;
 }
 
 TEST(ExprDerivative, AgreesWithFiniteDifferences) {
