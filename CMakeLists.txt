@@ -29,7 +29,8 @@ file(GLOB_RECURSE core_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS 
 list(REMOVE_ITEM core_sources ${compiler_sources})
 add_library(warpfit_core STATIC ${core_sources} $<TARGET_OBJECTS:warpfit_compiler> ${embedded_headers_source}
                                 ${built_in_source})
-target_link_libraries(warpfit_core PUBLIC warpfit_options PRIVATE Eigen3::Eigen warpfit_xxhash warpfit_zstd)
+target_link_libraries(warpfit_core PUBLIC warpfit_options PRIVATE Eigen3::Eigen warpfit_xxhash warpfit_zstd warpfit_lz4
+                                                          warpfit_minizip warpfit_archive warpfit_iberty)
 
 set(default_bundle warpfit-default.bundle)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}

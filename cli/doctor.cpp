@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/packages.hpp"
 #include "cli/table.hpp"
 #include "hardware/architecture.hpp"
 #include "hardware/driver.hpp"
@@ -177,6 +178,12 @@ void look_at_verdicts(Findings& findings) {
   findings.found("failures", details.empty() ? "none" : fmt::format("{} kernels are barred", details.size()), details);
 }
 
+void look_at_packages(Findings& findings) {
+  const Packages packages = examine_packages();
+  findings.found("packages", packages.words, packages.details);
+  for (const hardware::Refusal& problem : packages.problems) findings.advise(problem);
+}
+
 /// Passes on why a call runs below the device's best, or not at all.
 void advise_on(const Decision& plan, Findings& findings) {
   for (const Rejection& rejection : plan.rejected) {
@@ -199,6 +206,7 @@ Answer examine_machine() {
   look_at_bundles(findings);
   look_at_tuning(findings);
   look_at_verdicts(findings);
+  look_at_packages(findings);
 
   std::vector<ops::Explanation> calls;
   for (const ops::LinearShape& shape : kUsualCalls) {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/inspect.hpp"
 #include "cli/selftest.hpp"
 #include "ops/linear/work.hpp"
 #include "warpfit/error.hpp"
@@ -45,6 +46,7 @@ struct Request {
   std::optional<std::string> rehearsed;
   std::optional<int> sms;
   Selftest selftest;
+  Inspect inspect;
   std::optional<std::string> tuning_file;
   std::optional<Answer> answer;
 
@@ -143,6 +145,31 @@ void add_machines(CLI::App& command, ops::Machines& machines) {
       ->type_name("VERSION");
 }
 
+void add_inspect(CLI::App& app, Request& request) {
+  CLI::App* command = add_command(app, "inspect", "Say whether a wheel, library or folder will run on a GPU", request);
+  Inspect& inspect = request.inspect;
+  command->add_option("path", inspect.paths, "Wheels, libraries, archives, objects, cubins, fatbins, PTX or folders")
+      ->required();
+  const auto add_list = [&](const std::string& name, std::vector<std::string>& values, const std::string& description) {
+    // One word each, so that paths may follow.
+    return command->add_option(name, values, description)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
+  };
+  CLI::Option* gpus = add_list("--gpu", inspect.gpus, "Names, capabilities or all; the default is this machine's GPUs");
+  CLI::Option* allow = add_list("--allow", inspect.allowed, "Verdicts besides runs and jit that exit with 0");
+  command->add_option("--driver", "The driver's CUDA version; the default is this machine's, or the newest")
+      ->each([&inspect](const std::string& version) { inspect.driver = version; })
+      ->type_name("VERSION");
+  command->add_option("--kernels", "Name up to this many missing or stubbed kernels of each file, in full")
+      ->each([&inspect](const std::string& text) {
+        const std::int64_t count = size_from(text, "kernels");
+        if (count < 0) throw Error(ErrorKind::bad_value, fmt::format("kernels is {}; expected 0 or more", count));
+        inspect.most_kernels = count;
+      })
+      ->type_name("COUNT");
+  command->add_flag("--list", inspect.list, "Only count each file's images by target")->excludes(gpus, allow);
+  command->callback([&request] { request.answer = run_inspect(request.inspect); });
+}
+
 void add_commands(CLI::App& app, Request& request) {
   add_command(app, "doctor", "Say what is on this machine, what will run, and what to fix", request)
       ->callback([&request] { request.answer = examine_machine(); });
@@ -196,6 +223,8 @@ void add_commands(CLI::App& app, Request& request) {
       ->type_name("SECONDS")
       ->check(CLI::Range(1, 86400));
   testing->callback([&request] { request.answer = run_selftest(request.selftest); });
+
+  add_inspect(app, request);
 
   CLI::App* cache = add_command(app, "cache", "Show where compiled kernels are kept", request);
   const CLI::App* clear = add_command(*cache, "clear", "Remove them", request);

@@ -40,21 +40,68 @@ else()
 endif()
 target_compile_definitions(warpfit_xxhash INTERFACE XXH_INLINE_ALL)
 
-# Static, so that the wheel and the library need no other file.
-find_path(WARPFIT_ZSTD_INCLUDE_DIR zstd.h)
-find_library(WARPFIT_ZSTD_LIBRARY libzstd.a)
-if(WARPFIT_ZSTD_INCLUDE_DIR AND WARPFIT_ZSTD_LIBRARY)
-  add_library(warpfit_zstd INTERFACE IMPORTED)
-  target_include_directories(warpfit_zstd INTERFACE ${WARPFIT_ZSTD_INCLUDE_DIR})
-  target_link_libraries(warpfit_zstd INTERFACE ${WARPFIT_ZSTD_LIBRARY})
-else()
-  enable_language(C)
-  warpfit_fetch_headers(warpfit_zstd_headers zstd https://github.com/facebook/zstd v1.5.6 lib)
-  FetchContent_GetProperties(zstd)
-  file(GLOB zstd_sources ${zstd_SOURCE_DIR}/lib/common/*.c ${zstd_SOURCE_DIR}/lib/*compress/*.c)
-  add_library(warpfit_zstd STATIC ${zstd_sources})
-  target_compile_definitions(warpfit_zstd PRIVATE ZSTD_DISABLE_ASM)
-  target_link_libraries(warpfit_zstd PUBLIC warpfit_zstd_headers)
+# The C libraries are static, so that the wheel and the library need no other file.
+function(warpfit_find_static name header)
+  string(TOUPPER WARPFIT_${name} prefix)
+  find_path(${prefix}_INCLUDE_DIR ${header} PATH_SUFFIXES lib${name})
+  find_library(${prefix}_LIBRARY lib${name}.a)
+  if(${prefix}_INCLUDE_DIR AND ${prefix}_LIBRARY)
+    add_library(warpfit_${name} INTERFACE IMPORTED)
+    target_include_directories(warpfit_${name} INTERFACE ${${prefix}_INCLUDE_DIR})
+    target_link_libraries(warpfit_${name} INTERFACE ${${prefix}_LIBRARY})
+  endif()
+endfunction()
+
+# If that found nothing, compiles the release's files that match SOURCES.
+macro(warpfit_fetch_static name repository tag folder)
+  if(NOT TARGET warpfit_${name})
+    enable_language(C)
+    cmake_parse_arguments(fetched "" "" "SOURCES;DEFINITIONS" ${ARGN})
+    warpfit_fetch_headers(warpfit_${name}_headers ${name} ${repository} ${tag} ${folder})
+    FetchContent_GetProperties(${name})
+    list(TRANSFORM fetched_SOURCES PREPEND ${${name}_SOURCE_DIR}/)
+    file(GLOB fetched_sources ${fetched_SOURCES})
+    add_library(warpfit_${name} STATIC ${fetched_sources})
+    target_compile_definitions(warpfit_${name} PRIVATE ${fetched_DEFINITIONS})
+    target_link_libraries(warpfit_${name} PUBLIC warpfit_${name}_headers)
+  endif()
+endmacro()
+
+warpfit_find_static(zstd zstd.h)
+warpfit_fetch_static(zstd https://github.com/facebook/zstd v1.5.6 lib
+                     SOURCES lib/common/*.c lib/*compress/*.c DEFINITIONS ZSTD_DISABLE_ASM)
+
+warpfit_find_static(lz4 lz4.h)
+warpfit_fetch_static(lz4 https://github.com/lz4/lz4 v1.9.4 lib SOURCES lib/lz4.c)
+
+warpfit_find_static(z zlib.h)
+warpfit_fetch_static(z https://github.com/madler/zlib v1.3.1 . SOURCES adler32.c crc32.c inf*.c zutil.c)
+
+warpfit_find_static(minizip minizip/unzip.h)
+warpfit_fetch_static(minizip https://github.com/madler/zlib v1.3.1 contrib
+                     SOURCES contrib/minizip/unzip.c contrib/minizip/ioapi.c)
+set_property(TARGET warpfit_minizip APPEND PROPERTY LINK_LIBRARIES warpfit_z)
+set_property(TARGET warpfit_minizip APPEND PROPERTY INTERFACE_LINK_LIBRARIES warpfit_z)
+
+# Only the demangler is linked, whose licence allows that in any program.
+warpfit_find_static(iberty demangle.h)
+warpfit_fetch_static(iberty https://sourceware.org/git/binutils-gdb.git binutils-2_40 include
+                     SOURCES libiberty/cp-demangle.c DEFINITIONS HAVE_STDLIB_H HAVE_STRING_H HAVE_LIMITS_H HAVE_ALLOCA_H)
+
+# Only the reader of static archives is linked, which needs no other library. It has to be configured by its own files.
+warpfit_find_static(archive archive.h)
+if(NOT TARGET warpfit_archive)
+  warpfit_fetch_headers(warpfit_archive archive https://github.com/libarchive/libarchive v3.7.7 libarchive)
+  FetchContent_GetProperties(archive)
+  block()
+    set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+    set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
+    foreach(part ACL BZip2 CAT CPIO EXPAT ICONV INSTALL LIBB2 LIBXML2 LZ4 LZMA OPENSSL TAR TEST UNZIP WERROR ZLIB ZSTD)
+      set(ENABLE_${part} OFF)
+    endforeach()
+    add_subdirectory(${archive_SOURCE_DIR} ${archive_BINARY_DIR} EXCLUDE_FROM_ALL)
+  endblock()
+  target_link_libraries(warpfit_archive INTERFACE archive_static)
 endif()
 
 macro(warpfit_find_cli11)

@@ -20,8 +20,13 @@ set_target_properties(faulty_nvrtc PROPERTIES
   CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fakes)
 
+# The fuzz target of scripts/fuzz, with a seeded driver in place of libFuzzer.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_executable(warpfit_fuzz ${fuzz_sources})
+target_link_libraries(warpfit_fuzz PRIVATE warpfit_core)
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM test_sources ${fake_driver_sources} ${faulty_nvrtc_source})
+list(REMOVE_ITEM test_sources ${fake_driver_sources} ${faulty_nvrtc_source} ${fuzz_sources})
 add_executable(warpfit_tests ${test_sources})
 add_dependencies(warpfit_tests warpfit_fake_driver faulty_nvrtc)
 target_include_directories(warpfit_tests PRIVATE .)

@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <fstream>
+
 #include "cli/commands.hpp"
 #include "hardware/fake_driver.hpp"
 #include "hardware/process.hpp"
@@ -48,6 +50,21 @@ TEST(Doctor, NamesARehearsalAndABundleThatIsSkipped) {
     EXPECT_EQ(answer.json["rehearsal"], Device::named("a10").name);
     EXPECT_EQ(answer.json["calls"][0]["plans"][0]["capability"], "8.6");
     EXPECT_THAT(answer.json["fixes"].dump(), HasSubstr("fleet.bundle"));
+  });
+}
+
+TEST(Doctor, NamesAnInstalledPackageThatOneGpuCannotLoad) {
+  in_fresh_process([] {
+    const ScratchFolder site;
+    std::filesystem::create_directory(site.path() / "fast-1.0.dist-info");
+    std::ofstream(site.path() / "fast-1.0.dist-info/RECORD") << "fast.ptx,,\n";
+    std::ofstream(site.path() / "fast.ptx") << ".version 8.0\n.target sm_80\n.entry idle() { ret; }\n";
+    set_variable("WARPFIT_SITE_PACKAGES", site.path());
+    use_hopper_and_turing();
+    const cli::Answer answer = cli::examine_machine();
+    EXPECT_THAT(answer.text, HasSubstr("fast-1.0 has code that does not load on Small"));
+    EXPECT_EQ(answer.json["packages"][0]["gpus"][0]["loads"], true);
+    EXPECT_EQ(answer.json["packages"][0]["gpus"][1]["loads"], false);
   });
 }
 

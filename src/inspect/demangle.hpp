@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace warpfit::inspecting {
+
+/// The C++ name behind a symbol, cut after 16 KiB. Any other name is returned as it is.
+[[nodiscard]] std::string demangle(const std::string& symbol);
+
+}  // namespace warpfit::inspecting
