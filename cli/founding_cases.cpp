@@ -33,8 +33,15 @@ FoundingCase small_gpu() {
           .machines = {.gpus = {"T4", "A10"}}};
 }
 
+FoundingCase bad_build() {
+  return {.name = "Bad build",
+          .summary = "FP8 linear on Ada, and the prebuilt image that takes over when the compiler's cannot be used",
+          .shapes = {{.m = 128, .n = 1024, .k = 1024, .format = Format::fp8, .quantize_input = true}},
+          .machines = {.gpus = {"L4"}, .nvrtc = "none"}};
+}
+
 }  // namespace
 
-std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu()}; }
+std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu(), bad_build()}; }
 
 }  // namespace warpfit::cli

@@ -17,6 +17,7 @@ def test_new_chip(runs_of):
         assert 0 < run["error"] <= run["tolerance"] < 0.01
         (plan,) = run["explain"]["plans"]
         assert (plan["capability"], run["explain"]["nvrtc"]) == ("10.7", "13.0")
+        assert plan["chosen"]["family"] == "mma"
         assert plan["chosen"]["target"] in ("sm_100f", "sm_100")
 
 
@@ -29,3 +30,12 @@ def test_small_gpu(runs_of):
         t4, a10 = run["explain"]["plans"]
         assert (t4["sms"], a10["sms"]) == (40, 72)
         assert t4["chosen"]["estimated_us"] > a10["chosen"]["estimated_us"]
+    assert {plan["chosen"]["family"] for plan in runs[2]["explain"]["plans"]} == {"mma"}
+
+
+def test_bad_build(runs_of):
+    """With no usable compiler, Ada keeps its tensor cores. tests/ops/bad_build_test.cpp spoils a real one's images."""
+    (run,) = runs_of("Bad build")
+    assert 0 < run["error"] <= run["tolerance"] < 0.01
+    (plan,) = run["explain"]["plans"]
+    assert (plan["chosen"]["family"], plan["chosen"]["image"]) == ("mma", "bundled")

@@ -231,17 +231,25 @@ TEST_F(Images, TheCheckSeesASpillAndASerialisedWgmma) {
   EXPECT_THAT(faults_of(kernel_doing(1024, hoard)), ::testing::ContainsRegex("[1-9][0-9]* bytes spill"));
 }
 
-TEST(ImageCount, TenThousandRowCountsNeedFewerThanTwentyKernels) {
+std::size_t kernels_for_ten_thousand_row_counts(const ops::LinearFamily& family, const Device& device, bool fp8) {
+  std::set<std::string> texts;
+  for (std::int64_t rows = 1; rows <= 10000; rows = ops::row_bucket(rows) + 1) {
+    const bool rounds = fp8 && rows > 64 && device.features.has(Feature::fp8_tensor_cores);
+    LinearProblem problem = product(ops::row_bucket(rows), {kFp16}, fp8 ? kBlocks : OperandLayout{kFp16}, rounds);
+    problem.out = kFp16;
+    const auto candidates = std::get<0>(family.offer(problem, device));
+    const auto best = std::ranges::min(candidates, {}, [](const auto& each) { return each->summary().estimated_us; });
+    for (const jit::Source& source : best->sources()) texts.insert(source.text);
+  }
+  return texts.size();
+}
+
+TEST(ImageCount, TenThousandRowCountsNeedFewKernels) {
   for (const bool fp8 : {false, true}) {
-    std::set<std::string> texts;
-    for (std::int64_t rows = 1; rows <= 10000; rows = ops::row_bucket(rows) + 1) {
-      const auto problem =
-          product(ops::row_bucket(rows), {kBf16}, fp8 ? kBlocks : OperandLayout{kBf16}, fp8 && rows > 64);
-      const auto candidates = std::get<0>(ops::wgmma_linear().offer(problem, hopper()));
-      const auto best = std::ranges::min(candidates, {}, [](const auto& each) { return each->summary().estimated_us; });
-      for (const jit::Source& source : best->sources()) texts.insert(source.text);
+    EXPECT_LT(kernels_for_ten_thousand_row_counts(ops::wgmma_linear(), hopper(), fp8), 20);
+    for (const char* gpu : {"t4", "a100", "l4"}) {
+      EXPECT_LE(kernels_for_ten_thousand_row_counts(ops::mma_linear(), Device::named(gpu), fp8), 10) << gpu;
     }
-    EXPECT_LT(texts.size(), 20);
   }
 }
 
