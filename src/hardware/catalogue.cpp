@@ -87,7 +87,8 @@ const Product& nearest_product(Version capability) {
 Device describe(const Product& product) {
   const Architecture architecture = architecture_of(product.capability);
   FeatureSet features = architecture.portable.with(architecture.specific);
-  if (product.tensor_flops_per_clock == 0) features = features.without({Feature::fp16_tensor_cores, Feature::load_matrix});
+  if (product.tensor_flops_per_clock == 0)
+    features = features.without({Feature::fp16_tensor_cores, Feature::load_matrix});
   return {.name = std::string(product.name),
           .capability = product.capability,
           .features = features,

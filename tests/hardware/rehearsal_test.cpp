@@ -21,7 +21,7 @@ using hardware::device_for;
 using hardware::driver;
 using ::testing::HasSubstr;
 
-const FakeGpu hopper{"NVIDIA H100 80GB HBM3", {9, 0}, 132, 232448};
+const FakeGpu kHopper{"NVIDIA H100 80GB HBM3", {9, 0}, 132, 232448};
 
 std::string target_of(std::string_view gpu, Version stand_in, const Toolchain& toolchain = {Version{13, 0}}) {
   Device device = Device::named(gpu);
@@ -52,13 +52,13 @@ TEST(Rehearsals, ATargetHidesOnlyTheFeaturesThatItCannotReach) {
 
 TEST(Rehearsals, NestAndBelongToTheirThread) {
   in_fresh_process([] {
-    use_fake_driver({hopper});
+    use_fake_driver({kHopper});
     {
       const Rehearsal outer("Tesla T4");
       EXPECT_EQ(Device::current().name, "T4");
       EXPECT_EQ(Device::current().rehearsed_on, (Version{9, 0}));
       EXPECT_TRUE(device_for(kHost).is_cpu());
-      std::thread([] { EXPECT_EQ(Device::current().name, hopper.name); }).join();
+      std::thread([] { EXPECT_EQ(Device::current().name, kHopper.name); }).join();
       {
         const Rehearsal inner("a100", 16);
         EXPECT_EQ(Device::current().sms, 16);
@@ -79,7 +79,7 @@ TEST(Rehearsals, GetNoMoreSharedMemoryThanTheStandInHas) {
 
 TEST(Rehearsals, TheVariableIsTheDefaultAndABadOneIsNamed) {
   in_fresh_process([] {
-    use_fake_driver({hopper});
+    use_fake_driver({kHopper});
     setenv("WARPFIT_AS", "h1000", 1);
     EXPECT_TRUE(fails_with(ErrorKind::bad_value, "WARPFIT_AS", [] { (void)Device::current(); }));
     setenv("WARPFIT_AS", " RTX 5090 ", 1);

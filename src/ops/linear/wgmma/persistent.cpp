@@ -104,14 +104,17 @@ struct Tile {
   int width;
 };
 
-constexpr std::array<Tile, 18> kTiles{{
+constexpr std::array<Tile, 21> kTiles{{
     {Teamwork::rows, 64, 256},
     {Teamwork::rows, 128, 128},
     {Teamwork::tiles, 128, 192},
     {Teamwork::tiles, 128, 128},
     {Teamwork::tiles, 192, 96},
+    {Teamwork::tiles, 192, 80},
     {Teamwork::tiles, 192, 64},
     {Teamwork::tiles, 64, 256},
+    {Teamwork::tiles, 64, 176},
+    {Teamwork::rows, 64, 208},
     {Teamwork::rows, 128, 144},
     {Teamwork::rows, 64, 192},
     {Teamwork::rows, 64, 160},
@@ -155,6 +158,7 @@ bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
+  if (c.is_fp8() && c.mma_width() % 16 != 0) return false;
   // These heights are there for row counts that 128 pads badly.
   if (c.teamwork == Teamwork::tiles && c.group_rows != 128 &&
       round_up(problem.m, c.group_rows) >= round_up(problem.m, 128))
