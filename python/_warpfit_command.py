@@ -15,4 +15,5 @@ def main() -> None:
     """Becomes the native program, with those folders last on its library path."""
     program = Path(__file__).with_name("warpfit") / "bin" / "warpfit"
     folders = filter(None, [os.environ.get("LD_LIBRARY_PATH"), *map(str, nvidia_library_folders())])
-    os.execve(program, ["warpfit", *sys.argv[1:]], os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(folders)})
+    environment = {"WARPFIT_SITE_PACKAGES": os.pathsep.join(sys.path), **os.environ}  # For `doctor`.
+    os.execve(program, ["warpfit", *sys.argv[1:]], environment | {"LD_LIBRARY_PATH": os.pathsep.join(folders)})

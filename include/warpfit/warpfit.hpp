@@ -4,6 +4,7 @@
 #include "warpfit/cache.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/error.hpp"
+#include "warpfit/inspect.hpp"
 #include "warpfit/linear.hpp"
 #include "warpfit/plan.hpp"
 #include "warpfit/quantize.hpp"

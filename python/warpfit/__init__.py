@@ -6,6 +6,7 @@ from . import _core, dropin, nn
 from ._accelerate import accelerate
 from ._attention import attention
 from ._explain import explain, features
+from ._inspect import inspect
 from ._linear import linear
 from ._quantized import Quantized, dequantize, quantize
 from ._report import Entry, Rejection, Report, Skipped, report, reset_report
@@ -25,6 +26,7 @@ __all__ = [
     "dropin",
     "explain",
     "features",
+    "inspect",
     "linear",
     "nn",
     "only",

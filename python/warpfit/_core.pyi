@@ -125,6 +125,9 @@ class ReportEntry:
     work: str
     fell_back_from: str | None
 
+def inspect(
+    paths: list[str], gpus: list[str], driver: str | None, most_kernels: int, progress: Callable[[bytes], None], /
+) -> str: ...
 def report() -> list[ReportEntry]: ...
 def reset_report() -> None: ...
 def set_scope(
