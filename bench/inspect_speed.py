@@ -32,7 +32,7 @@ def as_cuobjdump_names_them(images: dict[str, int]) -> Counter[str]:
 
 
 def counted_by_cuobjdump(listing: str) -> Counter[str]:
-    found = re.findall(r"\.sm_(\d+a?)f?\.(cubin|ptx)$", listing, re.MULTILINE)
+    found = re.findall(r"\.sm_(\d+a?)\.(cubin|ptx)$", listing, re.MULTILINE)
     return Counter(f"{'sm' if form == 'cubin' else 'compute'}_{number}" for number, form in found)
 
 
@@ -60,8 +60,12 @@ def main() -> int:
         theirs = [options.cuobjdump, "--list-elf", "--list-ptx", library]
         (listed,) = json.loads(output([*ours, "--list"]))["files"]
         found, expected = as_cuobjdump_names_them(listed["images"]), counted_by_cuobjdump(output(theirs))
-        agreement = "agrees" if found == expected else f"DIFFERS: only ours {found - expected}, only its {expected - found}"
-        print(f"{library}: {found.total()} images, and {sum(listed['embedded'].values())} embedded; cuobjdump {agreement}")
+        agreement = (
+            "agrees" if found == expected else f"DIFFERS: only ours {found - expected}, only its {expected - found}"
+        )
+        print(
+            f"{library}: {found.total()} images, and {sum(listed['embedded'].values())} embedded; cuobjdump {agreement}"
+        )
         status |= found != expected
         commands = {"cuobjdump": theirs, "--list": [*ours, "--list"]}
         commands |= {f"--gpu {gpu}": [*ours, "--gpu", gpu] for gpu in options.gpu.split(",")}

@@ -86,7 +86,8 @@ set_property(TARGET warpfit_minizip APPEND PROPERTY INTERFACE_LINK_LIBRARIES war
 # Only the demangler is linked, whose licence allows that in any program.
 warpfit_find_static(iberty demangle.h)
 warpfit_fetch_static(iberty https://sourceware.org/git/binutils-gdb.git binutils-2_40 include
-                     SOURCES libiberty/cp-demangle.c DEFINITIONS HAVE_STDLIB_H HAVE_STRING_H HAVE_LIMITS_H HAVE_ALLOCA_H)
+                     SOURCES libiberty/cp-demangle.c libiberty/cp-demint.c
+                     DEFINITIONS HAVE_STDLIB_H HAVE_STRING_H HAVE_LIMITS_H HAVE_ALLOCA_H)
 
 # Only the reader of static archives is linked, which needs no other library. It has to be configured by its own files.
 warpfit_find_static(archive archive.h)

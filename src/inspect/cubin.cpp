@@ -84,7 +84,7 @@ struct Flow {
 
 Flow flow_of(Bytes code, bool find_every_trap) {
   constexpr std::size_t kInstructionBytes = 16;
-  constexpr unsigned kAlways = 7;
+  constexpr int kAlways = 7;
   Flow flow;
   bool certain = true;
   for (std::size_t at = 0; at + kInstructionBytes <= code.size() && (certain || find_every_trap);

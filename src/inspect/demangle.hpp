@@ -4,7 +4,7 @@
 
 namespace warpfit::inspecting {
 
-/// The C++ name behind a symbol, cut after 16 KiB. Any other name is returned as it is.
+/// The C++ name behind a symbol, cut after 16 KiB. Any other name, and one too complex, is returned as it is.
 [[nodiscard]] std::string demangle(const std::string& symbol);
 
 }  // namespace warpfit::inspecting

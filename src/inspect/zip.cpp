@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "inspect/archives.hpp"
 #include "inspect/file.hpp"
@@ -67,7 +68,7 @@ class Member {
     if (count == 0) return;
     out.resize(out.size() + count);
     const int got = unzReadCurrentFile(zip_, &out[out.size() - count], count);
-    check(got == static_cast<int>(count) ? UNZ_OK : UNZ_ERRNO, "does not expand to the size that it claims");
+    check(std::cmp_equal(got, count) ? UNZ_OK : UNZ_ERRNO, "does not expand to the size that it claims");
     done_ += count;
     if (left() == 0) check(unzCloseCurrentFile(zip_), "fails its checksum");
   }

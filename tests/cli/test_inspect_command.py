@@ -1,6 +1,7 @@
 """The options and output of `inspect`, and what it does with bad input."""
 
 import os
+import string
 import struct
 import subprocess
 import zipfile
@@ -115,12 +116,31 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, case):
     assert fault in message
 
 
-def test_a_symbol_that_stands_for_gigabytes_is_cut_short(tmp_path):
-    doublings = "".join(f"S_IS{digit}_S{digit}_E" for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")
-    (tmp_path / "k.ptx").write_text(f".version 8.0\n.target sm_90\n.entry _Z1f1AIiiE{doublings}() {{ ret; }}")
-    (found,) = answer("inspect", tmp_path, "--gpu", "t4", status=1)["verdicts"]
-    (name,) = found["files"][0]["kernels"]
+def shown_name(folder, symbol):
+    (folder / "k.ptx").write_text(f".version 8.0\n.target sm_90\n.entry {symbol}() {{ ret; }}")
+    return answer("inspect", folder, "--gpu", "t4", status=1)["verdicts"][0]["files"][0]["kernels"][0]
+
+
+def doublings(template, digits):
+    return "".join(f"{template}IS{digit}_S{digit}_E" for digit in digits)
+
+
+def test_a_very_long_name_is_cut_short(tmp_path):
+    name = shown_name(tmp_path, "_Z1f1AIiiE" + doublings("S_", "0123456789A"))
     assert (name[:11], name[-3:], len(name)) == ("f(A<int, in", "...", 16384 + 3)
+
+
+@pytest.mark.parametrize(
+    "symbol",
+    [
+        "_Z1f1AIiiE" + doublings("S_", string.digits + string.ascii_uppercase),
+        "_Z1fDp1BI1AIiiE" + doublings("S0_", string.digits[1:] + string.ascii_uppercase) + "E",
+        "_Z1fIiEv1BI" + ("1CI" + "RT_" * 40 + "1AIiE" * 25 + "E") * 30 + "E",
+    ],
+    ids=["gigabytes of text", "hours of searching", "megabytes of stack"],
+)
+def test_a_symbol_too_costly_to_demangle_is_shown_as_it_is(tmp_path, symbol):
+    assert shown_name(tmp_path, symbol) == symbol
 
 
 def test_the_parsers_survive_seeded_mutations(tmp_path):
