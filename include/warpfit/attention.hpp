@@ -22,7 +22,7 @@
 //   8. p = p / (1 - probability) or 0, by dropout
 //   9. out[i] = sum over j of p * v_descale * v[j]
 //
-// Sums are in FP32. A query that keeps no key gets zeros, an `lse` of -inf or its sink, and zero gradients.
+// Sums are in FP32 or better. A query that keeps no key gets zeros, an `lse` of -inf or its sink, and zero gradients.
 namespace warpfit {
 
 inline constexpr int kLargestHeadSize = 512;
@@ -64,11 +64,11 @@ struct Sequences {
 
 /// A tensor whose shape "broadcasts" may lack leading axes, and may have size 1 on any.
 struct AttentionOptions {
-  std::optional<float> scale{};  ///< Empty is 1 / sqrt(D).
-  bool causal = false;           ///< Keeps keys up to c.
+  std::optional<double> scale{};  ///< Empty is 1 / sqrt(D).
+  bool causal = false;            ///< Keeps keys up to c.
   Alignment alignment = Alignment::bottom_right;
   Window window{};
-  std::optional<float> softcap{};
+  std::optional<double> softcap{};
   std::optional<Tensor> alibi_slopes{};  ///< Broadcasts to `[B, H]`.
   std::optional<Tensor> sinks{};         ///< `[H]`
   /// Broadcasts to `[B, H, Lq, Lkv]`: boolean, where true keeps, or additive. Not for packed sequences.

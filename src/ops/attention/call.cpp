@@ -76,7 +76,7 @@ std::int64_t window_side(std::string_view name, std::optional<std::int64_t> side
 }
 
 void read_numbers(const AttentionOptions& options, AttentionCall& call) {
-  call.scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(call.q.columns()))));
+  call.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(call.q.columns())));
   if (!std::isfinite(call.scale)) refuse_value("scale", call.scale, "a finite number");
   call.softcap = options.softcap.value_or(0);
   if (options.softcap && (!std::isfinite(call.softcap) || call.softcap <= 0)) {

@@ -40,8 +40,8 @@ struct AttentionCall {
   std::optional<Grid> kv_lengths;  ///< (batch)
   std::optional<Grid> page_table;  ///< (batch, page)
 
-  float scale = 1;
-  float softcap = 0;  ///< 0 for none.
+  double scale = 1;
+  double softcap = 0;  ///< 0 for none.
   Alignment alignment = Alignment::bottom_right;
   std::int64_t left = kUnbounded;
   std::int64_t right = kUnbounded;   ///< 0 if causal.

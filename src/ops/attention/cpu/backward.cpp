@@ -37,7 +37,7 @@ class Backward {
       if (is_shared) flush_keys(0, kv_head);
     }
     for (std::int64_t head = 0; head < std::ssize(grad_sinks_); ++head) {
-      write_row(*wanted_.sinks, 0, head, 0, std::array{1.0F}, grad_sinks_[head]);
+      write_row(*wanted_.sinks, 0, head, 0, std::array{grad_sinks_[head]});
     }
     if (!grad_mask_.empty()) write_mask(*wanted_.mask);
   }
@@ -69,7 +69,7 @@ class Backward {
       const Tile gradients = gradients_by_probabilities(weights);
       for (std::int64_t i = 0; i < weights.rows; ++i) {
         double mean = means_[i] * rows_[i].absorb(weights[i]);
-        for (std::int64_t j = 0; j < weights.columns; ++j) mean += static_cast<double>(weights[i][j]) * gradients[i][j];
+        for (std::int64_t j = 0; j < weights.columns; ++j) mean += weights[i][j] * gradients[i][j];
         means_[i] = mean;
       }
     });
@@ -80,7 +80,7 @@ class Backward {
       // no key is often NaN, and must reach nothing.
       const bool has_lse = wanted_.lse && normalizer != 0;
       means_[i] =
-          means_[i] * normalizer - (has_lse ? float_at(*wanted_.lse, block.sequence.index(), block.head, row) : 0);
+          means_[i] * normalizer - (has_lse ? real_at(*wanted_.lse, block.sequence.index(), block.head, row) : 0);
       if (wanted_.sinks) grad_sinks_[block.head] -= rows_[i].sink_weight() * normalizer * means_[i];
     }
   }
@@ -108,19 +108,18 @@ class Backward {
   }
 
   /// Turns a query's scores into probabilities, and the gradients by those into gradients by the scores.
-  void through_softmax(std::int64_t i, std::span<float> scores, std::span<float> gradients) const {
+  void through_softmax(std::int64_t i, std::span<double> scores, std::span<double> gradients) const {
     exponentiate(scores, rows_[i].shift());
     const double normalizer = rows_[i].normalizer();
     const double mean = means_[i];
     for (std::size_t j = 0; j < scores.size(); ++j) {
-      const double probability = scores[j] * normalizer;
-      scores[j] = static_cast<float>(probability);
-      gradients[j] = static_cast<float>(probability * (gradients[j] - mean));
+      scores[j] *= normalizer;
+      gradients[j] = scores[j] * (gradients[j] - mean);
     }
   }
 
   void flush_keys(std::int64_t batch, std::int64_t kv_head) const {
-    const auto flush = [&](const Grid& grid, const TileBuffer& buffer, float factor) {
+    const auto flush = [&](const Grid& grid, const TileBuffer& buffer, double factor) {
       const Tile sums = buffer.tile(grid.rows());
       for (std::int64_t row = 0; row < sums.rows; ++row) write_row(grid, batch, kv_head, row, sums[row], factor);
       sums.clear();
@@ -146,7 +145,7 @@ class Backward {
   TileBuffer grad_k_;  ///< This and `grad_v_` hold one KV head of one batch.
   TileBuffer grad_v_;
   std::vector<double> grad_sinks_;
-  std::vector<float> grad_mask_;
+  std::vector<double> grad_mask_;
   std::vector<OnlineSoftmax> rows_;
   std::vector<double> means_;
 };

@@ -12,7 +12,7 @@ class CpuAttention final : public AttentionCandidate {
   explicit CpuAttention(double estimated_us) : estimated_us_(estimated_us) {}
 
   [[nodiscard]] planning::Summary summary() const override {
-    return {.config = "Eigen in fp32, online softmax", .estimated_us = estimated_us_, .threads = 1};
+    return {.config = "Eigen in fp64, online softmax", .estimated_us = estimated_us_, .threads = 1};
   }
 
   void launch(const AttentionCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,

@@ -19,8 +19,8 @@ class Forward {
     rows_.assign(sums.rows, OnlineSoftmax(call_, block.head));
     scores_.for_each_tile(block, [&](Range /*keys*/, const Tile& weights) {
       for (std::int64_t i = 0; i < sums.rows; ++i) {
-        const float correction = rows_[i].absorb(weights[i]);
-        for (float& sum : sums[i]) sum *= correction;
+        const double correction = rows_[i].absorb(weights[i]);
+        for (double& sum : sums[i]) sum *= correction;
       }
       scores_.drop(weights);
       add_product(sums, weights, scores_.v());
@@ -31,7 +31,7 @@ class Forward {
  private:
   void write(const QueryBlock& block, const Tile& sums) const {
     const std::int64_t batch = block.sequence.index();
-    const float descale = descale_at(call_.v_descale, batch, block.head / call_.group());
+    const double descale = descale_at(call_.v_descale, batch, block.head / call_.group());
     for (std::int64_t i = 0; i < sums.rows; ++i) {
       const std::int64_t row = block.sequence.queries().first + block.queries.first + i;
       write_row(call_.out, batch, block.head, row, sums[i], descale * rows_[i].normalizer());

@@ -8,6 +8,19 @@
 namespace warpfit::ops::cpu {
 namespace {
 
+/// A tile's row in FP32, which is what a score function's reals are.
+class Floats {
+ public:
+  explicit Floats(std::span<const double> row) : count_(row.size()) {
+    std::ranges::transform(row, values_.begin(), [](double value) { return static_cast<float>(value); });
+  }
+  [[nodiscard]] std::span<float> values() { return std::span(values_).first(count_); }
+
+ private:
+  std::array<float, kTileKeys> values_{};
+  std::size_t count_;
+};
+
 DropoutPattern pattern_of(const AttentionCall& call) {
   const auto state = [&](int word) {
     return call.dropout_state ? static_cast<std::uint64_t>(integer_at(*call.dropout_state, word)) : 0;
@@ -20,7 +33,7 @@ TileBuffer pairs_if(bool needed, const AttentionCall& call) {
 }
 
 /// Adds a row of gradients to dense sums that are shaped as the mask, along whose axes of size 1 they pile up.
-void add_to_mask(const Grid& mask, const expr::Row& row, std::span<const float> gradients, std::span<float> sums) {
+void add_to_mask(const Grid& mask, const expr::Row& row, std::span<const double> gradients, std::span<double> sums) {
   const auto along = [&](int axis, std::int64_t index) { return mask.shape.at(axis) > 1 ? index : 0; };
   const std::int64_t line =
       (along(0, row.batch) * mask.heads() + along(1, row.head)) * mask.rows() + along(2, row.query);
@@ -31,8 +44,8 @@ void add_to_mask(const Grid& mask, const expr::Row& row, std::span<const float> 
 
 }  // namespace
 
-float descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head) {
-  return descale ? float_at(*descale, batch, kv_head) : 1;
+double descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head) {
+  return descale ? real_at(*descale, batch, kv_head) : 1;
 }
 
 Scores::Scores(const AttentionCall& call)
@@ -58,7 +71,7 @@ void Scores::start(const QueryBlock& block) {
   const std::int64_t batch = block.sequence.index();
   const std::int64_t kv_head = block.head / call_.group();
   scale_ = call_.scale * descale_at(call_.q_descale, batch, kv_head) * descale_at(call_.k_descale, batch, kv_head);
-  slope_ = call_.alibi_slopes ? float_at(*call_.alibi_slopes, batch, block.head) : 0;
+  slope_ = call_.alibi_slopes ? real_at(*call_.alibi_slopes, batch, block.head) : 0;
   block.sequence.read_queries(call_.q, block.head, block.queries.first, q());
 }
 
@@ -87,33 +100,35 @@ Tile Scores::compute() {
   return scores;
 }
 
-void Scores::modify(std::int64_t i, std::span<float> scores) {
+void Scores::modify(std::int64_t i, std::span<double> scores) {
   const expr::Row row = row_of(i);
   const std::int64_t count = keys_.count;
-  for (float& score : scores) score *= scale_;
+  for (double& score : scores) score *= scale_;
   if (call_.softcap > 0) {
     for (std::int64_t j = 0; j < count; ++j) {
-      const float capped = std::tanh(scores[j] / call_.softcap);
+      const double capped = std::tanh(scores[j] / call_.softcap);
       scores[j] = call_.softcap * capped;
       if (call_.gradients) cap_slopes_.tile(i + 1)[i][j] = 1 - capped * capped;
     }
   }
   if (call_.alibi_slopes) {
     const std::int64_t place = block_->sequence.place_of(row.query) - keys_.first;
-    for (std::int64_t j = 0; j < count; ++j) scores[j] -= slope_ * static_cast<float>(std::abs(place - j));
+    for (std::int64_t j = 0; j < count; ++j) scores[j] -= slope_ * static_cast<double>(std::abs(place - j));
   }
   if (call_.mask && call_.mask->dtype != DType::boolean) {
-    const std::span<float> biases = biases_.tile(1, count)[0];
+    const std::span<double> biases = biases_.tile(1, count)[0];
     read_row(*call_.mask, row.batch, row.head, row.query, row.first_key, biases);
     for (std::int64_t j = 0; j < count; ++j) scores[j] += biases[j];
   }
   if (score_mod_) {
     if (call_.gradients) std::ranges::copy(scores, unmodified_.tile(i + 1)[i].begin());
-    score_mod_->modify(row, scores);
+    Floats floats(scores);
+    score_mod_->modify(row, floats.values());
+    std::ranges::copy(floats.values(), scores.begin());
   }
 }
 
-void Scores::hide(std::int64_t i, std::span<float> scores) {
+void Scores::hide(std::int64_t i, std::span<double> scores) {
   const expr::Row row = row_of(i);
   const std::int64_t count = keys_.count;
   const Range band = block_->sequence.band_of({row.query, 1});
@@ -145,13 +160,17 @@ void Scores::drop(const Tile& pairs) {
   has_factors_ = true;
 }
 
-void Scores::backward(const Tile& gradients, std::span<float> mask_sums) {
+void Scores::backward(const Tile& gradients, std::span<double> mask_sums) {
   for (std::int64_t i = 0; i < gradients.rows; ++i) {
-    const std::span<float> row = gradients[i];
-    if (score_mod_) score_mod_->backward(row_of(i), unmodified_.tile(i + 1, keys_.count)[i], row);
+    const std::span<double> row = gradients[i];
+    if (score_mod_) {
+      Floats floats(row);
+      score_mod_->backward(row_of(i), Floats(unmodified_.tile(i + 1, keys_.count)[i]).values(), floats.values());
+      std::ranges::copy(floats.values(), row.begin());
+    }
     if (!mask_sums.empty()) add_to_mask(*call_.mask, row_of(i), row, mask_sums);
     if (call_.softcap > 0) {
-      const std::span<const float> slopes = cap_slopes_.tile(i + 1)[i];
+      const std::span<const double> slopes = cap_slopes_.tile(i + 1)[i];
       for (std::size_t j = 0; j < row.size(); ++j) row[j] *= slopes[j];
     }
   }

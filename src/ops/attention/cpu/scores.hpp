@@ -42,15 +42,15 @@ class Scores {
   void drop(const Tile& pairs);
   /// Turns gradients by the scores into gradients by q . k, apart from the scale. Adds to those of the captured
   /// tensors, and to `mask_sums`, which is dense and shaped as the mask, unless it is empty.
-  void backward(const Tile& gradients, std::span<float> mask_sums);
+  void backward(const Tile& gradients, std::span<double> mask_sums);
 
  private:
   void start(const QueryBlock& block);
   /// False if `mask_mod` keeps nothing of the tile.
   bool load(Range keys);
   Tile compute();
-  void modify(std::int64_t i, std::span<float> scores);
-  void hide(std::int64_t i, std::span<float> scores);
+  void modify(std::int64_t i, std::span<double> scores);
+  void hide(std::int64_t i, std::span<double> scores);
   [[nodiscard]] expr::Row row_of(std::int64_t i) const;
 
   const AttentionCall& call_;
@@ -59,8 +59,8 @@ class Scores {
   std::optional<DropoutPattern> dropout_;
 
   const QueryBlock* block_ = nullptr;
-  float scale_ = 1;  ///< With the descales.
-  float slope_ = 0;
+  double scale_ = 1;  ///< With the descales.
+  double slope_ = 0;
   Range keys_;
   bool needs_mask_mod_ = false;
   bool has_factors_ = false;
@@ -76,7 +76,7 @@ class Scores {
 };
 
 /// Of a descale; 1 if it is absent.
-[[nodiscard]] float descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head);
+[[nodiscard]] double descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head);
 
 /// These cut a buffer down to what the call can use.
 [[nodiscard]] inline std::int64_t most_queries(const AttentionCall& call) {

@@ -11,9 +11,9 @@ namespace warpfit::ops::cpu {
 namespace {
 
 using kernels::kQuad;
-using Floats = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using Reals = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-Eigen::Map<Floats, Eigen::Unaligned, Eigen::OuterStride<>> matrix(const Tile& tile) {
+Eigen::Map<Reals, Eigen::Unaligned, Eigen::OuterStride<>> matrix(const Tile& tile) {
   return {tile.data, tile.rows, tile.columns, Eigen::OuterStride<>(tile.pitch)};
 }
 
@@ -23,13 +23,13 @@ kernels::TypedView row_view(const Grid& grid, std::int64_t b, std::int64_t h, st
 
 }  // namespace
 
-void Tile::clear() const { std::fill_n(data, rows * pitch, 0.0F); }
+void Tile::clear() const { std::fill_n(data, rows * pitch, 0.0); }
 
 TileBuffer::TileBuffer(std::int64_t rows, std::int64_t columns) {
-  constexpr std::int64_t kPerLine = sizeof(Line) / sizeof(float);
+  constexpr std::int64_t kPerLine = sizeof(Line) / sizeof(double);
   const std::int64_t lines = divide_up(columns, kPerLine);
   lines_ = std::make_unique<Line[]>(rows * lines);
-  whole_ = {reinterpret_cast<float*>(lines_.get()), rows, columns, lines * kPerLine};
+  whole_ = {reinterpret_cast<double*>(lines_.get()), rows, columns, lines * kPerLine};
 }
 
 void set_to_dots(const Tile& out, const Tile& a, const Tile& b) {
@@ -42,25 +42,27 @@ void add_transposed_product(const Tile& out, const Tile& a, const Tile& b) {
   matrix(out).noalias() += matrix(a).transpose() * matrix(b);
 }
 
-void exponentiate(std::span<float> row, float shift) {
+void exponentiate(std::span<double> row, double shift) {
   // Eigen's exponential of -inf is not 0, and subnormal numbers are slow.
-  constexpr float kLowest = -80;
-  constexpr float kNegligible = 2e-35F;  // Just above exp(kLowest).
-  for (float& value : row) value = value - shift < kLowest ? kLowest : value - shift;
-  Eigen::Map<Eigen::ArrayXf> values(row.data(), std::ssize(row));
+  constexpr double kLowest = -200;
+  constexpr double kNegligible = 1.5e-87;  // Just above exp(kLowest).
+  for (double& value : row) value = value - shift < kLowest ? kLowest : value - shift;
+  Eigen::Map<Eigen::ArrayXd> values(row.data(), std::ssize(row));
   values = values.exp();
-  for (float& value : row) value = value < kNegligible ? 0 : value;
+  for (double& value : row) value = value < kNegligible ? 0 : value;
 }
 
 void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
-              std::span<float> values) {
+              std::span<double> values) {
   const kernels::TypedView view = row_view(grid, b, h, row, column);
   for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
-    kernels::write(&values[i], kernels::load(view, kernels::place_at(0, i, std::ssize(values))));
+    const kernels::Place place = kernels::place_at(0, i, std::ssize(values));
+    const kernels::Quad quad = kernels::load(view, place);
+    for (int lane = 0; lane < kQuad && lane < place.count; ++lane) values[i + lane] = quad.at[lane];
   }
 }
 
-void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const float> values,
+void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
                double factor) {
   const kernels::TypedView view = row_view(grid, b, h, row, 0);
   for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
@@ -71,9 +73,9 @@ void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t ro
   }
 }
 
-void fill(const Grid& grid, float value) {
+void fill(const Grid& grid, double value) {
   if (grid.empty()) return;
-  const std::vector<float> values(grid.columns(), value);
+  const std::vector<double> values(grid.columns(), value);
   for (std::int64_t b = 0; b < grid.batch(); ++b) {
     for (std::int64_t h = 0; h < grid.heads(); ++h) {
       for (std::int64_t row = 0; row < grid.rows(); ++row) write_row(grid, b, h, row, values);
@@ -81,7 +83,7 @@ void fill(const Grid& grid, float value) {
   }
 }
 
-float float_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row) {
+double real_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row) {
   return kernels::load(row_view(grid, b, h, row, 0), kernels::place_at(0, 0, 1)).at[0];
 }
 

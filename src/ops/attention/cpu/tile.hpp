@@ -6,17 +6,18 @@
 
 #include "ops/attention/grid.hpp"
 
-// FP32 matrices in the CPU family's own memory, and their way to and from the caller's tensors.
+// Matrices in the CPU family's own memory, and their way to and from the caller's tensors. They are FP64 because this
+// family is the reference for the others, in FP32 too.
 namespace warpfit::ops::cpu {
 
 /// A row-major view. Rows start on 64 bytes, so vector code treats each alike in every run.
 struct Tile {
-  float* data = nullptr;
+  double* data = nullptr;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t pitch = 0;
 
-  [[nodiscard]] std::span<float> operator[](std::int64_t row) const {
+  [[nodiscard]] std::span<double> operator[](std::int64_t row) const {
     return {data + row * pitch, static_cast<std::size_t>(columns)};
   }
   [[nodiscard]] Tile slice(std::int64_t first, std::int64_t count) const {
@@ -37,7 +38,7 @@ class TileBuffer {
 
  private:
   struct alignas(64) Line {
-    float values[16];
+    double values[8];
   };
 
   std::unique_ptr<Line[]> lines_;
@@ -50,17 +51,17 @@ void set_to_dots(const Tile& out, const Tile& a, const Tile& b);
 void add_product(const Tile& out, const Tile& a, const Tile& b);
 /// out += a^T @ b
 void add_transposed_product(const Tile& out, const Tile& a, const Tile& b);
-/// Replaces each value of a tile's row with exp(value - shift), or with 0 where that is not a normal number.
-void exponentiate(std::span<float> row, float shift);
+/// Replaces each value of a tile's row with exp(value - shift), or with 0 where that is negligible.
+void exponentiate(std::span<double> row, double shift);
 
-/// A row of a grid, from `column` on. `read_row` takes only a tile's row, whose padding it may write.
+/// A row of a grid, from `column` on.
 void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
-              std::span<float> values);
-void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const float> values,
+              std::span<double> values);
+void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
                double factor = 1);
-void fill(const Grid& grid, float value);
+void fill(const Grid& grid, double value);
 
-[[nodiscard]] float float_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row = 0);
+[[nodiscard]] double real_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row = 0);
 [[nodiscard]] std::int64_t integer_at(const Grid& grid, std::int64_t b, std::int64_t h = 0);
 
 }  // namespace warpfit::ops::cpu
