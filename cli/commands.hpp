@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "ops/attention/describe.hpp"
 #include "ops/linear/describe.hpp"
 #include "ops/work.hpp"
 
@@ -25,6 +26,7 @@ struct Answer {
 [[nodiscard]] Answer describe_gpu(const std::string& name);
 
 [[nodiscard]] Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines);
+[[nodiscard]] Answer explain_attention(const ops::AttentionShape& shape, const ops::Machines& machines);
 /// A line for each plan of each explanation.
 [[nodiscard]] std::string plans_table(std::span<const ops::Explanation> explanations);
 

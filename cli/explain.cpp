@@ -15,6 +15,17 @@ std::string software_of(const Toolchain& toolchain) {
                      toolchain.driver ? hardware::to_string(*toolchain.driver) : "assumed the newest");
 }
 
+Answer answer_of(const std::string& op, const std::string& problem, const ops::Explanation& explanation) {
+  std::string text = fmt::format("{} {}", op, problem);
+  text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
+              ? "\n"
+              : fmt::format("; {}\n", software_of(explanation.toolchain));
+  for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
+  Json json = Json::parse(explanation.json());
+  json.update({{"op", op}, {"problem", problem}});
+  return {.text = text, .json = json, .fine = explanation.runs_everywhere()};
+}
+
 }  // namespace
 
 std::string plans_table(std::span<const ops::Explanation> explanations) {
@@ -34,13 +45,17 @@ std::string plans_table(std::span<const ops::Explanation> explanations) {
 
 Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines) {
   const ops::Explanation explanation = ops::explain(shape, machines);
-  std::string text = fmt::format("linear {}", ops::in_words(shape));
-  text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
-              ? "\n"
-              : fmt::format("; {}\n", software_of(explanation.toolchain));
-  for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
-  if (explanation.plans.size() > 1) text += fmt::format("\n{}", plans_table({&explanation, 1}));
-  return {.text = text, .json = Json::parse(explanation.json()), .fine = explanation.runs_everywhere()};
+  Answer answer = answer_of("linear", ops::in_words(shape), explanation);
+  if (explanation.plans.size() > 1) answer.text += fmt::format("\n{}", plans_table({&explanation, 1}));
+  return answer;
+}
+
+Answer explain_attention(const ops::AttentionShape& shape, const ops::Machines& machines) {
+  ops::Explanation explanation{.toolchain = ops::toolchain_of(machines)};
+  for (const Device& device : ops::devices_of(machines)) {
+    explanation.plans.push_back(ops::explain(shape, device, explanation.toolchain));
+  }
+  return answer_of(explanation.plans.front().op, ops::in_words(shape), explanation);
 }
 
 }  // namespace warpfit::cli

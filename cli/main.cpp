@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/attention_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspect.hpp"
 #include "cli/selftest.hpp"
@@ -39,6 +40,7 @@ std::int64_t size_from(const std::string& text, std::string_view name) {
 struct Request {
   bool json = false;
   ops::LinearShape shape;
+  ops::AttentionShape attention;
   ops::Machines machines;
   std::vector<std::string> gpu_words;  ///< A name such as RTX 4090 needs no quotes.
   std::vector<std::string> reports;
@@ -184,9 +186,15 @@ void add_commands(CLI::App& app, Request& request) {
   CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
   CLI::App* explained = add_linear(*explaining, request);
   add_machines(*explained, request.machines);
-  explaining->callback([&request, explained] {
-    if (!explained->parsed()) throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear");
-    request.answer = explain_linear(request.shape, request.machines);
+  CLI::App* attention = add_command(*explaining, "attention", "softmax(q @ k^T / sqrt(head size)) @ v", request);
+  add_attention_shape(*attention, request.attention, size_from);
+  add_machines(*attention, request.machines);
+  explaining->callback([&request, explained, attention] {
+    if (explained->parsed() == attention->parsed()) {
+      throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear or attention");
+    }
+    request.answer = explained->parsed() ? explain_linear(request.shape, request.machines)
+                                         : explain_attention(request.attention, request.machines);
   });
 
   CLI::App* running = add_command(app, "run", "Run, check and time an operation, or the founding cases", request);

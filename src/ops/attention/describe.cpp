@@ -1,0 +1,67 @@
+#include "ops/attention/describe.hpp"
+
+#include "ops/attention/reader.hpp"
+#include "ops/linear/describe.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+std::int64_t checked(std::string_view name, std::int64_t size, std::int64_t most = kLargestSize) {
+  if (size < 1 || size > most) refuse_value(name, size, fmt::format("1 to {}", most));
+  return size;
+}
+
+/// Dense, with null data.
+AttentionArgs args_for(const AttentionShape& shape) {
+  const std::int64_t batch = checked("batch", shape.batch.value_or(1));
+  const std::int64_t heads = checked("heads", shape.heads.value_or(0));
+  const std::int64_t kv_heads = checked("kv-heads", shape.kv_heads.value_or(heads));
+  const std::int64_t seq = checked("seq", shape.seq.value_or(0));
+  const std::int64_t kv_seq = checked("kv-seq", shape.kv_seq.value_or(seq));
+  const std::int64_t width = checked("head-dim", shape.head_dim.value_or(0), kLargestHeadSize);
+  if (heads % kv_heads != 0) refuse_value("kv-heads", kv_heads, fmt::format("a divisor of heads, {}", heads));
+  const Tensor keys = Tensor::contiguous(nullptr, shape.dtype, {batch, kv_heads, kv_seq, width});
+  const DType result = shape.dtype == DType::e4m3 ? DType::bf16 : shape.dtype;
+  return {.q = Tensor::contiguous(nullptr, shape.dtype, {batch, heads, seq, width}),
+          .k = keys,
+          .v = keys,
+          .out = Tensor::contiguous(nullptr, result, {batch, heads, seq, width}),
+          .lse = Tensor::contiguous(nullptr, DType::fp32, {batch, heads, seq}),
+          .options = {.causal = shape.causal, .window = shape.window}};
+}
+
+}  // namespace
+
+DType attention_dtype_named(std::string_view name) {
+  try {
+    return dtype_named(name);
+  } catch (const Error&) {
+    try {
+      static_cast<void>(format_named(name));
+      return DType::e4m3;
+    } catch (const Error&) {
+      refuse_value("dtype", fmt::format("'{:.40}'", name), "fp16, bf16, fp32 or fp8");
+    }
+  }
+}
+
+std::string in_words(const AttentionShape& shape) {
+  const AttentionArgs args = args_for(shape);
+  std::string words =
+      fmt::format("q {}, k and v {}, {}", in_words(shape_of(args.q)), in_words(shape_of(args.k)), name_of(shape.dtype));
+  if (shape.causal) words += ", causal";
+  if (shape.window.left || shape.window.right) {
+    words += fmt::format(", window {},{}", shape.window.left.value_or(-1), shape.window.right.value_or(-1));
+  }
+  return words;
+}
+
+Decision explain(const AttentionShape& shape, const Device& device, const Toolchain& toolchain) {
+  const AttentionArgs args = args_for(shape);
+  if (!shape.backward) return warpfit::explain(args, device, toolchain);
+  const AttentionGradArgs gradients{
+      .forward = args, .grad_out = args.out, .grad_q = args.q, .grad_k = args.k, .grad_v = args.v};
+  return warpfit::explain(gradients, device, toolchain);
+}
+
+}  // namespace warpfit::ops
