@@ -1,13 +1,15 @@
 """torch's `BlockMask`: making one without visiting every pair, and reading one as a mask function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.nn.attention.flex_attention import BlockMask
 
 from . import _core
 from ._trace import trace
+
+if TYPE_CHECKING:  # torch loads this module only on request, and so do we.
+    from torch.nn.attention.flex_attention import BlockMask
 
 _EMPTY, _PARTIAL, _FULL = range(3)  # The core's `Coverage`.
 
@@ -22,11 +24,13 @@ def create_block_mask(
     BLOCK_SIZE: int | tuple[int, int] = 128,
     _compile: bool = False,
     separate_full_blocks: bool = True,
-) -> BlockMask:
+) -> "BlockMask":
     """The same `BlockMask` as torch's function of this name, in memory that grows with the number of blocks.
 
     It is worked out on the CPU, from copies of any GPU tensors that `mask_mod` captures, and moved to `device`.
     """
+    from torch.nn.attention.flex_attention import BlockMask
+
     if mask_mod is None:
         raise TypeError("mask_mod is None; expected a function of (batch, head, query, key)")
     sizes = tuple(BLOCK_SIZE) if isinstance(BLOCK_SIZE, (tuple, list)) else (BLOCK_SIZE, BLOCK_SIZE)
@@ -70,11 +74,13 @@ def _lists(prefix: str, chosen: torch.Tensor) -> dict[str, Any]:
     }
 
 
-def mask_mod_of(block_mask: BlockMask, query: torch.Tensor, key: torch.Tensor) -> Callable[..., Any]:
+def mask_mod_of(block_mask: "BlockMask", query: torch.Tensor, key: torch.Tensor) -> Callable[..., Any]:
     """What a block mask keeps: its full blocks, and what its own function keeps of its partial ones.
 
     Users may write or edit the lists, so its function alone does not say.
     """
+    from torch.nn.attention.flex_attention import BlockMask
+
     if not isinstance(block_mask, BlockMask):
         raise TypeError(f"block_mask is a {type(block_mask).__name__}; expected a BlockMask")
     shape = (*[1] * (4 - len(block_mask.shape)), *block_mask.shape)

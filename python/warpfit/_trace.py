@@ -7,6 +7,10 @@ tensors are kept apart from the program, which is all that plans depend on.
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode
+
 from . import _traced_torch
 from ._traced import Mods, Traced, Untraceable, linearise, operand
 
@@ -14,6 +18,56 @@ _traced_torch.install()
 
 
 _INDICES = ("batch", "head", "query", "key")
+
+
+class _Disguises(TorchFunctionMode):
+    """Shows stand-ins to a function as tensors, since `torch.compile` lacks many operators for any other object."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.behind: dict[torch.Tensor, Traced | None] = {}
+
+    def hide(self, value: Traced) -> torch.Tensor:
+        tensor = torch.empty((), dtype=value.dtype)
+        self.behind[tensor] = value
+        return tensor
+
+    def reveal(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple([self.reveal(item) for item in value])
+        if not isinstance(value, torch.Tensor):
+            return value
+        revealed = self.behind.get(value, value)
+        if revealed is None:
+            raise Untraceable("it reads a value that it changed in place; assign the result instead")
+        return revealed
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        revealed = self.reveal((*args, *kwargs.values()))
+        items = [item for value in revealed for item in (value if isinstance(value, tuple) else (value,))]
+        if not any(isinstance(item, Traced) for item in items):
+            return function(*args, **kwargs)
+        if function.__name__ == "__get__":
+            attribute = function(*args)
+            if not isinstance(attribute, torch.Tensor):  # Such as `dtype`, which the disguise has right.
+                return attribute
+        # `x += y` arrives as `add_`. It gives a new value, as it does for a stand-in, so the old one must not be read.
+        if function.__name__ in ("add_", "sub_", "mul_", "div_", "floor_divide_", "remainder_", "pow_"):
+            function = getattr(torch, function.__name__[:-1])
+            self.behind[args[0]] = None
+        named = dict(zip(kwargs, revealed[len(args) :], strict=True))
+        return self.hide(Traced.__torch_function__(function, types, revealed[: len(args)], named))
+
+
+def _call(function: Callable[..., Any], arguments: list[Traced]) -> Any:
+    if not is_dynamo_compiling():
+        return function(*arguments)
+    disguises = _Disguises()
+    tensors = [disguises.hide(argument) for argument in arguments]
+    with disguises:
+        result = function(*tensors)
+    return disguises.reveal(result)
 
 
 def trace(score_mod: Callable[..., Any] | None = None, mask_mod: Callable[..., Any] | None = None) -> Mods:
@@ -25,7 +79,7 @@ def _result(function: Callable[..., Any], name: str, inputs: tuple[str, ...]) ->
     if not callable(function):
         raise TypeError(f"{name} is a {type(function).__name__}; expected a function of ({', '.join(inputs)})")
     try:
-        return Traced(name, (operand(function(*[Traced(each) for each in inputs]), "return"),))
+        return Traced(name, (operand(_call(function, [Traced(each) for each in inputs]), "return"),))
     except Untraceable as error:
         error.args = (f"{name} cannot be traced: {error}",)
         raise

@@ -52,6 +52,7 @@ class Traced:
         self.operation = operation
         self.operands = operands
         self.source = source
+        self.line: int | None = None  # Its place in the program, once it has one.
         self.kind: int = _kind_of(operation, operands, source)
 
     @classmethod
@@ -150,22 +151,23 @@ def index(target: Any, key: Any) -> Traced:
 def linearise(results: Sequence[Traced]) -> Mods:
     """Lists what the results need, each step after its operands."""
     lines: list[str] = []
-    line_of: dict[int, int] = {}
-    slot_of: dict[int, int] = {}
+    listed: list[Traced] = []
+    sources: list[torch.Tensor] = []
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
     reals: list[float] = []
     path = [(result, False) for result in results]
     while path:
         node, is_ready = path.pop()
-        if id(node) in line_of:
+        if node.line is not None:
             continue
         line = node.operation
         if line == "load":
-            if id(node.source) not in slot_of:
-                slot_of[id(node.source)] = len(tensors)
+            slot = [*[source is node.source for source in sources], True].index(True)
+            if slot == len(sources):
+                sources.append(node.source)
                 tensors.append(_readable(node.source))
-            line += f" {slot_of[id(node.source)]}"
+            line += f" {slot}"
         elif node.source is not None:
             values = reals if line == "real" else integers
             line += f" {len(values)}"
@@ -175,11 +177,14 @@ def linearise(results: Sequence[Traced]) -> Mods:
             path.extend([(each, False) for each in reversed(node.operands)])
             continue
         for each in node.operands:
-            line += f" {line_of[id(each)]}"
-        line_of[id(node)] = len(lines)
+            line += f" {each.line}"
+        node.line = len(lines)
         lines.append(line)
+        listed.append(node)
         if len(lines) > _MOST_LINES:
             raise ValueError(f"score_mod and mask_mod have more than {_MOST_LINES} steps")
+    for node in listed:  # A closure may keep a stand-in for its next call.
+        node.line = None
     return Mods(tensors, integers, reals, "\n".join(lines))
 
 

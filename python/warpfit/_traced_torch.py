@@ -17,8 +17,9 @@ _ALIASES = """negative=neg absolute=abs arctan=atan fix=trunc multiply=mul subtr
     double=float type=to type_as=to special_expit=sigmoid contiguous=clone positive=clone all=bool any=bool
     __neg__=neg __pos__=clone __abs__=abs __invert__=bitwise_not __lt__=lt __le__=le __gt__=gt __ge__=ge __eq__=eq
     __ne__=ne"""
-_OPERATORS = """add=add sub=sub mul=mul truediv=true_divide floordiv=floor_divide mod=remainder pow=pow and=bitwise_and
-    or=bitwise_or xor=bitwise_xor lshift=bitwise_left_shift rshift=bitwise_right_shift"""
+_OPERATORS = """add=add sub=sub mul=mul truediv=true_divide div=true_divide
+    floordiv=floor_divide mod=remainder pow=pow and=bitwise_and or=bitwise_or xor=bitwise_xor
+    lshift=bitwise_left_shift rshift=bitwise_right_shift"""
 
 
 def _call(name: str, *values: Any) -> Any:
@@ -133,7 +134,11 @@ def install() -> None:
     functions |= {alias: functions[name] for alias, name in (pair.split("=") for pair in _ALIASES.split())}
     functions |= {"clamp_min": lambda x, min: _clamp(x, min), "clamp_max": lambda x, max: _clamp(x, None, max)}
     for symbol, name in (pair.split("=") for pair in _OPERATORS.split()):
-        functions |= {f"__{symbol}__": _binary(name), f"__r{symbol}__": _reflected(_binary(name))}
+        functions |= {
+            f"__{symbol}__": _binary(name),
+            f"__i{symbol}__": _binary(name),
+            f"__r{symbol}__": _reflected(_binary(name)),
+        }
     for name, function in functions.items():
         Traced.functions[name] = function if name.startswith("__") else _naming(name, function)
         setattr(Traced, name, Traced.functions[name])
