@@ -5,7 +5,9 @@ from _warpfit_command import nvidia_library_folders
 from . import _core, dropin, nn
 from ._accelerate import accelerate
 from ._attention import attention
+from ._block_mask import create_block_mask
 from ._explain import explain, features
+from ._flex import flex_attention
 from ._inspect import inspect
 from ._linear import linear
 from ._quantized import Quantized, dequantize, quantize
@@ -22,10 +24,12 @@ __all__ = [
     "Skipped",
     "accelerate",
     "attention",
+    "create_block_mask",
     "dequantize",
     "dropin",
     "explain",
     "features",
+    "flex_attention",
     "inspect",
     "linear",
     "nn",
