@@ -9,7 +9,7 @@
 
 namespace warpfit::expr {
 
-/// Seeded expressions that use every operation, over tensors of several types, ranks and strides that it owns.
+/// Seeded expressions of every operation but `detach`, over its own tensors of several types, ranks and strides.
 class RandomGraphs {
  public:
   static constexpr int kRows = 5;
