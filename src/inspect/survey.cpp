@@ -60,6 +60,7 @@ class Candidates {
   /// Where nothing fits, the image only supplies the names.
   Choice choose(const Fits& fits, std::size_t gpu, std::optional<Version> driver) {
     std::vector<const Image*> images;
+    images.reserve(module_->images.size());
     for (const Image& image : module_->images) images.push_back(&image);
     const auto rank = [&](const Image* image) {
       return std::tuple(image->target.form != CodeForm::lto, fits.at(image->target)[gpu], image->target);

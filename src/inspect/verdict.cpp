@@ -16,6 +16,9 @@ using hardware::CodeForm;
 using hardware::Reach;
 using Targets = std::set<BinaryTarget>;
 
+/// A library that chooses kernels by architecture never calls the rest.
+constexpr const char* kUnlessUnused = ", unless these kernels are meant for other GPUs";
+
 std::vector<std::string> names_of(const Targets& targets) {
   std::vector<std::string> names;
   for (const CodeForm form : {CodeForm::cubin, CodeForm::ptx, CodeForm::lto}) {
@@ -57,7 +60,7 @@ class Judge {
         return {
             Compatibility::partial,
             fmt::format("no image for capability {} in {}; the file has {}", capability, kernels, in_words(*present_)),
-            rebuild};
+            tally_->kernels.contains(Fate::native) ? rebuild + kUnlessUnused : rebuild};
       case Fate::too_new:
         return too_new(used, kernels, rebuild);
       case Fate::stub:
@@ -104,7 +107,7 @@ class Judge {
     const BinaryTarget best = hardware::target_to_build(*gpu_, true);
     if (!used.contains(best)) {
       return rebuild_for(best) + (used.rbegin()->reach == Reach::plain
-                                      ? ", unless these kernels are meant for other GPUs"
+                                      ? kUnlessUnused
                                       : ", in place of a target that the source does not know");
     }
     return fmt::format("no build flag helps, since the source has no code for {}: use other kernels on this GPU",
