@@ -51,10 +51,7 @@ Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machin
 }
 
 Answer explain_attention(const ops::AttentionShape& shape, const ops::Machines& machines) {
-  ops::Explanation explanation{.toolchain = ops::toolchain_of(machines)};
-  for (const Device& device : ops::devices_of(machines)) {
-    explanation.plans.push_back(ops::explain(shape, device, explanation.toolchain));
-  }
+  const ops::Explanation explanation = ops::explain(shape, machines);
   return answer_of(explanation.plans.front().op, ops::in_words(shape), explanation);
 }
 

@@ -1,16 +1,24 @@
 // The arguments are the named tuples of warpfit/_attention_operator.py.
 #include "warpfit/attention.hpp"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <optional>
 
 #include "bindings.hpp"
+#include "ops/attention/describe.hpp"
 #include "views.hpp"
 
 namespace warpfit::python {
 namespace {
+
+using Size = std::optional<std::int64_t>;
 
 template <class T>
 T field(nb::handle tuple, const char* name) {
@@ -30,7 +38,6 @@ std::optional<expr::Function> function_of(nb::handle function) {
 
 AttentionArgs args_of(Inputs& inputs, nb::handle results, nb::handle tensors, nb::handle settings, nb::handle score_mod,
                       nb::handle mask_mod) {
-  using Size = std::optional<std::int64_t>;
   const auto floats = [&](const char* name) { return input(inputs, tensors, name); };
   const auto any = [&](const char* name) { return input(inputs, tensors, name, Kinds::all); };
   return {.q = floats("q").value(),
@@ -83,12 +90,27 @@ void attention_backward_into(nb::handle gradients, nb::handle grad_out, nb::hand
   launch(args.grad_out.device, [&](Stream stream) { attention_backward(args, stream); });
 }
 
+/// The JSON, and the problem in words.
+std::pair<std::string, std::string> explain_attention(const std::array<std::int64_t, 6>& sizes, std::string_view dtype,
+                                                      bool causal, Size left, Size right, bool backward,
+                                                      const std::vector<std::string>& gpus,
+                                                      const std::optional<std::string>& nvrtc,
+                                                      const std::optional<std::string>& driver) {
+  const auto& [batch, heads, kv_heads, seq, kv_seq, head_dim] = sizes;
+  const ops::AttentionShape shape{
+      batch,  heads,         kv_heads, seq, kv_seq, head_dim, ops::attention_dtype_named(dtype),
+      causal, {left, right}, backward};
+  return {ops::explain(shape, {gpus, nvrtc, driver}).json(), ops::in_words(shape)};
+}
+
 }  // namespace
 
 void bind_attention(nb::module_& module) {
   const auto maybe = nb::arg().none();
   const nb::arg given;
   module.def("attention_into", attention_into, given, given, given, maybe, maybe);
+  module.def("explain_attention", explain_attention, given, given, given, maybe, maybe, given, given, maybe, maybe,
+             WithoutGil());
   module.def("attention_backward_into", attention_backward_into, given, given, maybe, given, given, given, maybe,
              maybe);
 }

@@ -61,7 +61,7 @@ def run_attention(tensors: Tensors, settings: Settings, mods: Mods) -> Results:
     """Takes the cheapest route that serves the call."""
     inputs = (*tensors, *mods.captured)
     trains = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
-    if not trains and is_direct(*inputs):
+    if not trains and is_direct(tensors.q, *inputs[1:]):
         return _forward(tensors, settings, mods)
     lists = list(mods.captured), list(mods.integers), list(mods.reals)
     return Results(*_forward_operator(*tensors, *settings, *lists, mods.program, scope.state))
@@ -157,7 +157,7 @@ def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _
     computed = iter(run(*tensors, *ctx.settings, captured, *ctx.rest, out, lse, grad_out, grad_lse, needs))
     gradients = [next(computed) if needed else None for needed in needs]
     # Torch takes an empty list for one of tensors, and wants a list back.
-    rest = [[] if argument == [] else None for argument in ctx.rest]
+    rest: list[list[None] | None] = [[] if argument == [] else None for argument in ctx.rest]
     return *gradients[:_DIFFERENTIABLE], *[None] * (_MODS_AT - _DIFFERENTIABLE), gradients[_DIFFERENTIABLE:], *rest
 
 

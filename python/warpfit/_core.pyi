@@ -83,6 +83,18 @@ def explain_linear(
     nvrtc: str | None,
     driver: str | None,
 ) -> str: ...
+def explain_attention(
+    sizes: list[int],
+    dtype: str,
+    causal: bool,
+    left: int | None,
+    right: int | None,
+    backward: bool,
+    gpus: list[str],
+    nvrtc: str | None,
+    driver: str | None,
+    /,
+) -> tuple[str, str]: ...
 def decide_linear(m: int, n: int, k: int, dtype: str, format: str | None, device: int) -> str: ...
 def features(device: int, /) -> list[str]: ...
 

@@ -205,7 +205,7 @@ TEST(AttentionPlans, WorkReadsBack) {
         ops::work_of(ops::problem_of(backward ? ops::call_of(tensors.args, ops::Purpose::plan)
                                               : ops::call_of(tensors.args.forward, ops::Purpose::plan)));
     ops::WorkFields fields = ops::WorkFields::reading(work);
-    const ops::Job job = (backward ? ops::read_attention_backward_job : ops::read_attention_job)(fields, {});
+    const ops::Job job = backward ? ops::read_attention_backward_job(fields, {}) : ops::read_attention_job(fields, {});
     EXPECT_EQ(job(Device::at(kHost), {}, ops::Sizes::given).at(0).work, work);
   }
 }

@@ -149,6 +149,11 @@ X = torch.ones(2, 4, 2, 8)
         (lambda: flash_attn_func(X, X, X, attention_chunk=2), TypeError, "attention_chunk"),
         (lambda: flash_attn_with_kvcache(X, X, X, rotary_cos=X), ValueError, "rotary_cos.*not implemented"),
         (lambda: flash_attn_with_kvcache(X, X, X, cache_leftpad=X), ValueError, "cache_leftpad.*not implemented"),
+        (
+            lambda: flash_attn_with_kvcache(X, X, X, X, X, cache_seqlens=0, cache_batch_idx=torch.tensor([0, -1])),
+            ValueError,
+            "cache_batch_idx sends k outside",
+        ),
         (lambda: flash_attn_with_kvcache(X, X, X, X, X), ValueError, "cache_seqlens is None"),
         (lambda: flash_attn_with_kvcache(X, X, X, X, X, cache_seqlens=1), ValueError, r"cache_seqlens is \[1, 1\]"),
     ],

@@ -132,12 +132,13 @@ def flash_attn_with_kvcache(
         lengths = _lengths(q, cache_seqlens)
         if k is not None or v is not None:
             lengths = _append({"k": (k, k_cache), "v": (v, v_cache)}, lengths, pages)
+        is_paged = block_table is not None or cache_batch_idx is not None
         out, lse = _attend(
-            (query, keys, values),
+            (query, keys, values) if is_paged else (query, keys[: len(q)], values[: len(q)]),
             (softmax_scale, causal, window_size, softcap, alibi_slopes),
             (q_descale, k_descale, v_descale),
             kv_lengths=lengths,
-            page_table=pages,
+            page_table=pages if is_paged else None,
         )
         return (out, _their_lse(lse)) if return_softmax_lse else out
 
@@ -223,12 +224,17 @@ def _append(updates: dict[str, tuple[Any, Tensor]], lengths: Tensor | None, page
         if new.dtype != cache.dtype:
             raise TypeError(f"{name} has dtype {new.dtype}; expected that of its cache, {cache.dtype}")
     places = lengths[:, None] + torch.arange(count, device=lengths.device)
-    if lengths.is_cpu and not torch.compiler.is_compiling():
-        room = pages.shape[1] * page_size
-        if ((places < 0) | (places >= room)).any():
-            raise ValueError(f"cache_seqlens is {lengths.tolist()}; expected 0 to {room - count}, so that k fits")
+    if _strays(places, room := pages.shape[1] * page_size):
+        raise ValueError(f"cache_seqlens is {lengths.tolist()}; expected 0 to {room - count}, so that k fits")
     slots = pages.gather(1, places // page_size), places % page_size
+    if _strays(slots[0], total := len(updates["k"][1])):
+        raise ValueError(f"block_table or cache_batch_idx sends k outside k_cache; expected 0 to {total - 1}")
     for new, cache in updates.values():
         cache[slots] = new
     grown: Tensor = lengths + count
     return grown
+
+
+def _strays(indices: Tensor, size: int) -> bool:
+    """Asked only where reading the values waits for nothing."""
+    return indices.is_cpu and not torch.compiler.is_compiling() and bool(((indices < 0) | (indices >= size)).any())

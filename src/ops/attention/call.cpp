@@ -108,7 +108,7 @@ void read_options(GridReader& reader, const AttentionOptions& options, Attention
   }
   call.dropout_state = reader.indices("dropout's state", options.dropout.state, std::array<std::int64_t, 1>{2});
 
-  const auto descale = [&](std::string_view name, const std::optional<Tensor>& given, const Grid& of) {
+  const auto descale = [&](std::string_view name, const std::optional<Tensor>& given, const HeadGrid& of) {
     if (given && of.dtype != DType::e4m3) {
       throw Error(ErrorKind::bad_value,
                   fmt::format("{} is given for a tensor of {}; expected one of e4m3", name, name_of(of.dtype)));
@@ -131,8 +131,8 @@ void read_functions(const AttentionOptions& options, AttentionCall& call) {
   }
 }
 
-std::optional<Grid> statistic(GridReader& reader, std::string_view name, const std::optional<Tensor>& given,
-                              Access access, const Tensor& q) {
+std::optional<HeadGrid> statistic(GridReader& reader, std::string_view name, const std::optional<Tensor>& given,
+                                  Access access, const Tensor& q) {
   if (given && given->dtype != DType::fp32) refuse_dtype(name, given->dtype, "fp32");
   return reader.floats(name, given, access, shape_of(q).first(3), 2);
 }

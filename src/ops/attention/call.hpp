@@ -14,51 +14,51 @@ inline constexpr std::int64_t kUnbounded = std::int64_t{1} << 32;
 
 /// Each that is present is written whole: keys that nothing attends get zeros.
 struct AttentionGradients {
-  Grid out;  ///< This and `lse` are read.
-  std::optional<Grid> lse;
-  std::optional<Grid> q;
-  std::optional<Grid> k;
-  std::optional<Grid> v;
-  std::optional<Grid> sinks;
-  std::optional<Grid> mask;
+  HeadGrid out;  ///< This and `lse` are read.
+  std::optional<HeadGrid> lse;
+  std::optional<HeadGrid> q;
+  std::optional<HeadGrid> k;
+  std::optional<HeadGrid> v;
+  std::optional<HeadGrid> sinks;
+  std::optional<HeadGrid> mask;
 };
 
 /// Validated arguments, which it must not outlive. The values in offsets, lengths and page tables are not validated.
 struct AttentionCall {
-  Grid q;
-  Grid k;
-  Grid v;
-  Grid out;
-  std::optional<Grid> lse;         ///< (batch, head, row)
-  std::optional<Grid> max_scores;  ///< (batch, head, row)
+  HeadGrid q;
+  HeadGrid k;
+  HeadGrid v;
+  HeadGrid out;
+  std::optional<HeadGrid> lse;         ///< (batch, head, row)
+  std::optional<HeadGrid> max_scores;  ///< (batch, head, row)
 
   std::int64_t sequences = 0;
   std::int64_t longest_q = 0;  ///< Only the caller's word where there are offsets, lengths or pages.
   std::int64_t longest_kv = 0;
-  std::optional<Grid> q_offsets;   ///< (batch)
-  std::optional<Grid> kv_offsets;  ///< (batch)
-  std::optional<Grid> kv_lengths;  ///< (batch)
-  std::optional<Grid> page_table;  ///< (batch, page)
+  std::optional<HeadGrid> q_offsets;   ///< (batch)
+  std::optional<HeadGrid> kv_offsets;  ///< (batch)
+  std::optional<HeadGrid> kv_lengths;  ///< (batch)
+  std::optional<HeadGrid> page_table;  ///< (batch, page)
 
   double scale = 1;
   double softcap = 0;  ///< 0 for none.
   Alignment alignment = Alignment::bottom_right;
   std::int64_t left = kUnbounded;
-  std::int64_t right = kUnbounded;   ///< 0 if causal.
-  std::optional<Grid> alibi_slopes;  ///< (batch, head)
-  std::optional<Grid> sinks;         ///< (1, head)
-  std::optional<Grid> mask;
+  std::int64_t right = kUnbounded;       ///< 0 if causal.
+  std::optional<HeadGrid> alibi_slopes;  ///< (batch, head)
+  std::optional<HeadGrid> sinks;         ///< (1, head)
+  std::optional<HeadGrid> mask;
   const expr::Function* score_mod = nullptr;
   const expr::Function* mask_mod = nullptr;
 
   float dropout = 0;
   std::uint64_t seed = 0;
   std::uint64_t offset = 0;
-  std::optional<Grid> dropout_state;  ///< (2)
+  std::optional<HeadGrid> dropout_state;  ///< (2)
 
-  std::optional<Grid> q_descale;  ///< (batch, KV head)
-  std::optional<Grid> k_descale;
-  std::optional<Grid> v_descale;
+  std::optional<HeadGrid> q_descale;  ///< (batch, KV head)
+  std::optional<HeadGrid> k_descale;
+  std::optional<HeadGrid> v_descale;
 
   std::optional<AttentionGradients> gradients;  ///< In a backward call, which only reads `out` and `lse`.
   int device = kHost;

@@ -1,7 +1,6 @@
 #include "ops/attention/describe.hpp"
 
 #include "ops/attention/reader.hpp"
-#include "ops/linear/describe.hpp"
 
 namespace warpfit::ops {
 namespace {
@@ -56,12 +55,16 @@ std::string in_words(const AttentionShape& shape) {
   return words;
 }
 
-Decision explain(const AttentionShape& shape, const Device& device, const Toolchain& toolchain) {
+Explanation explain(const AttentionShape& shape, const Machines& machines) {
   const AttentionArgs args = args_for(shape);
-  if (!shape.backward) return warpfit::explain(args, device, toolchain);
   const AttentionGradArgs gradients{
       .forward = args, .grad_out = args.out, .grad_q = args.q, .grad_k = args.k, .grad_v = args.v};
-  return warpfit::explain(gradients, device, toolchain);
+  Explanation explanation{.toolchain = toolchain_of(machines)};
+  for (const Device& device : devices_of(machines)) {
+    explanation.plans.push_back(shape.backward ? warpfit::explain(gradients, device, explanation.toolchain)
+                                               : warpfit::explain(args, device, explanation.toolchain));
+  }
+  return explanation;
 }
 
 }  // namespace warpfit::ops

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "ops/linear/describe.hpp"
 #include "warpfit/attention.hpp"
 
 namespace warpfit::ops {
@@ -26,8 +27,9 @@ struct AttentionShape {
 /// As `dtype_named`, and also "fp8".
 [[nodiscard]] DType attention_dtype_named(std::string_view name);
 
-/// These two throw `Error`, naming the size that is wrong.
+/// These two throw `Error`, naming the size that is wrong. The explanation has no `shape`, so its JSON needs another
+/// "op" and "problem".
 [[nodiscard]] std::string in_words(const AttentionShape& shape);
-[[nodiscard]] Decision explain(const AttentionShape& shape, const Device& device, const Toolchain& toolchain);
+[[nodiscard]] Explanation explain(const AttentionShape& shape, const Machines& machines);
 
 }  // namespace warpfit::ops

@@ -11,7 +11,7 @@ namespace warpfit::ops {
 
 /// A validated view with the axes (batch, head, row, column). Those that the tensor lacks have size 1. An axis of
 /// size 1 has stride 0, so any index into it broadcasts.
-struct Grid {
+struct HeadGrid {
   void* data = nullptr;
   DType dtype = DType::fp32;
   std::array<std::int64_t, 4> shape{1, 1, 1, 1};
@@ -33,9 +33,9 @@ struct Grid {
 };
 
 /// The tensor's last axis becomes `last_axis`.
-[[nodiscard]] Grid grid_of(const Tensor& tensor, int last_axis);
+[[nodiscard]] HeadGrid grid_of(const Tensor& tensor, int last_axis);
 
 /// What holds for the matrix of every batch and head.
-[[nodiscard]] Layout layout_of(const Grid& grid);
+[[nodiscard]] Layout layout_of(const HeadGrid& grid);
 
 }  // namespace warpfit::ops

@@ -10,11 +10,11 @@
 namespace warpfit::ops {
 namespace {
 
-std::optional<Layout> layout_if_present(const std::optional<Grid>& grid) {
+std::optional<Layout> layout_if_present(const std::optional<HeadGrid>& grid) {
   return grid ? std::optional{layout_of(*grid)} : std::nullopt;
 }
 
-MaskKind kind_of(const std::optional<Grid>& mask) {
+MaskKind kind_of(const std::optional<HeadGrid>& mask) {
   if (!mask) return MaskKind::none;
   return mask->dtype == DType::boolean ? MaskKind::boolean : MaskKind::additive;
 }
@@ -26,14 +26,15 @@ std::optional<expr::Structure> structure_of(const expr::Function* function) {
 std::optional<GradientLayouts> gradients_of(const AttentionCall& call) {
   if (!call.gradients) return std::nullopt;
   const auto is_trained = [](const expr::Array& array) { return array.gradient != nullptr; };
-  return GradientLayouts{.out = layout_of(call.gradients->out),
-                         .q = layout_if_present(call.gradients->q),
-                         .k = layout_if_present(call.gradients->k),
-                         .v = layout_if_present(call.gradients->v),
-                         .lse = call.gradients->lse.has_value(),
-                         .sinks = call.gradients->sinks.has_value(),
-                         .mask = call.gradients->mask.has_value(),
-                         .captured = call.score_mod && std::ranges::any_of(call.score_mod->tensors(), is_trained)};
+  return GradientLayouts{
+      .out = layout_of(call.gradients->out),
+      .q = layout_if_present(call.gradients->q),
+      .k = layout_if_present(call.gradients->k),
+      .v = layout_if_present(call.gradients->v),
+      .lse = call.gradients->lse.has_value(),
+      .sinks = call.gradients->sinks.has_value(),
+      .mask = call.gradients->mask.has_value(),
+      .captured = call.score_mod != nullptr && std::ranges::any_of(call.score_mod->tensors(), is_trained)};
 }
 
 /// The share of its keys that a query attends, on average.

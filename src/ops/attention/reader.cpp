@@ -32,7 +32,7 @@ void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view 
               fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
 }
 
-Grid GridReader::operand(std::string_view name, const Tensor& tensor, std::string_view axes) {
+HeadGrid GridReader::operand(std::string_view name, const Tensor& tensor, std::string_view axes) {
   if (!is_float(tensor.dtype) && tensor.dtype != DType::e4m3) {
     refuse_dtype(name, tensor.dtype, "fp16, bf16, fp32 or e4m3");
   }
@@ -41,18 +41,18 @@ Grid GridReader::operand(std::string_view name, const Tensor& tensor, std::strin
   return grid_of(tensor, 3);
 }
 
-Grid GridReader::floats(std::string_view name, const Tensor& tensor, Access access, Shape shape, int last_axis) {
+HeadGrid GridReader::floats(std::string_view name, const Tensor& tensor, Access access, Shape shape, int last_axis) {
   checker_.add_floats(name, tensor, access, shape);
   return grid_of(tensor, last_axis);
 }
 
-std::optional<Grid> GridReader::floats(std::string_view name, const std::optional<Tensor>& tensor, Access access,
-                                       Shape shape, int last_axis) {
+std::optional<HeadGrid> GridReader::floats(std::string_view name, const std::optional<Tensor>& tensor, Access access,
+                                           Shape shape, int last_axis) {
   if (!tensor) return std::nullopt;
   return floats(name, *tensor, access, shape, last_axis);
 }
 
-std::optional<Grid> GridReader::indices(std::string_view name, const std::optional<Tensor>& tensor, Shape shape) {
+std::optional<HeadGrid> GridReader::indices(std::string_view name, const std::optional<Tensor>& tensor, Shape shape) {
   if (!tensor) return std::nullopt;
   if (tensor->dtype != DType::int32 && tensor->dtype != DType::int64) {
     refuse_dtype(name, tensor->dtype, "int32 or int64");
@@ -62,7 +62,7 @@ std::optional<Grid> GridReader::indices(std::string_view name, const std::option
   return grid_of(*tensor, tensor->rank - 1);
 }
 
-Grid GridReader::spread(std::string_view name, const Tensor& tensor, Shape shape) {
+HeadGrid GridReader::spread(std::string_view name, const Tensor& tensor, Shape shape) {
   checker_.add(name, tensor, Access::read, 0);
   const auto fits = [](std::int64_t size, std::int64_t wanted) { return size == wanted || size == 1; };
   if (std::cmp_greater(tensor.rank, shape.size()) ||
@@ -72,13 +72,13 @@ Grid GridReader::spread(std::string_view name, const Tensor& tensor, Shape shape
   return grid_of(tensor, static_cast<int>(shape.size()) - 1);
 }
 
-std::optional<Grid> GridReader::broadcast(std::string_view name, const std::optional<Tensor>& tensor, Shape shape) {
+std::optional<HeadGrid> GridReader::broadcast(std::string_view name, const std::optional<Tensor>& tensor, Shape shape) {
   if (!tensor) return std::nullopt;
   require_floats(name, *tensor);
   return spread(name, *tensor, shape);
 }
 
-std::optional<Grid> GridReader::mask(const std::optional<Tensor>& tensor, Shape shape) {
+std::optional<HeadGrid> GridReader::mask(const std::optional<Tensor>& tensor, Shape shape) {
   if (!tensor) return std::nullopt;
   if (tensor->dtype != DType::boolean && !is_float(tensor->dtype)) {
     refuse_dtype("mask", tensor->dtype, "bool, fp16, bf16 or fp32");
@@ -86,8 +86,8 @@ std::optional<Grid> GridReader::mask(const std::optional<Tensor>& tensor, Shape 
   return spread("mask", *tensor, shape);
 }
 
-std::optional<Grid> GridReader::gradient(std::string_view name, const std::optional<Tensor>& tensor,
-                                         const std::optional<Tensor>& input, int last_axis) {
+std::optional<HeadGrid> GridReader::gradient(std::string_view name, const std::optional<Tensor>& tensor,
+                                             const std::optional<Tensor>& input, int last_axis) {
   if (!tensor) return std::nullopt;
   if (!input || !is_float(input->dtype)) {
     throw Error(ErrorKind::bad_value, fmt::format("{} is given; expected an input of fp16, bf16 or fp32 for it", name));

@@ -27,21 +27,21 @@ class GridReader {
   explicit GridReader(Purpose purpose) : checker_(purpose, room_) {}
 
   /// q, k or v. `axes` is for messages.
-  Grid operand(std::string_view name, const Tensor& tensor, std::string_view axes);
-  Grid floats(std::string_view name, const Tensor& tensor, Access access, Shape shape, int last_axis);
-  std::optional<Grid> floats(std::string_view name, const std::optional<Tensor>& tensor, Access access, Shape shape,
-                             int last_axis);
-  std::optional<Grid> indices(std::string_view name, const std::optional<Tensor>& tensor, Shape shape);
+  HeadGrid operand(std::string_view name, const Tensor& tensor, std::string_view axes);
+  HeadGrid floats(std::string_view name, const Tensor& tensor, Access access, Shape shape, int last_axis);
+  std::optional<HeadGrid> floats(std::string_view name, const std::optional<Tensor>& tensor, Access access, Shape shape,
+                                 int last_axis);
+  std::optional<HeadGrid> indices(std::string_view name, const std::optional<Tensor>& tensor, Shape shape);
   /// Floats that broadcast to `shape`, whose first axis is the batch.
-  std::optional<Grid> broadcast(std::string_view name, const std::optional<Tensor>& tensor, Shape shape);
-  std::optional<Grid> mask(const std::optional<Tensor>& tensor, Shape shape);
-  std::optional<Grid> gradient(std::string_view name, const std::optional<Tensor>& tensor,
-                               const std::optional<Tensor>& input, int last_axis);
+  std::optional<HeadGrid> broadcast(std::string_view name, const std::optional<Tensor>& tensor, Shape shape);
+  std::optional<HeadGrid> mask(const std::optional<Tensor>& tensor, Shape shape);
+  std::optional<HeadGrid> gradient(std::string_view name, const std::optional<Tensor>& tensor,
+                                   const std::optional<Tensor>& input, int last_axis);
 
   void check_overlaps() const { checker_.check_overlaps(); }
 
  private:
-  Grid spread(std::string_view name, const Tensor& tensor, Shape shape);
+  HeadGrid spread(std::string_view name, const Tensor& tensor, Shape shape);
 
   std::array<Checker::Entry, 24> room_;
   Checker checker_;

@@ -119,7 +119,7 @@ class Backward {
   }
 
   void flush_keys(std::int64_t batch, std::int64_t kv_head) const {
-    const auto flush = [&](const Grid& grid, const TileBuffer& buffer, double factor) {
+    const auto flush = [&](const HeadGrid& grid, const TileBuffer& buffer, double factor) {
       const Tile sums = buffer.tile(grid.rows());
       for (std::int64_t row = 0; row < sums.rows; ++row) write_row(grid, batch, kv_head, row, sums[row], factor);
       sums.clear();
@@ -128,7 +128,7 @@ class Backward {
     if (wanted_.v) flush(*wanted_.v, grad_v_, 1);
   }
 
-  void write_mask(const Grid& grid) const {
+  void write_mask(const HeadGrid& grid) const {
     for (std::int64_t line = 0; line < grid.batch() * grid.heads() * grid.rows(); ++line) {
       const std::int64_t plane = line / grid.rows();
       write_row(grid, plane / grid.heads(), plane % grid.heads(), line % grid.rows(),

@@ -33,7 +33,8 @@ TileBuffer pairs_if(bool needed, const AttentionCall& call) {
 }
 
 /// Adds a row of gradients to dense sums that are shaped as the mask, along whose axes of size 1 they pile up.
-void add_to_mask(const Grid& mask, const expr::Row& row, std::span<const double> gradients, std::span<double> sums) {
+void add_to_mask(const HeadGrid& mask, const expr::Row& row, std::span<const double> gradients,
+                 std::span<double> sums) {
   const auto along = [&](int axis, std::int64_t index) { return mask.shape.at(axis) > 1 ? index : 0; };
   const std::int64_t line =
       (along(0, row.batch) * mask.heads() + along(1, row.head)) * mask.rows() + along(2, row.query);
@@ -44,7 +45,7 @@ void add_to_mask(const Grid& mask, const expr::Row& row, std::span<const double>
 
 }  // namespace
 
-double descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head) {
+double descale_at(const std::optional<HeadGrid>& descale, std::int64_t batch, std::int64_t kv_head) {
   return descale ? real_at(*descale, batch, kv_head) : 1;
 }
 
@@ -55,7 +56,7 @@ Scores::Scores(const AttentionCall& call)
       v_(most_keys(call), call.v.columns()),
       scores_(pairs_if(true, call)),
       cap_slopes_(pairs_if(call.gradients && call.softcap > 0, call)),
-      unmodified_(pairs_if(call.gradients && call.score_mod, call)),
+      unmodified_(pairs_if(call.gradients && call.score_mod != nullptr, call)),
       factors_(pairs_if(call.dropout > 0, call)) {
   if (call.score_mod) score_mod_.emplace(*call.score_mod);
   if (call.mask_mod) mask_mod_.emplace(*call.mask_mod);

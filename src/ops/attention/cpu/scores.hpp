@@ -76,7 +76,7 @@ class Scores {
 };
 
 /// Of a descale; 1 if it is absent.
-[[nodiscard]] double descale_at(const std::optional<Grid>& descale, std::int64_t batch, std::int64_t kv_head);
+[[nodiscard]] double descale_at(const std::optional<HeadGrid>& descale, std::int64_t batch, std::int64_t kv_head);
 
 /// These cut a buffer down to what the call can use.
 [[nodiscard]] inline std::int64_t most_queries(const AttentionCall& call) {

@@ -3,7 +3,7 @@
 namespace warpfit::ops::cpu {
 namespace {
 
-Range range_in(const std::optional<Grid>& offsets, std::int64_t index, std::int64_t rows) {
+Range range_in(const std::optional<HeadGrid>& offsets, std::int64_t index, std::int64_t rows) {
   if (!offsets) return {0, rows};
   const std::int64_t first = std::clamp<std::int64_t>(integer_at(*offsets, index), 0, rows);
   return {first, std::clamp(integer_at(*offsets, index + 1), first, rows) - first};
@@ -29,11 +29,11 @@ Range Sequence::band_of(Range queries) const {
   return {first, std::clamp(place_of(queries.end()) + call_.right, first, keys_.count) - first};
 }
 
-void Sequence::read_queries(const Grid& grid, std::int64_t head, std::int64_t first, const Tile& tile) const {
+void Sequence::read_queries(const HeadGrid& grid, std::int64_t head, std::int64_t first, const Tile& tile) const {
   for (std::int64_t i = 0; i < tile.rows; ++i) read_row(grid, index_, head, queries_.first + first + i, 0, tile[i]);
 }
 
-void Sequence::read_keys(const Grid& grid, std::int64_t kv_head, std::int64_t first, const Tile& tile) const {
+void Sequence::read_keys(const HeadGrid& grid, std::int64_t kv_head, std::int64_t first, const Tile& tile) const {
   for (std::int64_t j = 0; j < tile.rows; ++j) {
     const std::int64_t key = keys_.first + first + j;
     if (call_.page_table) {

@@ -46,9 +46,9 @@ class Sequence {
   [[nodiscard]] Range band_of(Range queries) const;
 
   /// From a grid that is shaped as q.
-  void read_queries(const Grid& grid, std::int64_t head, std::int64_t first, const Tile& tile) const;
+  void read_queries(const HeadGrid& grid, std::int64_t head, std::int64_t first, const Tile& tile) const;
   /// From k or v.
-  void read_keys(const Grid& grid, std::int64_t kv_head, std::int64_t first, const Tile& tile) const;
+  void read_keys(const HeadGrid& grid, std::int64_t kv_head, std::int64_t first, const Tile& tile) const;
 
  private:
   const AttentionCall& call_;

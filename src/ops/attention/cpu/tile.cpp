@@ -17,7 +17,8 @@ Eigen::Map<Reals, Eigen::Unaligned, Eigen::OuterStride<>> matrix(const Tile& til
   return {tile.data, tile.rows, tile.columns, Eigen::OuterStride<>(tile.pitch)};
 }
 
-kernels::TypedView row_view(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column) {
+kernels::TypedView row_view(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row,
+                            std::int64_t column) {
   return {grid.address(b, h, row, column), 0, grid.strides[3], type_of(grid.dtype)};
 }
 
@@ -52,7 +53,7 @@ void exponentiate(std::span<double> row, double shift) {
   for (double& value : row) value = value < kNegligible ? 0 : value;
 }
 
-void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
+void read_row(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
               std::span<double> values) {
   const kernels::TypedView view = row_view(grid, b, h, row, column);
   for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
@@ -62,7 +63,7 @@ void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row
   }
 }
 
-void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
+void write_row(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
                double factor) {
   const kernels::TypedView view = row_view(grid, b, h, row, 0);
   for (std::int64_t i = 0; i < std::ssize(values); i += kQuad) {
@@ -73,7 +74,7 @@ void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t ro
   }
 }
 
-void fill(const Grid& grid, double value) {
+void fill(const HeadGrid& grid, double value) {
   if (grid.empty()) return;
   const std::vector<double> values(grid.columns(), value);
   for (std::int64_t b = 0; b < grid.batch(); ++b) {
@@ -83,11 +84,11 @@ void fill(const Grid& grid, double value) {
   }
 }
 
-double real_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row) {
+double real_at(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row) {
   return kernels::load(row_view(grid, b, h, row, 0), kernels::place_at(0, 0, 1)).at[0];
 }
 
-std::int64_t integer_at(const Grid& grid, std::int64_t b, std::int64_t h) {
+std::int64_t integer_at(const HeadGrid& grid, std::int64_t b, std::int64_t h) {
   const std::byte* address = grid.address(b, h);
   return grid.dtype == DType::int32 ? kernels::read<std::int32_t>(address) : kernels::read<std::int64_t>(address);
 }

@@ -55,13 +55,13 @@ void add_transposed_product(const Tile& out, const Tile& a, const Tile& b);
 void exponentiate(std::span<double> row, double shift);
 
 /// A row of a grid, from `column` on.
-void read_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
+void read_row(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::int64_t column,
               std::span<double> values);
-void write_row(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
+void write_row(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row, std::span<const double> values,
                double factor = 1);
-void fill(const Grid& grid, double value);
+void fill(const HeadGrid& grid, double value);
 
-[[nodiscard]] double real_at(const Grid& grid, std::int64_t b, std::int64_t h, std::int64_t row = 0);
-[[nodiscard]] std::int64_t integer_at(const Grid& grid, std::int64_t b, std::int64_t h = 0);
+[[nodiscard]] double real_at(const HeadGrid& grid, std::int64_t b, std::int64_t h, std::int64_t row = 0);
+[[nodiscard]] std::int64_t integer_at(const HeadGrid& grid, std::int64_t b, std::int64_t h = 0);
 
 }  // namespace warpfit::ops::cpu
