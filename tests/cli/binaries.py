@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import io
+import locale
 import re
 import struct
 import subprocess
@@ -49,7 +50,9 @@ def code(target, source=SCALE, *options, nvrtc="13.0"):
     library, program, size = _nvrtc(nvrtc), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     flags = [flag.encode() for flag in (f"-arch={target}", *options)]
+    own_locale = locale.setlocale(locale.LC_ALL)
     failed = library.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+    locale.setlocale(locale.LC_ALL, own_locale)  # NVRTC 12.4 can leave "C" behind.
     part = "ProgramLog" if failed else "CUBIN" if target.startswith("sm_") else "PTX"
     library[f"nvrtcGet{part}Size"](program, ctypes.byref(size))
     output = ctypes.create_string_buffer(size.value)

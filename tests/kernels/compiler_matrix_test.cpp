@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <clocale>
 #include <cstdlib>
 #include <map>
 #include <regex>
@@ -143,7 +144,9 @@ TEST_P(CompilerMatrix, EveryArchitectureGetsAPlanThatCompilesAndFits) {
     ASSERT_EQ(Toolchain::installed().nvrtc, nvrtc);
     const std::vector<Image> images = planned_images(nvrtc);
     ASSERT_GT(images.size(), architectures().size());
+    std::setlocale(LC_CTYPE, "C.UTF-8");
     jit::in_parallel(images.size(), [&](std::size_t i) { compile_and_check(images[i]); });
+    EXPECT_STREQ(std::setlocale(LC_CTYPE, nullptr), "C.UTF-8");
   });
 }
 

@@ -105,26 +105,11 @@ struct Tile {
 };
 
 constexpr std::array<Tile, 21> kTiles{{
-    {Teamwork::rows, 64, 256},
-    {Teamwork::rows, 128, 128},
-    {Teamwork::tiles, 128, 192},
-    {Teamwork::tiles, 128, 128},
-    {Teamwork::tiles, 192, 96},
-    {Teamwork::tiles, 192, 80},
-    {Teamwork::tiles, 192, 64},
-    {Teamwork::tiles, 64, 256},
-    {Teamwork::tiles, 64, 176},
-    {Teamwork::rows, 64, 208},
-    {Teamwork::rows, 128, 144},
-    {Teamwork::rows, 64, 192},
-    {Teamwork::rows, 64, 160},
-    {Teamwork::rows, 64, 128},
-    {Teamwork::rows, 64, 96},
-    {Teamwork::rows, 64, 64},
-    {Teamwork::none, 64, 128},
-    {Teamwork::none, 64, 96},
-    {Teamwork::none, 64, 64},
-    {Teamwork::none, 64, 48},
+    {Teamwork::rows, 64, 256},  {Teamwork::rows, 128, 128}, {Teamwork::tiles, 128, 192}, {Teamwork::tiles, 128, 128},
+    {Teamwork::tiles, 192, 96}, {Teamwork::tiles, 192, 80}, {Teamwork::tiles, 192, 64},  {Teamwork::tiles, 64, 256},
+    {Teamwork::tiles, 64, 176}, {Teamwork::rows, 64, 208},  {Teamwork::rows, 128, 144},  {Teamwork::rows, 64, 192},
+    {Teamwork::rows, 64, 160},  {Teamwork::rows, 64, 128},  {Teamwork::rows, 64, 96},    {Teamwork::rows, 64, 64},
+    {Teamwork::none, 64, 128},  {Teamwork::none, 64, 96},   {Teamwork::none, 64, 64},    {Teamwork::none, 64, 48},
     {Teamwork::none, 64, 32},
 }};
 
