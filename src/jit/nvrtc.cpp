@@ -7,7 +7,6 @@
 #include <clocale>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "hardware/architecture.hpp"
@@ -123,26 +122,6 @@ Program create_program(const Source& source, std::span<const Header> headers) {
   return Program(program);
 }
 
-/// NVRTC 12.4 can leave the process in the "C" locale, after which Python reads and writes text files as ASCII.
-nvrtcResult compile_keeping_locale(const Program& program, std::span<const char*> arguments) {
-  struct Kept {
-    std::mutex mutex;
-    int compiling = 0;
-    std::string locale;
-  };
-  static auto& kept = *new Kept;
-  {
-    const std::scoped_lock lock(kept.mutex);
-    if (kept.compiling++ == 0) kept.locale = std::setlocale(LC_ALL, nullptr);
-  }
-  const nvrtcResult result =
-      nvrtc().nvrtcCompileProgram(program.get(), static_cast<int>(arguments.size()), arguments.data());
-  const std::scoped_lock lock(kept.mutex);
-  if (--kept.compiling == 0 && kept.locale != std::setlocale(LC_ALL, nullptr))
-    std::setlocale(LC_ALL, kept.locale.c_str());
-  return result;
-}
-
 std::string read_bytes(const Program& program, decltype(&nvrtcGetPTXSize) get_size, decltype(&nvrtcGetPTX) get) {
   std::size_t size = 0;
   check(get_size(program.get(), &size));
@@ -174,7 +153,11 @@ Compilation run_nvrtc(const Source& source, const hardware::Target& target, std:
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());
-  const nvrtcResult result = compile_keeping_locale(program, arguments);
+  // NVRTC 12.4 leaves the thread in the "C" locale, in which Python reads and writes text as ASCII.
+  auto* const own_locale = uselocale(nullptr);
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program.get(), static_cast<int>(arguments.size()), arguments.data());
+  uselocale(own_locale);
 
   Compilation compiled;
   compiled.log = without_terminator(read_bytes(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));

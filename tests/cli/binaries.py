@@ -3,13 +3,13 @@
 import ctypes
 import functools
 import io
-import locale
 import re
 import struct
 import subprocess
 import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 COMPILERS = Path(__file__).parents[2] / ".tools/nvrtc"
@@ -50,9 +50,11 @@ def code(target, source=SCALE, *options, nvrtc="13.0"):
     library, program, size = _nvrtc(nvrtc), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     flags = [flag.encode() for flag in (f"-arch={target}", *options)]
-    own_locale = locale.setlocale(locale.LC_ALL)
-    failed = library.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
-    locale.setlocale(locale.LC_ALL, own_locale)  # NVRTC 12.4 can leave "C" behind.
+    # NVRTC 12.4 leaves its thread in the "C" locale, so it gets one of its own.
+    with ThreadPoolExecutor(1) as thread:
+        failed = thread.submit(
+            library.nvrtcCompileProgram, program, len(flags), (ctypes.c_char_p * len(flags))(*flags)
+        ).result()
     part = "ProgramLog" if failed else "CUBIN" if target.startswith("sm_") else "PTX"
     library[f"nvrtcGet{part}Size"](program, ctypes.byref(size))
     output = ctypes.create_string_buffer(size.value)

@@ -144,9 +144,10 @@ TEST_P(CompilerMatrix, EveryArchitectureGetsAPlanThatCompilesAndFits) {
     ASSERT_EQ(Toolchain::installed().nvrtc, nvrtc);
     const std::vector<Image> images = planned_images(nvrtc);
     ASSERT_GT(images.size(), architectures().size());
-    std::setlocale(LC_CTYPE, "C.UTF-8");
+    auto* const locale = uselocale(nullptr);
+    (void)jit::compile(images.front().source, images.front().target);
+    EXPECT_EQ(uselocale(nullptr), locale);
     jit::in_parallel(images.size(), [&](std::size_t i) { compile_and_check(images[i]); });
-    EXPECT_STREQ(std::setlocale(LC_CTYPE, nullptr), "C.UTF-8");
   });
 }
 
