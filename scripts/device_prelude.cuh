@@ -45,6 +45,9 @@ __device__ float __uint_as_float(unsigned);
 __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ void __syncwarp(unsigned mask = ~0U);
+__device__ int __ffs(int);
+__device__ int __popc(unsigned);
+__device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 __device__ void __threadfence();
 __device__ void __nanosleep(unsigned);
 

@@ -62,6 +62,16 @@ struct Sequences {
   std::optional<std::int64_t> longest_kv{};
 };
 
+enum class Coverage : std::uint8_t { empty, partial, full };
+
+/// A block-sparse mask. No pair of an `empty` block is kept, all of a `full` one are, and `mask_mod`, if there is one,
+/// is asked only about a `partial` one. Not for packed sequences.
+struct Blocks {
+  Tensor coverage;  ///< A byte of `Coverage` for each block, typed as boolean. Broadcasts to `[B, H, rows, columns]`.
+  std::int64_t queries = 128;
+  std::int64_t keys = 128;
+};
+
 /// A tensor whose shape "broadcasts" may lack leading axes, and may have size 1 on any.
 struct AttentionOptions {
   std::optional<double> scale{};  ///< Empty is 1 / sqrt(D).
@@ -76,6 +86,7 @@ struct AttentionOptions {
   /// The backward call adds to the `gradient` of each tensor that it captures, where that is set.
   std::optional<expr::Function> score_mod{};
   std::optional<expr::Function> mask_mod{};
+  std::optional<Blocks> blocks{};
   Dropout dropout{};
   Sequences sequences{};
   std::optional<Tensor> q_descale{};  ///< Each is for an E4M3 tensor, and broadcasts to `[B, KV heads]`.
@@ -105,6 +116,7 @@ struct AttentionGradArgs {
   std::optional<Tensor> grad_v{};
   std::optional<Tensor> grad_sinks{};
   std::optional<Tensor> grad_mask{};
+  bool deterministic = false;  ///< The same bits every time, which is slower.
 };
 
 /// Plans, or looks the plan up, and launches. Only the `cpu` family exists so far, so GPU tensors get an `unsupported`

@@ -1,22 +1,11 @@
 #pragma once
 
-#include "kernels/parts/types.hpp"
+#include "kernels/ptx/math.cuh"
 
 namespace warpfit::kernels {
 
-inline constexpr float kLog2E = 1.44269504F;
-
-__device__ __forceinline__ float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /// 1 / (1 + 2^-x)
-__device__ __forceinline__ float sigmoid_base2(float x) {
-  float result = 1.0F + fast_exp2(-x);
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(result));
-  return result;
-}
+__device__ __forceinline__ float sigmoid_base2(float x) { return fast_reciprocal(1.0F + fast_exp2(-x)); }
 
 /// P(Z > |x|) for a standard normal Z, within 3e-7: a minimax fit of its logarithm, at a third of the cost of `erff`.
 __device__ __forceinline__ float normal_tail(float x) {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "ops/attention/dropout.hpp"
+#include "kernels/attention/dropout.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -89,7 +89,7 @@ AttentionAnswers AttentionTensors::expected() const {
     return extra(value, pair);
   };
   // The Python tests check the pattern itself, against a Philox of their own.
-  const ops::DropoutPattern pattern(options.dropout.probability, options.dropout.seed, options.dropout.offset);
+  const kernels::DropoutPattern pattern(options.dropout.probability, options.dropout.seed, options.dropout.offset);
   const auto factor = [&](const Pair& pair) { return pattern.factor(pair.batch, pair.head, pair.query, pair.key); };
   return answers_to({n, q.values(), k.values(), v.values(), spec.sinks ? sinks.values() : Values{}, grad_out.values(),
                      grad_lse.values(), score, factor});

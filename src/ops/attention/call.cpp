@@ -178,7 +178,8 @@ AttentionCall call_of(const AttentionGradArgs& args, Purpose purpose) {
                          .k = reader.gradient("grad_k", args.grad_k, forward.k, 3),
                          .v = reader.gradient("grad_v", args.grad_v, forward.v, 3),
                          .sinks = reader.gradient("grad_sinks", args.grad_sinks, forward.options.sinks, 1),
-                         .mask = reader.gradient("grad_mask", args.grad_mask, forward.options.mask, 3)};
+                         .mask = reader.gradient("grad_mask", args.grad_mask, forward.options.mask, 3),
+                         .deterministic = args.deterministic};
   reader.check_overlaps();
   return call;
 }

@@ -21,6 +21,7 @@ struct AttentionGradients {
   std::optional<HeadGrid> v;
   std::optional<HeadGrid> sinks;
   std::optional<HeadGrid> mask;
+  bool deterministic = false;
 };
 
 /// Validated arguments, which it must not outlive. The values in offsets, lengths and page tables are not validated.
@@ -50,6 +51,9 @@ struct AttentionCall {
   std::optional<HeadGrid> mask;
   const expr::Function* score_mod = nullptr;
   const expr::Function* mask_mod = nullptr;
+  std::optional<HeadGrid> blocks;
+  std::int64_t block_queries = 0;
+  std::int64_t block_keys = 0;
 
   float dropout = 0;
   std::uint64_t seed = 0;

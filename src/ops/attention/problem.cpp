@@ -34,7 +34,9 @@ std::optional<GradientLayouts> gradients_of(const AttentionCall& call) {
       .lse = call.gradients->lse.has_value(),
       .sinks = call.gradients->sinks.has_value(),
       .mask = call.gradients->mask.has_value(),
-      .captured = call.score_mod != nullptr && std::ranges::any_of(call.score_mod->tensors(), is_trained)};
+      .captured = call.score_mod != nullptr && std::ranges::any_of(call.score_mod->tensors(), is_trained),
+      .shared_keys = call.k.batch() == 1 && call.sequences > 1 && !call.kv_offsets,
+      .deterministic = call.gradients->deterministic};
 }
 
 /// The share of its keys that a query attends, on average.
@@ -73,7 +75,9 @@ AttentionProblem problem_of(const AttentionCall& call) {
           .sinks = call.sinks.has_value(),
           .dropout = call.dropout > 0,
           .max_scores = call.max_scores.has_value(),
+          .blocks = call.blocks.has_value(),
           .mask = kind_of(call.mask),
+          .mask_dtype = call.mask ? call.mask->dtype : DType::boolean,
           .score_mod = structure_of(call.score_mod),
           .mask_mod = structure_of(call.mask_mod),
           .gradients = gradients_of(call)};

@@ -25,6 +25,8 @@ struct GradientLayouts {
   bool sinks = false;
   bool mask = false;
   bool captured = false;
+  bool shared_keys = false;  ///< Several sequences read the same rows of k and v.
+  bool deterministic = false;
   bool operator==(const GradientLayouts&) const = default;
 };
 
@@ -52,7 +54,9 @@ struct AttentionProblem {
   bool sinks = false;
   bool dropout = false;
   bool max_scores = false;
+  bool blocks = false;
   MaskKind mask = MaskKind::none;
+  DType mask_dtype = DType::boolean;
   std::optional<expr::Structure> score_mod;
   std::optional<expr::Structure> mask_mod;
   std::optional<GradientLayouts> gradients;  ///< Of a backward call.

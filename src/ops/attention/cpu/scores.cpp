@@ -21,7 +21,7 @@ class Floats {
   std::size_t count_;
 };
 
-DropoutPattern pattern_of(const AttentionCall& call) {
+kernels::DropoutPattern pattern_of(const AttentionCall& call) {
   const auto state = [&](int word) {
     return call.dropout_state ? static_cast<std::uint64_t>(integer_at(*call.dropout_state, word)) : 0;
   };

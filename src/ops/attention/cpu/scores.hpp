@@ -7,8 +7,8 @@
 
 #include "expr/evaluate.hpp"
 #include "expr/tiles.hpp"
+#include "kernels/attention/dropout.hpp"
 #include "ops/attention/cpu/sequence.hpp"
-#include "ops/attention/dropout.hpp"
 
 namespace warpfit::ops::cpu {
 
@@ -56,7 +56,7 @@ class Scores {
   const AttentionCall& call_;
   std::optional<expr::Evaluator> score_mod_;
   std::optional<expr::Evaluator> mask_mod_;
-  std::optional<DropoutPattern> dropout_;
+  std::optional<kernels::DropoutPattern> dropout_;
 
   const QueryBlock* block_ = nullptr;
   double scale_ = 1;  ///< With the descales.

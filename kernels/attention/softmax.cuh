@@ -1,0 +1,78 @@
+#pragma once
+
+#include "kernels/attention/scoring.cuh"
+#include "kernels/ptx/grid.cuh"
+
+namespace warpfit::kernels {
+
+/// `Scoring::unit` in the form that lets a maximum be taken before scaling. A negative one, which is rare, is left to
+/// the path for masked tiles: it negates the scores.
+struct PositiveUnit {
+  float size;
+  bool negates;
+
+  __device__ __forceinline__ explicit PositiveUnit(float unit) : size(fmaxf(fabsf(unit), 1e-30F)), negates(unit < 0) {}
+};
+
+/// What is known of a query once all its keys are in.
+struct RowResult {
+  float factor;  ///< Turns its sums into its output.
+  float lse;
+  float max_score;
+
+  /// Adds the head's sink. Split results leave that to the merge.
+  __device__ __forceinline__ void add_sink(float sink) {
+    const float top = fmaxf(lse, sink);
+    if (top == -infinity()) return;
+    const float own = fast_exp2((lse - top) * kLog2E);
+    const float total = own + fast_exp2((sink - top) * kLog2E);
+    factor *= own * fast_reciprocal(total);
+    lse = top + (kLn2 * fast_log2(total));
+  }
+};
+
+/// The softmax of one query, a line at a time. The four lanes that share the query differ by 2 and by `OtherLane`.
+/// Weights come out 2^`Boost` times too large, which the result takes back.
+///
+/// With `Modified` scores the maximum is subtracted before scaling: an additive mask may hold the lowest finite number,
+/// whose product with the unit would overflow, or leave a rounding error beyond the exponential's range.
+template <bool Modified, int Boost = 0, int OtherLane = 1>
+class RunningSoftmax {
+ public:
+  /// Turns scores into weights. Returns what the sums of earlier weights must be multiplied by.
+  template <int N>
+  __device__ __forceinline__ float absorb(float (&line)[N], float unit) {
+    float tops[2] = {top_, line[0]};
+#pragma unroll
+    for (int j = 1; j < N; ++j) tops[j % 2] = fmaxf(tops[j % 2], line[j]);
+    float top = fmaxf(tops[0], tops[1]);
+    top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
+    top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, OtherLane));
+    const float shift = top == -infinity() ? 0 : top;
+    const float correction = fast_exp2((top_ - shift) * unit);
+    top_ = top;
+
+    const float offset = Boost - (shift * unit);
+    float sums[2] = {sum_ * correction, 0};
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      line[j] = fast_exp2(Modified ? fmaf(line[j] - shift, unit, Boost) : fmaf(line[j], unit, offset));
+      sums[j % 2] = j == 1 ? line[j] : sums[j % 2] + line[j];
+    }
+    sum_ = sums[0] + sums[1];
+    return correction;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ RowResult result(float unit) const {
+    float sum = sum_ + __shfl_xor_sync(kAllLanes, sum_, 2);
+    sum += __shfl_xor_sync(kAllLanes, sum, OtherLane);
+    const float top = Modified ? top_ : top_ * unit * kLn2;
+    return {sum == 0 ? 0 : fast_reciprocal(sum), top + (kLn2 * (fast_log2(sum) - Boost)), top};
+  }
+
+ private:
+  float top_ = -infinity();
+  float sum_ = 0;  ///< This lane's share.
+};
+
+}  // namespace warpfit::kernels
