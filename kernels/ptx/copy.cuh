@@ -89,6 +89,14 @@ __device__ __forceinline__ void copy_vector_async(u32 destination, const void* s
                : "memory");
 }
 
+/// Takes fewer instructions than a count of bytes does.
+__device__ __forceinline__ void copy_vector_or_zeros_async(u32 destination, const void* source, bool copies) {
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(
+                   destination),
+               "l"(source), "r"(static_cast<int>(copies))
+               : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits for all that this thread has committed, but the last `Pending` groups.

@@ -2,7 +2,7 @@
 
 #include "kernels/parts/types.hpp"
 
-// A warp's matrix instructions, summing in FP32. Both operands run along K.
+// A warp's matrix instructions, summing in FP32. Operands run along K, unless said otherwise.
 namespace warpfit::kernels {
 
 /// 16 x 8 sums over 32 bytes of K. `top` holds rows 0 to 7 and `bottom` the rest; word i is of the i-th 16 bytes.
@@ -27,12 +27,21 @@ __device__ __forceinline__ void mma_16_bytes(float (&d)[4], u32 top, u32 bottom,
       : "r"(top), "r"(bottom), "r"(b));
 }
 
-/// Four separate 8 x 8 sums over four fp16 values, one for each pair of quads that lie 16 lanes apart.
+/// Four separate 8 x 8 sums over four fp16 values, one for each pair of quads that lie 16 lanes apart. Of an operand
+/// that runs across K, lane l holds four rows at K = l % 4.
+template <bool LeftAcross = false, bool RightAcross = false>
 __device__ __forceinline__ void mma_quad_pairs(float (&d)[8], const u32* a, const u32* b) {
-  asm("mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, "
-      "{%0, %1, %2, %3, %4, %5, %6, %7};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7])
-      : "r"(a[0]), "r"(a[1]), "r"(b[0]), "r"(b[1]));
+#define WARPFIT_MMA(layouts)                                                                           \
+  asm("mma.sync.aligned.m8n8k4." layouts                                                               \
+      ".f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, "                      \
+      "{%0, %1, %2, %3, %4, %5, %6, %7};"                                                              \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]) \
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]), "r"(b[1]))
+  if constexpr (!LeftAcross && !RightAcross) WARPFIT_MMA("row.col");
+  if constexpr (!LeftAcross && RightAcross) WARPFIT_MMA("row.row");
+  if constexpr (LeftAcross && !RightAcross) WARPFIT_MMA("col.col");
+  if constexpr (LeftAcross && RightAcross) WARPFIT_MMA("col.row");
+#undef WARPFIT_MMA
 }
 
 }  // namespace warpfit::kernels
