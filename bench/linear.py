@@ -1,25 +1,22 @@
 """Times linear beside its peers on a GPU, checking each call against float64. With --write, updates docs/speed.md."""
 
 import argparse
-import math
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 import tuning
 import waiting
+from tables import Row, table, write
 from timing import Replay, medians_us, use_capturable_stream
 from workload import BYTES_PER_US, MOST_ERROR, Shape, Workload, exact, random_matrix, relative_error, round_rows
 
 import warpfit
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 COOLING_SECONDS = 0.5
 MOST_FP32_ERROR = 1e-5
 
@@ -62,7 +59,6 @@ PORTABLE = (
     ("A100", Shape(4096, 4096, 4096, fp8_weight=True, quantize_input=False)),
 )
 
-type Row = Sequence[object]
 type Calls = Sequence[Callable[[], object]]
 
 
@@ -156,12 +152,6 @@ def waiting_rows() -> Iterator[Row]:
         yield name, *(f"{us:.1f} us" for us in waiting.host_us(rows, with_gradient=with_gradient))
 
 
-def cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.{max(0, min(2, 2 - math.floor(math.log10(value))))}f}"
-    return str(value)
-
-
 AGAINST_DEEP_GEMM = ("M x N x K", "warpfit", "cuBLAS bf16", "DeepGEMM, scaled", "Floor", "Speed-up")
 # For each name: the table's title in docs/speed.md, the family that must run in this process, its header and its rows.
 TABLES: dict[str, tuple[str, str | None, Sequence[str], Callable[[], Iterator[Row]]]] = {
@@ -179,17 +169,6 @@ TABLES: dict[str, tuple[str, str | None, Sequence[str], Callable[[], Iterator[Ro
     "tuning": ("Tuning", None, ("What", "Geometric mean", "At worst"), tuning.rows),
     "waiting": ("Waiting", "wgmma", ("What", "warpfit", "`F.linear`"), waiting_rows),
 }
-
-
-def table(header: Sequence[str], rows: Iterator[Row]) -> Iterator[str]:
-    yield from (f"| {' | '.join(header)} |", "|---" + "|--:" * (len(header) - 1) + "|")
-    for row in rows:
-        yield f"| {' | '.join(map(cell, row))} |"
-
-
-def write(title: str, lines: Sequence[str]) -> None:
-    old_table = re.compile(rf"(?<=### {re.escape(title)}\n\n)(\|.*\n)*")
-    PAGE.write_text(old_table.sub("\n".join([*lines, ""]), PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Device time of calls replayed from CUDA graphs."""
 
 import statistics
+import time
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,6 +11,7 @@ class Replay:
     """A graph of calls, and the time that one of them takes."""
 
     def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self.calls = calls  # They hold the tensors that the graph reads.
         self.count = len(calls)
         self.graph = torch.cuda.CUDAGraph()
         stream = torch.cuda.current_stream()
@@ -34,7 +36,20 @@ class Replay:
         return start.elapsed_time(end) * 1e3 / self.count
 
 
-def medians_us(replays: Sequence[Replay], samples: int = 15) -> list[float]:
+class HostReplay:
+    """The same for calls on the CPU."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self.calls, self.count = calls, len(calls)
+
+    def sample_us(self) -> float:
+        start = time.perf_counter()
+        for call in self.calls:
+            call()
+        return (time.perf_counter() - start) * 1e6 / self.count
+
+
+def medians_us(replays: Sequence[Replay | HostReplay], samples: int = 15) -> list[float]:
     """Takes the replays in turn, so that all of them see the card at the same temperature."""
     rounds = [[replay.sample_us() for replay in replays] for _ in range(samples)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
