@@ -11,6 +11,7 @@
 #include "jit/disk_cache.hpp"
 #include "jit/embedded.hpp"
 #include "jit/image.hpp"
+#include "jit/parallel.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::planning {
@@ -46,9 +47,13 @@ std::string kernel_in_words(const Request& request, const Option& option) {
 
 std::vector<std::string> fetch_images(const Request& request, const Option& option) {
   if (option.choice.image == ImageKind::built_in) return {built_in_hash(request, option.choice)};
-  std::vector<std::string> hashes;
-  for (const jit::Source& source : option.configuration->sources()) {
-    hashes.push_back(hash_of(image_of(option, source, hashes.size())));
+  const std::vector<jit::Source> sources = option.configuration->sources();
+  std::vector<std::string> hashes(sources.size());
+  const auto fetch = [&](std::size_t i) { hashes[i] = hash_of(image_of(option, sources[i], i)); };
+  if (sources.size() > 1 && option.choice.image == ImageKind::compiled && !is_cached(option)) {
+    jit::in_parallel(sources.size(), fetch);
+  } else {
+    for (std::size_t i = 0; i < sources.size(); ++i) fetch(i);
   }
   return hashes;
 }
