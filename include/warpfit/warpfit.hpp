@@ -1,6 +1,7 @@
 #pragma once
 
 #include "warpfit/attention.hpp"
+#include "warpfit/attention_plan.hpp"
 #include "warpfit/cache.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/error.hpp"

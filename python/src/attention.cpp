@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "attention_plans.hpp"
 #include "bindings.hpp"
 #include "ops/attention/describe.hpp"
 #include "views.hpp"
@@ -72,7 +73,7 @@ void attention_into(nb::handle results, nb::handle tensors, nb::handle settings,
                     nb::handle mask_mod) {
   Inputs inputs;
   const AttentionArgs args = args_of(inputs, results, tensors, settings, score_mod, mask_mod);
-  launch(args.q.device, [&](Stream stream) { attention(args, stream); });
+  launch_attention(args);
 }
 
 void attention_backward_into(nb::handle gradients, nb::handle grad_out, nb::handle grad_lse, nb::handle results,
@@ -87,7 +88,7 @@ void attention_backward_into(nb::handle gradients, nb::handle grad_out, nb::hand
       .grad_v = optional_view_of(gradients[2], "grad_v"),
       .grad_sinks = optional_view_of(gradients[3], "grad_sinks"),
       .grad_mask = optional_view_of(gradients[4], "grad_mask")};
-  launch(args.grad_out.device, [&](Stream stream) { attention_backward(args, stream); });
+  launch_attention(args);
 }
 
 /// The JSON, and the problem in words.

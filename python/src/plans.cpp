@@ -12,9 +12,12 @@
 #include <utility>
 #include <vector>
 
+#include "attention_plans.hpp"
 #include "bindings.hpp"
 #include "ops/linear/describe.hpp"
+#include "plan/scratch.hpp"
 #include "views.hpp"
+#include "warpfit/attention_plan.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/linear.hpp"
 
@@ -94,13 +97,62 @@ void run(const LinearPlan& plan, nb::handle x, nb::handle weight, nb::handle out
   launch(args.out.device, [&](Stream stream) { plan.run(args, memory, stream); });
 }
 
-const Choice& choice_of(const LinearPlan& plan) {
+template <class Plan>
+const Choice& choice_of(const Plan& plan) {
   const std::optional<Choice>& chosen = plan.decision().chosen;
   if (!chosen) throw Error(ErrorKind::unsupported, plan.explanation());
   return *chosen;
 }
 
+template <class Plan>
+nb::class_<Plan> bind_plan(nb::module_& module, const char* name) {
+  return nb::class_<Plan>(module, name)
+      .def_prop_ro("op", [](const Plan& plan) { return plan.decision().op; })
+      .def_prop_ro("family", [](const Plan& plan) { return choice_of(plan).family; })
+      .def_prop_ro("config", [](const Plan& plan) { return choice_of(plan).config; })
+      .def_prop_ro("estimated_us", [](const Plan& plan) { return choice_of(plan).estimated_us; })
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def("prepare", &Plan::prepare, WithoutGil());
+}
+
+/// Takes every plan of an attention call, and gives the one to run or None. It serves all threads, since autograd has
+/// its own.
+nb::handle picker;
+
+void set_picker(nb::handle callable) {
+  const nb::object earlier = nb::steal(picker);
+  picker = callable.is_none() ? nb::handle() : callable.inc_ref();
+}
+
+template <class Args>
+void launch_picked(const Args& args, int ordinal) {
+  const nb::object pick = nb::borrow(picker);
+  const nb::object picked = pick(all_plans(args, device_for_call(ordinal)));
+  if (picked.is_none()) return;
+  const auto& plan = nb::cast<const AttentionPlan&>(picked);
+  launch(ordinal, [&](Stream stream) {
+    const planning::Scratch workspace(plan.workspace_bytes(), ordinal, stream);
+    plan.run(args, workspace.data(), stream);
+  });
+}
+
 }  // namespace
+
+void launch_attention(const AttentionArgs& args) {
+  if (picker) {
+    launch_picked(args, args.q.device);
+  } else {
+    launch(args.q.device, [&](Stream stream) { attention(args, stream); });
+  }
+}
+
+void launch_attention(const AttentionGradArgs& args) {
+  if (picker) {
+    launch_picked(args, args.grad_out.device);
+  } else {
+    launch(args.grad_out.device, [&](Stream stream) { attention_backward(args, stream); });
+  }
+}
 
 void bind_plans(nb::module_& module) {
   module.def("explain_linear", explain_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "activation"_a.none(),
@@ -109,12 +161,10 @@ void bind_plans(nb::module_& module) {
   module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a);
   module.def("features", [](int device) { return device_for_call(device).features.names(); });
 
-  nb::class_<LinearPlan>(module, "LinearPlan")
-      .def_prop_ro("family", [](const LinearPlan& plan) { return choice_of(plan).family; })
-      .def_prop_ro("config", [](const LinearPlan& plan) { return choice_of(plan).config; })
-      .def_prop_ro("estimated_us", [](const LinearPlan& plan) { return choice_of(plan).estimated_us; })
-      .def_prop_ro("workspace_bytes", &LinearPlan::workspace_bytes)
-      .def("prepare", &LinearPlan::prepare, WithoutGil())
+  bind_plan<AttentionPlan>(module, "AttentionPlan");
+  module.def("pick_attention_plans", set_picker, nb::arg().none());
+
+  bind_plan<LinearPlan>(module, "LinearPlan")
       .def("run", run, "x"_a, "weight"_a, "out"_a, "bias"_a = nb::none(), "activation"_a = nb::none(),
            "gated"_a = false, "residual"_a = nb::none(), "quantize_input"_a = nb::none(), "workspace"_a = nb::none());
   module.def("linear_plans", linear_plans, "x"_a, "weight"_a, "out"_a, "bias"_a = nb::none(),

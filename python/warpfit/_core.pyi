@@ -98,7 +98,18 @@ def explain_attention(
 def decide_linear(m: int, n: int, k: int, dtype: str, format: str | None, device: int) -> str: ...
 def features(device: int, /) -> list[str]: ...
 
+class AttentionPlan:
+    op: str
+    family: str
+    config: str
+    estimated_us: float
+    workspace_bytes: int
+    def prepare(self) -> None: ...
+
+def pick_attention_plans(picker: Callable[[list[AttentionPlan]], AttentionPlan | None] | None, /) -> None: ...
+
 class LinearPlan:
+    op: str
     family: str
     config: str
     estimated_us: float

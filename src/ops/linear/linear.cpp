@@ -1,7 +1,5 @@
 #include "warpfit/linear.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <utility>
@@ -11,9 +9,9 @@
 #include "ops/linear/families.hpp"
 #include "ops/linear/sample.hpp"
 #include "ops/linear/work.hpp"
+#include "ops/plan_checks.hpp"
 #include "plan/planner.hpp"
 #include "warpfit/error.hpp"
-#include "warpfit/workspace.hpp"
 
 namespace warpfit {
 
@@ -68,20 +66,8 @@ LinearPlan wrap(std::shared_ptr<const planning::Plan> plan, const LinearProblem&
 /// Why the plan cannot take the calls, if it cannot.
 std::optional<std::string> mismatch(const LinearPlan::State& state, const LinearCalls& calls) {
   const LinearProblem problem = problem_on(state.plan->decision().device, calls);
-  if (common_problem(state.problem, problem) != state.problem) {
-    return fmt::format("the arguments are {}; the plan expects {}", in_words(problem), in_words(state.problem));
-  }
-  if (const std::size_t bytes = workspace_for(*state.plan, problem, calls); bytes > state.workspace_bytes) {
-    return fmt::format("the arguments need a workspace of {} bytes; the plan has {}", bytes, state.workspace_bytes);
-  }
-  return std::nullopt;
-}
-
-void check_device(const Device& planned, const Device& actual) {
-  if (planned.rehearsed_on == actual.capability) return;
-  if (planned.capability == actual.capability && planned.sms <= actual.sms) return;
-  throw Error(ErrorKind::bad_value,
-              fmt::format("the tensors are on {}; the plan expects {}", actual.name, planned.name));
+  if (common_problem(state.problem, problem) != state.problem) return ops::problem_mismatch(problem, state.problem);
+  return ops::workspace_mismatch(workspace_for(*state.plan, problem, calls), state.workspace_bytes);
 }
 
 }  // namespace
@@ -135,13 +121,10 @@ void LinearPlan::prepare() const { state_->plan->prepare(); }
 
 void LinearPlan::run(const LinearArgs& args, void* workspace, Stream stream) const {
   const LinearCalls calls(args, Purpose::run);
-  check_device(decision().device, Device::at(calls.device()));
+  ops::check_device(decision().device, Device::at(calls.device()));
   if (const auto reason = mismatch(*state_, calls)) throw Error(ErrorKind::bad_value, *reason);
   if (calls.empty()) return;
-  if (workspace_bytes() > 0 && (!workspace || reinterpret_cast<std::uintptr_t>(workspace) % kWorkspaceAlignment != 0)) {
-    throw Error(ErrorKind::bad_value, fmt::format("workspace is {}; expected {} bytes aligned to {}", workspace,
-                                                  workspace_bytes(), kWorkspaceAlignment));
-  }
+  ops::check_workspace(workspace, workspace_bytes());
   for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
     state_->plan->run(calls.product(slice, state_->problem.quantize_input), {workspace, workspace_bytes()}, stream);
     calls.finish(slice, stream);
