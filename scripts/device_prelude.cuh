@@ -39,6 +39,11 @@ __device__ float rintf(float);
 __device__ float tanhf(float);
 __device__ float __fdividef(float, float);
 __device__ float __frcp_rn(float);
+__device__ float __fmul_rn(float, float);
+__device__ float __fmaf_rn(float, float, float);
+__device__ float atan(float), ceil(float), cos(float), erf(float), exp(float), exp2(float), expm1(float), fabs(float),
+    floor(float), fmod(float, float), log(float), log1p(float), log2(float), pow(float, float), rint(float), sin(float),
+    sqrt(float), tanh(float), trunc(float);
 
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);

@@ -178,23 +178,29 @@ class WARPFIT_API Captured {
 [[nodiscard]] WARPFIT_API Expr erf(const Expr& a);
 [[nodiscard]] WARPFIT_API Expr sigmoid(const Expr& a);
 
-/// All of a function but its tensors' addresses, sizes and strides and its scalars' values. Plans are keyed by it.
+/// All of a function but its tensors' addresses, sizes and strides and its scalars' values. Plans are keyed by it, and
+/// by which of its integer terms need more than 32 bits in a call.
 class WARPFIT_API Structure {
  public:
   explicit Structure(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
+  Structure(const Structure& other, std::vector<bool> narrow) : graph_(other.graph_), narrow_(std::move(narrow)) {}
 
   [[nodiscard]] const Graph& graph() const { return *graph_; }
+  [[nodiscard]] bool is_narrow(std::size_t term) const { return term < narrow_.size() && narrow_[term]; }
   [[nodiscard]] std::size_t hash() const;
   [[nodiscard]] bool operator==(const Structure& other) const;
 
  private:
   std::shared_ptr<const Graph> graph_;
+  std::vector<bool> narrow_;
 };
 
 /// A finished score or mask function. Build it once, and `rebind` it for each call.
 class WARPFIT_API Function {
  public:
   Function(const Expr& result);  // NOLINT(misc-explicit-constructor)
+  /// The values must have the ranks and types that the structure was built with.
+  Function(Structure structure, std::vector<Array> tensors, std::vector<Scalar> scalars);
 
   [[nodiscard]] const Structure& structure() const { return structure_; }
   /// Both in order of first use, reading the expression from left to right.

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 
-#include "expr/arithmetic.hpp"
 #include "expr/graph.hpp"
 
 namespace warpfit::expr {
@@ -60,7 +59,7 @@ std::int64_t word_of(Type type, std::int64_t bits) {
 }
 
 std::string from_word(Type type, std::string_view word) {
-  if (type == Type::real) return fmt::format("as_float(unsigned({}))", word);
+  if (type == Type::real) return fmt::format("float_from_bits(unsigned({}))", word);
   return fmt::format("{}({})", kTypes[static_cast<int>(type)], word);
 }
 
@@ -213,15 +212,11 @@ class Writer {
 
 }  // namespace
 
-std::string cuda_prelude() {
-  return fmt::format(
-      "namespace warpfit_expr {{\ninline float as_float(unsigned bits) {{ return __uint_as_float(bits); }}\n{}\n}}\n",
-      math::kText);
-}
+std::string cuda_prelude() { return "#include \"kernels/expr/arithmetic.hpp\"\n"; }
 
 std::string cuda_source(const Structure& structure, std::string_view name) {
-  return fmt::format("namespace warpfit_expr {{\nstruct {0} {{\n{1}}};\n}}\nusing warpfit_expr::{0};\n", name,
-                     Writer(structure.graph()).members());
+  return fmt::format("namespace warpfit::expr::math {{\nstruct {0} {{\n{1}}};\n}}\nusing warpfit::expr::math::{0};\n",
+                     name, Writer(structure.graph()).members());
 }
 
 std::vector<std::int64_t> cuda_arguments(const Function& function) {

@@ -9,7 +9,7 @@
 
 namespace warpfit::expr {
 
-/// What generated structs need, once in a source and before them. Neither includes a header.
+/// What generated structs need, once in a source and before them.
 [[nodiscard]] std::string cuda_prelude();
 
 /// A struct called `name`, whose stages let a kernel compute each term in the outermost loop that it can:

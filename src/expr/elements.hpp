@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "expr/arithmetic.hpp"
+#include "kernels/expr/arithmetic.hpp"
 #include "warpfit/expr.hpp"
 
 namespace warpfit::expr {

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include "expr/arithmetic.hpp"
 #include "expr/elements.hpp"
 #include "expr/graph.hpp"
+#include "kernels/expr/arithmetic.hpp"
 
 namespace warpfit::expr {
 namespace {

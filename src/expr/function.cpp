@@ -147,24 +147,31 @@ Array Array::of(const Tensor& tensor) {
 std::size_t Structure::hash() const { return graph_->hash; }
 
 bool Structure::operator==(const Structure& other) const {
-  return graph_ == other.graph_ || (graph_->nodes == other.graph_->nodes && graph_->elements == other.graph_->elements);
+  return narrow_ == other.narrow_ && (graph_ == other.graph_ || (graph_->nodes == other.graph_->nodes &&
+                                                                 graph_->elements == other.graph_->elements));
 }
 
 Function::Function(const Expr& result) : structure_(flatten(result, tensors_, scalars_)) {}
 
-Function Function::rebind(std::vector<Array> tensors, std::vector<Scalar> scalars) const {
-  const auto form = [](const Array& array) { return std::pair(array.element, array.rank); };
-  if (!std::ranges::equal(tensors, tensors_, {}, form, form) ||
-      !std::ranges::equal(scalars, scalars_, {}, &Scalar::index, &Scalar::index)) {
+Function::Function(Structure structure, std::vector<Array> tensors, std::vector<Scalar> scalars)
+    : tensors_(std::move(tensors)), scalars_(std::move(scalars)), structure_(std::move(structure)) {
+  const Graph& graph = structure_.graph();
+  const auto count = static_cast<std::size_t>(std::ranges::count(graph.value_nodes(), Op::scalar, &Node::op));
+  const auto fits = [&](const Node& node) {
+    if (node.op == Op::scalar) return type_of(scalars_[node.slot]) == node.type;
+    return node.op != Op::load || tensors_[node.slot].rank == node.arity;
+  };
+  if (scalars_.size() != count || !std::ranges::equal(tensors_, graph.elements, {}, &Array::element) ||
+      !std::ranges::all_of(graph.value_nodes(), fits)) {
     throw Error(ErrorKind::bad_value,
                 fmt::format("rebind has other counts, ranks or types than the function's {} tensors and {} scalars",
-                            tensors_.size(), scalars_.size()));
+                            graph.elements.size(), count));
   }
-  std::ranges::for_each(tensors, check_array);
-  Function function = *this;
-  function.tensors_ = std::move(tensors);
-  function.scalars_ = std::move(scalars);
-  return function;
+  std::ranges::for_each(tensors_, check_array);
+}
+
+Function Function::rebind(std::vector<Array> tensors, std::vector<Scalar> scalars) const {
+  return {structure_, std::move(tensors), std::move(scalars)};
 }
 
 void check_score_mod(const Function& function, int device) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "expr/arithmetic.hpp"
 #include "expr/elements.hpp"
 #include "expr/ranges.hpp"
+#include "kernels/expr/arithmetic.hpp"
 
 namespace warpfit::expr {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "expr/arithmetic.hpp"
+#include "kernels/expr/arithmetic.hpp"
 
 namespace warpfit::expr {
 namespace {

@@ -12,6 +12,7 @@
 #include "expr/evaluate.hpp"
 #include "expr/random_graphs.hpp"
 #include "hardware/process.hpp"
+#include "jit/embedded.hpp"
 #include "jit/image.hpp"
 #include "jit/sources.hpp"
 
@@ -39,9 +40,6 @@ template <class F> void call(const long long* words, const long long* at, float 
 
 /// What NVRTC has built in.
 constexpr std::string_view kHostPrelude = R"(
-#include <math.h>
-#include <string.h>
-float __uint_as_float(unsigned bits) { float value; memcpy(&value, &bits, 4); return value; }
 float __fmul_rn(float a, float b) { return a * b; }
 void atomicAdd(float* sum, float value) { *sum += value; }
 )";
@@ -84,9 +82,13 @@ auto is_close_to(float value) {
 TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
   Corpus corpus(120);
   const testing::ScratchFolder folder;
+  for (const auto [name, text] : jit::embedded_headers()) {
+    std::filesystem::create_directories((folder.path() / name).parent_path());
+    std::ofstream(folder.path() / name) << text;
+  }
   std::ofstream(folder.path() / "corpus.cpp") << kHostPrelude << corpus.text;
   const std::string command =
-      fmt::format("cd '{}' && c++ -std=c++17 -shared -fPIC corpus.cpp -o corpus.so", folder.path().string());
+      fmt::format("cd '{}' && c++ -std=c++20 -I. -shared -fPIC corpus.cpp -o corpus.so", folder.path().string());
   ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
   void* library = dlopen((folder.path() / "corpus.so").c_str(), RTLD_NOW);
   ASSERT_NE(library, nullptr);

@@ -33,7 +33,7 @@ MAY_INCLUDE = {
     "python": _BELOW_FRONTS,
     "src/ops": _BELOW_OPS,
     "src/plan": _BELOW_PLAN,
-    "src/expr": _BELOW_PLAN,
+    "src/expr": {"kernels", *_BELOW_PLAN},
     "src/jit": _BELOW_JIT,
     "src/inspect": _BELOW_JIT,
     "src/hardware": {"include"},
