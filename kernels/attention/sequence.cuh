@@ -52,7 +52,10 @@ struct Sequence {
   }
 
   [[nodiscard]] __device__ __forceinline__ int page_of(const SequenceParams& p, int key) const {
-    return clamped(p.page_table.at(index, key / p.page_size), 0, p.pages - 1);
+    return page_at(p, key / p.page_size);
+  }
+  [[nodiscard]] __device__ __forceinline__ int page_at(const SequenceParams& p, int place) const {
+    return clamped(p.page_table.at(index, place), 0, p.pages - 1);
   }
 
   /// Its first row in the arrays of `BackwardParams`.

@@ -63,6 +63,18 @@ class RunningSoftmax {
     return correction;
   }
 
+  [[nodiscard]] __device__ __forceinline__ float2 state() const { return {top_, sum_}; }
+
+  /// Takes in the `state` that other keys gave. Returns what this one's sums, and that one's, must be multiplied by.
+  __device__ __forceinline__ float2 join(float2 other, float unit) {
+    const float top = fmaxf(top_, other.x);
+    const float shift = top == -infinity() ? 0 : top;
+    const float2 factors{fast_exp2((top_ - shift) * unit), fast_exp2((other.x - shift) * unit)};
+    top_ = top;
+    sum_ = (sum_ * factors.x) + (other.y * factors.y);
+    return factors;
+  }
+
   [[nodiscard]] __device__ __forceinline__ RowResult result(float unit) const {
     float sum = sum_ + __shfl_xor_sync(kAllLanes, sum_, 2);
     sum += __shfl_xor_sync(kAllLanes, sum, OtherLane);

@@ -5,7 +5,8 @@
 namespace warpfit::kernels {
 
 /// The inner tiles that one outer tile must visit, in ascending order. All of a warp's lanes get the same answers.
-template <Tiling T, bool Mapped>
+/// It serves `Heads` query heads at once, from the one given on.
+template <Tiling T, bool Mapped, int Heads = 1>
 class TileWalk {
  public:
   /// Along the band alone, the first tile starts at a multiple of `alignment`, itself a multiple of `kRowAtom`.
@@ -51,12 +52,13 @@ class TileWalk {
   int whole_to_;
 };
 
-template <Tiling T>
-class TileWalk<T, true> {
+template <Tiling T, int Heads>
+class TileWalk<T, true, Heads> {
  public:
   __device__ __forceinline__ TileWalk(const AttentionParams& p, const OuterTile& tile, int head, int /*alignment*/ = 0)
       : line_(p.map.words + (tile.sequence.index * p.map.sequence_stride) + (head * p.map.head_stride) +
               (i64{tile.line} * p.map.line_words)),
+        head_stride_(p.map.head_stride),
         tiles_(ceil_div(T.keys_outside ? tile.sequence.queries.count : tile.sequence.keys.count, kInner)) {
     if (tile.rows <= 0) tiles_ = 0;
     refill();
@@ -91,10 +93,17 @@ class TileWalk<T, true> {
     return (32 * word_) + __ffs(static_cast<int>(bits_.visited)) - 1;
   }
   __device__ __forceinline__ void refill() {
-    while (bits_.visited == 0 && 32 * (word_ + 1) < tiles_) bits_ = line_[++word_];
+    while (bits_.visited == 0 && 32 * (word_ + 1) < tiles_) {
+      bits_ = line_[++word_];
+      for (int head = 1; head < Heads && head_stride_ != 0; ++head) {
+        const TileBits other = line_[word_ + (head * head_stride_)];
+        bits_ = {bits_.visited | other.visited, bits_.masked | other.masked | (bits_.visited ^ other.visited)};
+      }
+    }
   }
 
   const TileBits* line_;
+  i64 head_stride_;
   int tiles_;
   int word_ = -1;
   TileBits bits_{};

@@ -90,11 +90,18 @@ __device__ __forceinline__ void copy_vector_async(u32 destination, const void* s
 }
 
 /// Takes fewer instructions than a count of bytes does.
+template <bool Once = false>
 __device__ __forceinline__ void copy_vector_or_zeros_async(u32 destination, const void* source, bool copies) {
-  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(
-                   destination),
-               "l"(source), "r"(static_cast<int>(copies))
-               : "memory");
+#define WARPFIT_COPY "{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global"
+  const auto flag = static_cast<int>(copies);
+  if constexpr (Once) {
+    asm volatile(WARPFIT_COPY ".L2::cache_hint.L2::128B [%0], [%1], 16, p, %3; }" ::"r"(destination), "l"(source),
+                 "r"(flag), "l"(CachePolicy::read_once().bits)
+                 : "memory");
+  } else {
+    asm volatile(WARPFIT_COPY ".L2::128B [%0], [%1], 16, p; }" ::"r"(destination), "l"(source), "r"(flag) : "memory");
+  }
+#undef WARPFIT_COPY
 }
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
