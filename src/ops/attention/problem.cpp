@@ -67,6 +67,7 @@ AttentionProblem problem_of(const AttentionCall& call) {
           .k = layout_of(call.k),
           .v = layout_of(call.v),
           .out = layout_of(call.out),
+          .empty = call.sequences == 0 || call.q.empty() || call.kv_capacity() == 0,
           .causal = call.right != kUnbounded,
           .packed = call.q_offsets || call.kv_offsets,
           .kv_lengths = call.kv_lengths.has_value(),

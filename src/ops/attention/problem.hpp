@@ -46,6 +46,7 @@ struct AttentionProblem {
   Layout k;
   Layout v;
   Layout out;
+  bool empty = false;   ///< There is no query, or no key.
   bool causal = false;  ///< Or with any other bound on the right.
   bool packed = false;  ///< With offsets for the queries or the keys.
   bool kv_lengths = false;
