@@ -15,13 +15,17 @@ class Arena {
   explicit Arena(void* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
   [[nodiscard]] std::size_t used() const { return used_; }
 
+  void* take_bytes(std::int64_t bytes) {
+    void* data = reinterpret_cast<void*>(base_ + used_);
+    used_ += round_up(bytes, kWorkspaceAlignment);
+    return data;
+  }
+
   Matrix take(DType dtype, std::int64_t rows, std::int64_t columns, bool column_major) {
     const std::int64_t lines = column_major ? columns : rows;
     const std::int64_t pitch = round_up((column_major ? rows : columns) * size_of(dtype), kLineBytes);
     const std::int64_t stride = pitch / size_of(dtype);
-    void* data = reinterpret_cast<void*>(base_ + used_);
-    used_ += round_up(lines * pitch, kWorkspaceAlignment);
-    return {data, dtype, rows, columns, column_major ? 1 : stride, column_major ? stride : 1};
+    return {take_bytes(lines * pitch), dtype, rows, columns, column_major ? 1 : stride, column_major ? stride : 1};
   }
 
   /// For x rounded to FP8 in 1x128 blocks, with the scales of a block of K side by side.

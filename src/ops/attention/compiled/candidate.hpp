@@ -1,12 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/attention/params.hpp"
+#include "ops/attention/compiled/pass.hpp"
 #include "ops/attention/families.hpp"
 
 namespace warpfit::ops {
@@ -35,6 +39,10 @@ struct Recipe {
   /// at 16 (keys.first / 16 + index), and are followed by zeros up to a multiple of 16. In each 16, place 4 t + i holds
   /// key 2 t + i % 2 + 8 (i / 2), which is the order in which a thread's scores make an FP8 operand.
   bool transposes_v = false;
+  /// An atom of those sums holds (r, c) at 64 (r / 8) + 32 (c % 2) + 4 (r % 8) + c / 2, for kernels that add one float
+  /// at a time: a warp's addition is then one cache line.
+  bool sums_by_register = false;
+  bool takes_ticket = true;  ///< Without one, most forward calls need no workspace.
 };
 
 /// Of q, or bf16 or fp16 as `out` is for an E4M3 q.
@@ -70,8 +78,34 @@ class CompiledAttention : public AttentionCandidate {
                             const jit::Kernel& kernel, Stream stream) const = 0;
 
  private:
+  enum class Job : std::uint8_t {
+    q,
+    k,
+    v,
+    transpose,
+    grad_out,
+    prepare,
+    merge,
+    finish_q,
+    grad_q,
+    grad_k,
+    grad_v,
+    grad_sinks,
+    grad_mask,
+    count
+  };
+
+  /// How many queries and keys the problem has, over all batches and heads.
+  [[nodiscard]] std::pair<double, double> rows() const;
+  void add_backward_passes();
+  void add(Job job, const Pass& pass, double bytes);
+  [[nodiscard]] bool has(Job job) const { return pass_for_.at(static_cast<std::size_t>(job)).has_value(); }
+
   AttentionProblem problem_;
   Recipe recipe_;
+  std::vector<Pass> passes_;  ///< Each once. Their kernels come first, then the tile map's, then the stages'.
+  std::array<std::optional<std::uint8_t>, static_cast<std::size_t>(Job::count)> pass_for_{};
+  double pass_bytes_ = 0;
 };
 
 }  // namespace warpfit::ops

@@ -12,10 +12,6 @@
 namespace warpfit::ops {
 namespace {
 
-kernels::Grid grid_if_present(const std::optional<HeadGrid>& grid) {
-  return grid ? device_grid(*grid) : kernels::Grid{};
-}
-
 kernels::Indices indices_of(const std::optional<HeadGrid>& grid) {
   if (!grid) return {};
   return {grid->data, {grid->strides[0], grid->strides[1]}, grid->dtype == DType::int64};
@@ -56,13 +52,15 @@ kernels::Grid device_grid(const HeadGrid& grid) {
   return {grid.data, {s[0], s[1], s[2], s[3]}, static_cast<kernels::Type>(grid.dtype)};
 }
 
+kernels::Grid device_grid(const std::optional<HeadGrid>& grid) { return grid ? device_grid(*grid) : kernels::Grid{}; }
+
 kernels::AttentionParams params_of(const AttentionCall& call) {
   kernels::AttentionParams params{.q = device_grid(call.q),
                                   .k = device_grid(call.k),
                                   .v = device_grid(call.v),
                                   .out = device_grid(call.out),
-                                  .lse = grid_if_present(call.lse),
-                                  .max_scores = grid_if_present(call.max_scores),
+                                  .lse = device_grid(call.lse),
+                                  .max_scores = device_grid(call.max_scores),
                                   .sequences = sequences_of(call),
                                   .heads = static_cast<int>(call.q.heads()),
                                   .group = static_cast<int>(call.group()),
@@ -71,12 +69,12 @@ kernels::AttentionParams params_of(const AttentionCall& call) {
                                   .splits = 1,
                                   .scale = static_cast<float>(call.scale),
                                   .softcap = static_cast<float>(call.softcap),
-                                  .alibi_slopes = grid_if_present(call.alibi_slopes),
-                                  .sinks = grid_if_present(call.sinks),
-                                  .mask = grid_if_present(call.mask),
-                                  .q_descale = grid_if_present(call.q_descale),
-                                  .k_descale = grid_if_present(call.k_descale),
-                                  .v_descale = grid_if_present(call.v_descale),
+                                  .alibi_slopes = device_grid(call.alibi_slopes),
+                                  .sinks = device_grid(call.sinks),
+                                  .mask = device_grid(call.mask),
+                                  .q_descale = device_grid(call.q_descale),
+                                  .k_descale = device_grid(call.k_descale),
+                                  .v_descale = device_grid(call.v_descale),
                                   .dropout = {call.dropout, call.seed, call.offset, indices_of(call.dropout_state)}};
   if (call.blocks) {
     params.blocks = {device_grid(*call.blocks), static_cast<int>(call.block_queries),
@@ -84,9 +82,9 @@ kernels::AttentionParams params_of(const AttentionCall& call) {
   }
   if (const auto& gradients = call.gradients) {
     params.backward = {.grad_out = device_grid(gradients->out),
-                       .grad_q = grid_if_present(gradients->q),
-                       .grad_k = grid_if_present(gradients->k),
-                       .grad_v = grid_if_present(gradients->v)};
+                       .grad_q = device_grid(gradients->q),
+                       .grad_k = device_grid(gradients->k),
+                       .grad_v = device_grid(gradients->v)};
   }
   return params;
 }

@@ -11,6 +11,7 @@
 namespace warpfit::ops {
 
 [[nodiscard]] kernels::Grid device_grid(const HeadGrid& grid);
+[[nodiscard]] kernels::Grid device_grid(const std::optional<HeadGrid>& grid);
 
 /// All but what lies in the workspace, and the functions' words.
 [[nodiscard]] kernels::AttentionParams params_of(const AttentionCall& call);
