@@ -8,6 +8,16 @@
 
 namespace warpfit::kernels {
 
+/// For `TileLoader::start`: rows that lie evenly.
+struct EvenRows {
+  const u8* first;
+  i64 stride_bytes;
+
+  __device__ __forceinline__ const u8* operator()(int row) const {
+    return first + (static_cast<u32>(row) * static_cast<u64>(stride_bytes));
+  }
+};
+
 /// A block's threads copy rows from global memory to a tile. The tile must be free from `start` on, and may be read
 /// after `finish`, a wait for the copies, and a barrier. Rows that are `Stored` as E4M3 are decoded on the way to a
 /// 16-bit tile, and must then be multiplied by `kDecodedUnit`. What is copied `Once` is the first to leave L2.
@@ -21,24 +31,16 @@ class TileLoader {
   /// asked only about those. Each row is whole, aligned vectors.
   template <class Address>
   __device__ __forceinline__ void start(u32 tile, int rows, int columns, const Address& address_of) {
-    tile_ = tile;
-    rows_ = rows;
-    columns_ = columns;
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (kAsync && !takes_part(pass)) continue;
-      const u8* source = address_of(min(row(pass), rows - 1));
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        const int byte = column(run) * kBytes<Stored>;
-        if constexpr (kAsync) {
-          copy_vector_or_zeros_async<Once>(destination(pass, run), source + byte, row(pass) < rows && has_column(run));
-        } else {
-          // A predicated load would be followed by moves, which wait for it.
-          held_[pass][run] = load_vector(source + (has_column(run) ? byte : 0));
-        }
-      }
-    }
+    start_passes(tile, rows, columns, [&](int pass) { return address_of(min(row(pass), rows - 1)); });
+  }
+
+  /// The same, in a third of the instructions.
+  __device__ __forceinline__ void start(u32 tile, int rows, int columns, const EvenRows& even) {
+    const u8* own = even(row(0));
+    start_passes(tile, rows, columns, [&](int pass) {
+      const u8* source = own + (pass * kRowsAtOnce * even.stride_bytes);
+      return kAsync || row(pass) < rows ? source : even.first;
+    });
   }
 
   __device__ __forceinline__ void finish() const {
@@ -84,6 +86,30 @@ class TileLoader {
            ((1 - kSwizzled) * pass * kRowsAtOnce * T.row_bytes()) + (run * kLanes * kVector * kBytes<T.type>);
   }
 
+  template <class Source>
+  __device__ __forceinline__ void start_passes(u32 tile, int rows, int columns, const Source& source_of) {
+    tile_ = tile;
+    rows_ = rows;
+    columns_ = columns;
+    // All addresses come first: a look-up would not be moved above an earlier copy.
+    const u8* sources[kPasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) sources[pass] = source_of(pass);
+#pragma unroll
+    for (int i = 0; i < kPasses * kRuns; ++i) {
+      const int pass = i / kRuns;
+      const int run = i % kRuns;
+      const int byte = column(run) * kBytes<Stored>;
+      if constexpr (!kAsync) {
+        // A predicated load would be followed by moves, which wait for it.
+        held_[pass][run] = load_vector(sources[pass] + (has_column(run) ? byte : 0));
+      } else if (takes_part(pass)) {
+        copy_vector_or_zeros_async<Once>(destination(pass, run), sources[pass] + byte,
+                                         row(pass) < rows && has_column(run));
+      }
+    }
+  }
+
   __device__ __forceinline__ static void store(u32 address, uint4 vector) {
     if constexpr (Stored == T.type) {
       store_shared(address, vector);
@@ -101,16 +127,6 @@ class TileLoader {
   int rows_ = 0;
   int columns_ = 0;
   uint4 held_[kPasses][kRuns]{};
-};
-
-/// For `TileLoader::start`: rows that lie evenly.
-struct EvenRows {
-  const u8* first;
-  i64 stride_bytes;
-
-  __device__ __forceinline__ const u8* operator()(int row) const {
-    return first + (static_cast<u32>(row) * static_cast<u64>(stride_bytes));
-  }
 };
 
 }  // namespace warpfit::kernels

@@ -80,20 +80,24 @@ class KeyFeed {
     const Sequence& sequence = job_.tile.sequence;
     const int first = ahead_.first();
     const EvenRows rows{origin, grid.strides[2] * kElement};
-    loader.start(shared_base() + offset, sequence.keys.count - first, columns, [&](int row) {
-      const u32 key = first + row;
-      if constexpr (!C.paged) return rows(static_cast<int>(key));
+    const u32 tile = shared_base() + offset;
+    if constexpr (C.paged) {
       const u32 page_size = C.page_size > 0 ? C.page_size : p_.sequences.page_size;
-      const EvenRows pages{rows(static_cast<int>(key % page_size)), grid.strides[0] * kElement};
-      return pages(sequence.page_at(p_.sequences, static_cast<int>(key / page_size)));
-    });
+      loader.start(tile, sequence.keys.count - first, columns, [&](int row) {
+        const u32 key = first + row;
+        const EvenRows pages{rows(static_cast<int>(key % page_size)), grid.strides[0] * kElement};
+        return pages(sequence.page_at(p_.sequences, static_cast<int>(key / page_size)));
+      });
+    } else {
+      loader.start(tile, sequence.keys.count - first, columns, EvenRows{rows(first), rows.stride_bytes});
+    }
   }
 
   __device__ __forceinline__ void start_keys(u32 buffer) {
     if (!ahead_.done()) start(k_loader_, buffer, p_.k, k_, Job::head_size(p_));
   }
   __device__ __forceinline__ void start_values(u32 buffer) {
-    if (!ahead_.done()) start(v_loader_, buffer + C.k_tile().bytes(), p_.v, v_, job_.columns);
+    start(v_loader_, buffer + C.k_tile().bytes(), p_.v, v_, job_.columns);
   }
   __device__ __forceinline__ void start_both(u32 buffer) {
     if (!ahead_.done()) {
