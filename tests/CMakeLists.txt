@@ -33,6 +33,7 @@ target_include_directories(warpfit_tests PRIVATE .)
 target_link_libraries(warpfit_tests PRIVATE warpfit_commands Eigen3::Eigen GTest::gmock GTest::gtest_main rapidcheck)
 # Test code is most of the build and little of the run time.
 target_compile_options(warpfit_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(attention/reference.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 add_test(NAME warpfit_tests COMMAND warpfit_tests)
 # The build's NVRTC may be in a wheel, off the loader's path.

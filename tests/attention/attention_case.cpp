@@ -1,135 +1,124 @@
 #include "attention/attention_case.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <tuple>
+#include <array>
+#include <climits>
+#include <numeric>
+#include <string_view>
+#include <utility>
 
-#include "kernels/attention/dropout.hpp"
+#include "support/linear_case.hpp"
 
 namespace warpfit::testing {
 namespace {
 
-bool mask_keeps(std::int64_t place) { return place * 7 % 11 > 2; }
+/// The first row and the count.
+std::pair<std::int64_t, std::int64_t> range_in(const Integers& offsets, std::int64_t batch, std::int64_t rows) {
+  if (offsets.empty()) return {0, rows};
+  const std::int64_t first = std::clamp<std::int64_t>(offsets[batch], 0, rows);
+  return {first, std::clamp<std::int64_t>(offsets[batch + 1], first, rows) - first};
+}
 
-DType result_dtype(const AttentionCase& spec) { return spec.dtype == DType::e4m3 ? DType::bf16 : spec.dtype; }
-
-Sizes of_queries(const AttentionSizes& n, std::int64_t width) { return {n.batch, n.heads, n.queries, width}; }
-Sizes of_keys(const AttentionSizes& n, std::int64_t width) { return {n.batch, n.kv_heads, n.keys, width}; }
+std::pair<std::int64_t, std::int64_t> keys_of(const AttentionCase& spec, std::int64_t batch) {
+  auto [first, count] = range_in(spec.kv_offsets, batch, spec.kv_capacity());
+  if (!spec.kv_lengths.empty()) count = std::clamp<std::int64_t>(spec.kv_lengths[batch], 0, count);
+  return {first, count};
+}
 
 }  // namespace
 
-Indices::Indices(const std::vector<std::int32_t>& values, int device)
-    : memory_(values.size() * 4, device),
-      view_(Tensor::contiguous(memory_.data(), DType::int32, {std::ssize(values)}, device)) {
-  memory_.write(0, {reinterpret_cast<const std::uint8_t*>(values.data()), values.size() * 4});
+DType AttentionCase::result_dtype() const {
+  if (fp32_results) return DType::fp32;
+  return dtype == DType::e4m3 ? DType::bf16 : dtype;
 }
 
-AttentionTensors::AttentionTensors(const AttentionCase& spec, int device)
-    : spec(spec),
-      q(spec.dtype, of_queries(spec.sizes, spec.sizes.width), device, spec.placement),
-      k(spec.dtype, of_keys(spec.sizes, spec.sizes.width), device, spec.placement),
-      v(spec.dtype, of_keys(spec.sizes, spec.sizes.value_width), device, spec.placement),
-      sinks(DType::fp32, {spec.sizes.heads}, device),
-      slopes(DType::fp32, sinks.shape(), device),
-      bias(result_dtype(spec), {spec.sizes.queries, spec.sizes.keys}, device, spec.placement),
-      out(result_dtype(spec), of_queries(spec.sizes, spec.sizes.value_width), device, spec.placement),
-      lse(DType::fp32, {spec.sizes.batch, spec.sizes.heads, spec.sizes.queries}, device, spec.placement),
-      grad_out(result_dtype(spec), out.shape(), device, spec.placement),
-      grad_lse(DType::fp32, lse.shape(), device),
-      grad_q(result_dtype(spec), q.shape(), device, spec.placement),
-      grad_k(result_dtype(spec), k.shape(), device, spec.placement),
-      grad_v(result_dtype(spec), v.shape(), device, spec.placement),
-      grad_sinks(DType::fp32, sinks.shape(), device),
-      grad_bias(result_dtype(spec), bias.shape(), device, spec.placement),
-      keep_(count_of(bias.shape()), device) {
-  std::mt19937 random(spec.seed);
-  for (const TestTensor* each : {&q, &k, &v, &sinks, &bias, &grad_out, &grad_lse}) each->fill_uniform(random, -2, 2);
-  slopes.fill_uniform(random, 0, 0.1);
-  args = {.forward = {q.view(), k.view(), v.view(), out.view(), lse.view(), {}, spec.options},
-          .grad_out = grad_out.view(),
-          .grad_lse = grad_lse.view(),
-          .grad_q = grad_q.view(),
-          .grad_k = grad_k.view(),
-          .grad_v = grad_v.view()};
-  AttentionOptions& options = args.forward.options;
-  if (spec.alibi) options.alibi_slopes = slopes.view();
-  if (spec.sinks) std::tie(options.sinks, args.grad_sinks) = std::pair{sinks.view(), grad_sinks.view()};
-  if (spec.mask == DType::boolean) {
-    Bytes keep(count_of(bias.shape()));
-    for (std::int64_t i = 0; i < std::ssize(keep); ++i) keep[i] = mask_keeps(i) ? 1 : 0;
-    keep_.write(0, keep);
-    options.mask = Tensor::contiguous(keep_.data(), DType::boolean, {spec.sizes.queries, spec.sizes.keys}, device);
-  } else if (spec.mask) {
-    std::tie(options.mask, args.grad_mask) = std::pair{bias.view(), grad_bias.view()};
+Sizes AttentionCase::shape_of_queries(std::int64_t width) const {
+  return {q_offsets.empty() ? sizes.batch : 1, sizes.heads, sizes.queries, width};
+}
+
+Sizes AttentionCase::shape_of_keys(std::int64_t width) const {
+  if (page_size > 0) return {sizes.batch * pages_per_sequence() + 1, sizes.kv_heads, page_size, width};
+  return {kv_offsets.empty() && !shared_keys ? sizes.batch : 1, sizes.kv_heads, sizes.keys, width};
+}
+
+Sizes AttentionCase::shape_of_mask() const {
+  if (!mask) return {1, 1, 1, 1};
+  if (mask_shape == MaskShape::whole) return {sizes.batch, sizes.heads, sizes.queries, kv_capacity()};
+  if (mask_shape == MaskShape::keys) return {sizes.batch, 1, 1, kv_capacity()};
+  return {1, 1, sizes.queries, kv_capacity()};
+}
+
+Integers AttentionCase::page_table() const {
+  if (page_size == 0) return {};
+  const std::int64_t pages = pages_per_sequence();
+  Integers table(sizes.batch * pages);
+  std::iota(table.begin(), table.end(), 0);
+  std::ranges::shuffle(table, std::mt19937(seed));
+  for (std::int64_t i = 0; i < std::ssize(table); ++i) {
+    if (i % pages * page_size >= keys_of(*this, i / pages).second) table[i] = INT_MAX;
   }
+  return table;
 }
 
-bool AttentionTensors::has_backward() const {
-  return spec.dtype != DType::e4m3 && !args.forward.options.sequences.page_table;
+std::vector<SequenceRows> AttentionCase::sequences() const {
+  const Sizes k_shape = shape_of_keys(1);
+  const Integers table = page_table();
+  std::vector<SequenceRows> all;
+  for (std::int64_t batch = 0; batch < sizes.batch; ++batch) {
+    const auto [first_query, queries] = range_in(q_offsets, batch, sizes.queries);
+    SequenceRows rows{first_query + (q_offsets.empty() ? batch * sizes.heads * sizes.queries : 0), queries, {}};
+    const auto [first_key, keys] = keys_of(*this, batch);
+    for (std::int64_t key = 0; key < keys; ++key) {
+      const std::int64_t slab =
+          page_size > 0 ? table[batch * pages_per_sequence() + key / page_size] : batch % k_shape[0];
+      rows.keys.push_back(slab * k_shape[1] * k_shape[2] + (page_size > 0 ? key % page_size : first_key + key));
+    }
+    all.push_back(std::move(rows));
+  }
+  return all;
 }
 
-void AttentionTensors::run() const {
-  attention(args.forward);
-  if (has_backward()) attention_backward(args);
-}
-
-AttentionAnswers AttentionTensors::expected() const {
+std::ostream& operator<<(std::ostream& stream, const AttentionCase& spec) {
   const AttentionSizes& n = spec.sizes;
   const AttentionOptions& options = spec.options;
-  const auto score = [&, slope = slopes.values(), added = bias.values()](double dot, const Pair& pair) {
-    const std::int64_t ahead =
-        pair.key - pair.query - (options.alignment == Alignment::top_left ? 0 : n.keys - n.queries);
-    if ((options.causal && ahead > 0) || ahead > options.window.right.value_or(ahead)) return kHidden;
-    if (-ahead > options.window.left.value_or(-ahead)) return kHidden;
-    if (spec.mask == DType::boolean && !mask_keeps(pair.query * n.keys + pair.key)) return kHidden;
-    double value = options.scale ? dot * *options.scale : dot / std::sqrt(n.width);
-    if (options.softcap) value = *options.softcap * std::tanh(value / *options.softcap);
-    if (spec.alibi) value -= slope[pair.head] * static_cast<double>(std::abs(ahead));
-    if (args.grad_mask) value += added[pair.query * n.keys + pair.key];
-    return extra(value, pair);
+  stream << "batch=" << n.batch << " heads=" << n.heads << '/' << n.kv_heads << " seq=" << n.queries << '/' << n.keys
+         << " head_dim=" << n.width << '/' << n.value_width << ' ' << name_of(spec.dtype) << spec.placement;
+  const auto mention = [&](bool present, std::string_view name, const auto&... values) {
+    if (present) ((stream << ' ' << name) << ... << values);
   };
-  // The Python tests check the pattern itself, against a Philox of their own.
-  const kernels::DropoutPattern pattern(options.dropout.probability, options.dropout.seed, options.dropout.offset);
-  const auto factor = [&](const Pair& pair) { return pattern.factor(pair.batch, pair.head, pair.query, pair.key); };
-  return answers_to({n, q.values(), k.values(), v.values(), spec.sinks ? sinks.values() : Values{}, grad_out.values(),
-                     grad_lse.values(), score, factor});
-}
-
-::testing::AssertionResult AttentionTensors::is_right() const {
-  const AttentionAnswers answers = expected();
-  Values bias_sums(count_of(bias.shape()));
-  for (std::size_t i = 0; i < answers.grad_scores.size(); ++i)
-    bias_sums[i % bias_sums.size()] += answers.grad_scores[i];
-  const bool backward = has_backward();
-  for (const auto& [name, written, actual, wanted] :
-       {std::tuple{"out", true, &out, &answers.out},
-        {"lse", true, &lse, &answers.lse},
-        {"grad_q", backward, &grad_q, &answers.grad_q},
-        {"grad_k", backward, &grad_k, &answers.grad_k},
-        {"grad_v", backward, &grad_v, &answers.grad_v},
-        {"grad_sinks", backward && spec.sinks, &grad_sinks, &answers.grad_sinks},
-        {"grad_mask", backward && args.grad_mask, &grad_bias, &bias_sums}}) {
-    if (!written) continue;
-    const DType dtype = actual == &lse ? DType::fp32 : result_dtype(spec);
-    if (auto result = is_close(actual->values(), *wanted, dtype); !result) return result << " in " << name;
-  }
-  return ::testing::AssertionSuccess();
-}
-
-::testing::AssertionResult AttentionTensors::runs_right() const {
-  run();
-  return is_right();
-}
-
-::testing::AssertionResult is_close(const Values& actual, const Values& expected, DType dtype) {
-  double largest = 1;
-  for (const double value : expected) largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
-  const double limit = largest * (dtype == DType::bf16 ? 0x1p-7 : (dtype == DType::fp16 ? 0x1p-10 : 0x1p-18));
-  const auto finite = [](Values values) {
-    std::ranges::replace(values, kHidden, std::numeric_limits<double>::lowest());
-    return values;
-  };
-  return matches(finite(actual), {1, std::ssize(expected), finite(expected), Values(expected.size(), limit)});
+  mention(spec.fp8_cache, "fp8_cache");
+  mention(spec.fp32_results, "fp32_results");
+  mention(spec.repeated_keys, "repeated_keys");
+  mention(spec.shared_keys, "shared_keys");
+  mention(options.scale.has_value(), "scale=", options.scale.value_or(0));
+  mention(options.causal, "causal");
+  mention(options.alignment == Alignment::top_left, "top_left");
+  mention(options.window.left.has_value(), "left=", options.window.left.value_or(0));
+  mention(options.window.right.has_value(), "right=", options.window.right.value_or(0));
+  mention(options.softcap.has_value(), "softcap=", options.softcap.value_or(0));
+  mention(options.dropout.probability > 0, "dropout=", options.dropout.probability);
+  mention(spec.dropout_state, "dropout_state");
+  mention(spec.sinks, "sinks");
+  mention(spec.alibi, "alibi");
+  mention(spec.mask.has_value(), "mask=", name_of(spec.mask.value_or(DType::fp32)),
+          ::testing::PrintToString(spec.shape_of_mask()));
+  constexpr std::array kScoreFunctions{"", "distance", "learned"};
+  constexpr std::array kMaskFunctions{"", "earlier", "documents", "dilated"};
+  mention(spec.score_function != ScoreFunction::none,
+          "score_mod=", kScoreFunctions.at(static_cast<int>(spec.score_function)));
+  mention(spec.mask_function != MaskFunction::none,
+          "mask_mod=", kMaskFunctions.at(static_cast<int>(spec.mask_function)));
+  mention(spec.block_queries > 0, "blocks=", spec.block_queries, 'x', spec.block_keys);
+  mention(!spec.q_offsets.empty(), "q_offsets=", ::testing::PrintToString(spec.q_offsets));
+  mention(!spec.kv_offsets.empty(), "kv_offsets=", ::testing::PrintToString(spec.kv_offsets));
+  mention(!spec.kv_lengths.empty(), "kv_lengths=", ::testing::PrintToString(spec.kv_lengths));
+  mention(options.sequences.longest_q.has_value(), "longest_q=", options.sequences.longest_q.value_or(0));
+  mention(options.sequences.longest_kv.has_value(), "longest_kv=", options.sequences.longest_kv.value_or(0));
+  mention(spec.page_size > 0, "page_size=", spec.page_size);
+  mention(!spec.lse, "no_lse");
+  mention(spec.max_scores, "max_scores");
+  mention(spec.deterministic, "deterministic");
+  return stream;
 }
 
 }  // namespace warpfit::testing
