@@ -12,6 +12,7 @@ using AttentionFamily = planning::Family<AttentionProblem, AttentionCall>;
 using AttentionCandidate = planning::Candidate<AttentionCall>;
 using AttentionOffer = planning::Offer<AttentionCall>;
 
+[[nodiscard]] AttentionFamily mma_attention();
 [[nodiscard]] AttentionFamily cpu_attention();
 
 [[nodiscard]] planning::Request attention_request(const AttentionProblem& problem, const Device& device,

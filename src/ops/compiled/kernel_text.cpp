@@ -28,6 +28,11 @@ std::string literal(const kernels::Features& f) {
       f.load_matrix, f.bf16_tensor_cores, f.async_copy, f.fp8_convert, f.fp8_mma, f.dependent_launch);
 }
 
+std::string mma_instruction(const kernels::Features& features, kernels::Type type) {
+  if (!features.load_matrix) return "mma.sync.aligned.m8n8k4";
+  return fmt::format("mma.sync.aligned.m16n8k{}", features.bf16_tensor_cores ? 32 / bytes_of(type) : 8);
+}
+
 std::vector<std::string> with_wait_if_dependent(std::vector<std::string> instructions, FeatureSet features) {
   if (features.has(Feature::dependent_launch)) instructions.emplace_back("griddepcontrol.wait");
   return instructions;

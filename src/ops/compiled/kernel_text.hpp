@@ -19,6 +19,9 @@ namespace warpfit::ops {
 [[nodiscard]] kernels::Features features_of(FeatureSet features);
 [[nodiscard]] std::string literal(const kernels::Features& features);
 
+/// What a portable kernel multiplies this type with.
+[[nodiscard]] std::string mma_instruction(const kernels::Features& features, kernels::Type type);
+
 /// A kernel that may start early and lacks its wait would read what is not yet written.
 [[nodiscard]] std::vector<std::string> with_wait_if_dependent(std::vector<std::string> instructions,
                                                               FeatureSet features);

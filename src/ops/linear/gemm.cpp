@@ -40,11 +40,6 @@ void GemmCandidate::launch(const LinearCall& call, std::span<const jit::Kernel> 
   launch_gemm(passes_.launch(call, kernels.first(kernels.size() - 1), workspace, stream), kernels.back(), stream);
 }
 
-int shared_bytes_for(const Device& device, int blocks) {
-  const int reserved = device.shared_bytes_per_sm - device.shared_bytes_per_block;
-  return (device.shared_bytes_per_sm / blocks) - reserved;
-}
-
 kernels::EpilogueConfig epilogue_config(const LinearProblem& problem) {
   return {.out = type_of(problem.out.dtype),
           .activation = static_cast<kernels::Activation>(problem.activation),

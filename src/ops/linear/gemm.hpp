@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/gemm/config.hpp"
+#include "ops/compiled/cost.hpp"
 #include "ops/linear/families.hpp"
 #include "ops/linear/passes.hpp"
 
@@ -36,9 +37,6 @@ class GemmCandidate : public LinearCandidate {
 [[nodiscard]] inline bool halves_are_aligned(const LinearProblem& problem) {
   return !problem.gated || out_columns(problem) % 8 == 0;
 }
-
-/// The shared memory that a block may take if `blocks` of them are to share an SM.
-[[nodiscard]] int shared_bytes_for(const Device& device, int blocks);
 
 [[nodiscard]] kernels::EpilogueConfig epilogue_config(const LinearProblem& problem);
 [[nodiscard]] std::string literal(const kernels::EpilogueConfig& config);

@@ -1,7 +1,5 @@
 #include "ops/linear/traffic.hpp"
 
-#include <cmath>
-
 #include "ops/tensor.hpp"
 
 namespace warpfit::ops {
@@ -14,16 +12,6 @@ constexpr double kBandwidthFactor = 1.04;   // Above 1, because `slowest` adds t
 constexpr double kRereadShare = 0.265;      // Of a weight that several rows of tiles read.
 
 }  // namespace
-
-double slowest(std::initializer_list<double> times, double sharpness) {
-  double sum = 0;
-  for (const double time : times) sum += std::pow(time, sharpness);
-  return std::pow(sum, 1 / sharpness);
-}
-
-double to_us(double cycles, const Device& device) { return cycles / (device.clock_ghz * 1e3); }
-
-double count(std::int64_t size, std::int64_t step) { return static_cast<double>(divide_up(size, step)); }
 
 double streams_us(double sm_us, const Traffic& traffic, const LinearProblem& p, const Device& device) {
   const auto x = static_cast<double>(p.m * p.k * traffic.x_element_bytes);

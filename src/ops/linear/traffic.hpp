@@ -1,22 +1,12 @@
 #pragma once
 
-#include <cstdint>
-#include <initializer_list>
-
+#include "ops/compiled/cost.hpp"
 #include "ops/linear/problem.hpp"
 
 // What the GEMMs' cost models share. A kernel's time is a fixed part plus the slowest of three streams: its SMs' work,
 // L2 and memory. The constants are fitted to bench/sweep.py on an H100 SXM, as docs/kernels.md describes, and the
 // device's own rates scale them.
 namespace warpfit::ops {
-
-/// Streams overlap imperfectly, so this is somewhat more than the largest when others are near it.
-[[nodiscard]] double slowest(std::initializer_list<double> times, double sharpness);
-
-[[nodiscard]] double to_us(double cycles, const Device& device);
-
-/// The steps that cover `size`.
-[[nodiscard]] double count(std::int64_t size, std::int64_t step);
 
 /// What tiles of this size, or clusters of them, move.
 struct Traffic {

@@ -34,10 +34,7 @@ double total_us(double sm_cycles, const MmaProduct& product, int tokens, int wid
 }
 
 double mma_cycles(const MmaProduct& product, int sums, int depth, const Device& device) {
-  // Chips with wide instructions give mma.sync no more than this.
-  constexpr int kMostFlopsPerClock = 2700;
-  return 2.0 * sums * depth / std::min(device.tensor_flops_per_clock, kMostFlopsPerClock) /
-         (product.has.fp8_mma ? 2 : 1);
+  return 2.0 * sums * depth / mma_flops_per_clock(device) / (product.has.fp8_mma ? 2 : 1);
 }
 
 /// For a warp's rows of both operands. Some of it hides behind the products.

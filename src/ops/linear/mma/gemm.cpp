@@ -16,11 +16,6 @@ namespace {
 using kernels::MmaProduct;
 using kernels::Type;
 
-std::string instruction_of(const MmaProduct& product) {
-  if (!product.has.load_matrix) return "mma.sync.aligned.m8n8k4";
-  return fmt::format("mma.sync.aligned.m16n8k{}", product.has.bf16_tensor_cores ? product.step() : 8);
-}
-
 class MmaCandidate final : public GemmCandidate {
  public:
   MmaCandidate(Gemm gemm, const OperandPasses& passes, const LinearProblem& problem, const Device& device)
@@ -52,7 +47,7 @@ class MmaCandidate final : public GemmCandidate {
                       .params = "MmaParams",
                       .threads = gemm_.summary.threads,
                       .blocks_per_sm = gemm_.blocks_per_sm,
-                      .instructions = with_wait_if_dependent({instruction_of(gemm_.product)}, features_)});
+                      .instructions = with_wait_if_dependent({mma_instruction(gemm_.product.has, gemm_.product.multiplied())}, features_)});
   }
 
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
@@ -88,11 +83,6 @@ bool has_whole_runs(const LinearProblem& problem, const Device& device) {
   const bool rounds = dtype == DType::fp16 || (dtype == DType::bf16 && device.features.has(Feature::bf16_tensor_cores));
   return rounds && out_columns(problem) % kernels::kRun == 0 && problem.out == vectors &&
          problem.residual.value_or(vectors) == vectors;
-}
-
-int resident_blocks(int blocks_per_sm, int shared_bytes, const Device& device) {
-  while (blocks_per_sm > 1 && shared_bytes > shared_bytes_for(device, blocks_per_sm)) --blocks_per_sm;
-  return blocks_per_sm;
 }
 
 MmaProduct product_of(const LinearProblem& problem, const OperandPasses& passes, const Device& device) {

@@ -22,9 +22,6 @@ void add_streaming_candidates(const LinearProblem& problem, const Device& device
 /// Whether the kernels can write `out`, and read the residual, in vectors.
 [[nodiscard]] bool has_whole_runs(const LinearProblem& problem, const Device& device);
 
-/// How many of the `blocks_per_sm` that its registers allow a kernel also fit an SM's shared memory.
-[[nodiscard]] int resident_blocks(int blocks_per_sm, int shared_bytes, const Device& device);
-
 /// Either kernel, as its launch sees it.
 struct Gemm {
   kernels::MmaProduct product;
