@@ -2,12 +2,13 @@
 #include <array>
 #include <bit>
 #include <optional>
+#include <span>
 
 #include "ops/attention/compiled/candidate.hpp"
 #include "ops/attention/compiled/params.hpp"
 #include "ops/attention/mma/forward.hpp"
-#include "ops/compiled/kernel_text.hpp"
 #include "ops/compiled/cost.hpp"
+#include "ops/compiled/kernel_text.hpp"
 #include "ops/tensor.hpp"
 
 // Which configurations of the forward kernel suit a problem and fit a device.
@@ -25,23 +26,30 @@ struct Tile {
   int stages;
 };
 
-// Each line is a choice of one: its first tile that fits.
-using Choice = std::initializer_list<Tile>;
+/// Its first tile that fits is offered.
+using Choice = std::span<const Tile>;
 
-/// For many queries. Warps of 32 rows read half as much shared memory.
-const auto kTallChoices = std::to_array<Choice>({
-    {{128, 64, 32, 64, 1}, {128, 32, 32, 32, 1}},
-    {{128, 64, 32, 64, 2}, {128, 32, 32, 32, 2}},
-    {{128, 64, 16, 64, 2}, {128, 64, 16, 64, 1}, {128, 32, 16, 32, 1}},
-});
-/// Some tile of these fits any head size on any GPU.
-constexpr Choice kAnywhere{{64, 64, 16, 64, 1}, {64, 32, 16, 32, 1}, {64, 16, 16, 16, 1}, {32, 32, 16, 32, 1}, {32, 16, 16, 16, 1}};
-/// For few queries, where the aim is to keep many keys on their way.
-const auto kFlatChoices = std::to_array<Choice>({
-    {{16, 64, 16, 16, 3}, {16, 64, 16, 16, 2}, {16, 128, 16, 32, 2}, {16, 64, 16, 32, 2}, {16, 64, 16, 16, 1}, {16, 32, 16, 16, 1}},
-    {{32, 64, 16, 32, 3}, {32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}},
-    {{64, 64, 16, 64, 3}, {64, 64, 16, 64, 2}, {64, 32, 16, 32, 2}},
-});
+// For many queries. Warps of 32 rows read half as much shared memory.
+constexpr auto kAlternating = std::to_array<Tile>({{128, 64, 32, 64, 1}, {128, 32, 32, 32, 1}});
+constexpr auto kBuffered = std::to_array<Tile>({{128, 64, 32, 64, 2}, {128, 32, 32, 32, 2}});
+constexpr auto kManyWarps = std::to_array<Tile>({{128, 64, 16, 64, 2}, {128, 64, 16, 64, 1}, {128, 32, 16, 32, 1}});
+constexpr std::array<Choice, 3> kTallChoices{kAlternating, kBuffered, kManyWarps};
+
+// For few queries, where the aim is to keep many keys on their way.
+constexpr auto kOneAtom = std::to_array<Tile>({{16, 64, 16, 16, 3},
+                                               {16, 64, 16, 16, 2},
+                                               {16, 128, 16, 32, 2},
+                                               {16, 64, 16, 32, 2},
+                                               {16, 64, 16, 16, 1},
+                                               {16, 32, 16, 16, 1}});
+constexpr auto kTwoAtoms =
+    std::to_array<Tile>({{32, 64, 16, 32, 3}, {32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}});
+constexpr auto kFourAtoms = std::to_array<Tile>({{64, 64, 16, 64, 3}, {64, 64, 16, 64, 2}, {64, 32, 16, 32, 2}});
+constexpr std::array<Choice, 3> kFlatChoices{kOneAtom, kTwoAtoms, kFourAtoms};
+
+/// One of these fits any head size on any GPU.
+constexpr auto kAnywhere = std::to_array<Tile>(
+    {{64, 64, 16, 64, 1}, {64, 32, 16, 32, 1}, {64, 16, 16, 16, 1}, {32, 32, 16, 32, 1}, {32, 16, 16, 16, 1}});
 
 constexpr int kMostRegisters = 255;
 constexpr int kWidestSlice = 256;
@@ -75,7 +83,8 @@ int fold_of(int rows, const AttentionProblem& p) {
 /// All but the tile. A pass decodes E4M3 only where many tiles would each do so again.
 ForwardConfig operands_of(const AttentionProblem& p, const Device& device, bool general) {
   constexpr int kRowsWorthAPass = 1024;
-  ForwardConfig c{.has = features_of(device.features), .q = static_cast<Type>(p.q.dtype), .kv = static_cast<Type>(p.k.dtype)};
+  ForwardConfig c{
+      .has = features_of(device.features), .q = static_cast<Type>(p.q.dtype), .kv = static_cast<Type>(p.k.dtype)};
   c.has.fp8_mma = c.has.fp8_mma && c.q == Type::e4m3;
   c.multiplied = c.q == Type::e4m3 && !c.has.fp8_mma ? Type::fp16 : c.q;
   c.paged = p.page_size > 0;
@@ -101,7 +110,8 @@ ForwardConfig operands_of(const AttentionProblem& p, const Device& device, bool 
   return c;
 }
 
-std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool general, const AttentionProblem& p, const Device& device) {
+std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool general, const AttentionProblem& p,
+                                    const Device& device) {
   if ((tile.stages > 2 && !c.copies_async()) || (c.has.fp8_mma && tile.warp_keys % 32 != 0)) return {};
   c.rows = tile.rows;
   c.keys = tile.keys;
@@ -117,14 +127,17 @@ std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool gene
     if (registers > kMostRegisters || c.shared_bytes() > device.shared_bytes_per_block) continue;
     constexpr int kRegistersPerSm = 65536;
     constexpr int kSchedulingRoom = 24;
-    const int by_registers = kRegistersPerSm / (c.threads() * rounded(std::min(registers + kSchedulingRoom, kMostRegisters), 8));
-    return ForwardKernel{.config = c, .blocks_per_sm = resident_blocks(by_registers, c.shared_bytes(), device), .general = general};
+    const int by_registers =
+        kRegistersPerSm / (c.threads() * rounded(std::min(registers + kSchedulingRoom, kMostRegisters), 8));
+    return ForwardKernel{
+        .config = c, .blocks_per_sm = resident_blocks(by_registers, c.shared_bytes(), device), .general = general};
   }
   return {};
 }
 
 /// Each slice of V repeats the scores, so V is cut only as far as it must be.
-std::optional<ForwardKernel> first_fit(Choice choice, bool general, const AttentionProblem& p, const Device& device, int widest = kWidestSlice) {
+std::optional<ForwardKernel> first_fit(Choice choice, bool general, const AttentionProblem& p, const Device& device,
+                                       int widest = kWidestSlice) {
   ForwardConfig c = operands_of(p, device, general);
   if (c.width > widest) c.width = rounded(divide_up(c.width, divide_up(c.width, widest)), 32);
   for (const Tile& tile : choice) {
@@ -152,11 +165,12 @@ std::vector<ForwardKernel> forward_kernels(const AttentionProblem& problem, cons
   };
   const std::int64_t rows = problem.q_length * (problem.heads / problem.kv_heads);
   for (const Choice choice : kTallChoices) {
-    if (rows > choice.begin()->rows / 2) add(first_fit(choice, false, problem, device));
+    if (rows > choice.front().rows / 2) add(first_fit(choice, false, problem, device));
   }
   for (const Choice choice : kFlatChoices) {
-    const int height = choice.begin()->rows;
-    if (rows <= 4 * std::int64_t{height} && (height == 16 || rows > height / 2)) add(first_fit(choice, false, problem, device));
+    const int height = choice.front().rows;
+    if (rows <= 4 * std::int64_t{height} && (height == 16 || rows > height / 2))
+      add(first_fit(choice, false, problem, device));
   }
   add(any_fit(false, problem, device));
   add(any_fit(true, problem, device));
