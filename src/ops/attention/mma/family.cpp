@@ -4,6 +4,7 @@
 
 #include "ops/attention/compiled/candidate.hpp"
 #include "ops/attention/families.hpp"
+#include "ops/attention/mma/backward.hpp"
 #include "ops/attention/mma/forward.hpp"
 #include "ops/compiled/kernel_text.hpp"
 
@@ -17,8 +18,9 @@ AttentionOffer offer(const AttentionProblem& problem, const Device& device) {
         fmt::format("{} lacks bf16_tensor_cores, and fp16 cannot hold every bf16 value", device.name), "use fp16"};
   }
   planning::Candidates<AttentionCall> candidates;
-  if (!problem.gradients) mma::add_forward_candidates(problem, device, candidates);
-  if (candidates.empty()) return hardware::Refusal{"none of its tiles fits this GPU's shared memory", "use smaller heads"};
+  (problem.gradients ? mma::add_backward_candidates : mma::add_forward_candidates)(problem, device, candidates);
+  if (candidates.empty())
+    return hardware::Refusal{"none of its tiles fits this GPU's shared memory", "use smaller heads"};
   return candidates;
 }
 

@@ -1,0 +1,246 @@
+#pragma once
+
+#include "kernels/attention/mma/backward_feed.cuh"
+#include "kernels/attention/mma/backward_pairs.cuh"
+#include "kernels/parts/warp_product.cuh"
+
+#ifndef EARLY
+#define EARLY 1
+#endif
+namespace warpfit::kernels {
+
+/// Scores have a row for each outer row, so they and their gradients feed the outer side's sums from registers. Only
+/// for the queries' gradients under keys outside do they pass through shared memory.
+template <BackwardConfig C, Variant V, class ScoreMod, class MaskMod>
+class MmaBackward {
+ public:
+  __device__ __forceinline__ static void run(const MmaBackwardParams& params) {
+    wait_for_previous_kernel<C.has.dependent_launch>();
+    const Job job(params);
+    if (job.tile.rows <= 0) return;
+    MmaBackward block(params.attention, job, warp_index());
+    Walk walk(params.attention, job);
+    if (!walk.done() && job.tile.first < job.outer().count) block.follow(walk);
+    let_next_kernel_start<C.has.dependent_launch>();
+    block.write();
+  }
+
+ private:
+  static constexpr Features kF = C.has;
+  static constexpr int kDepth = C.depth / C.team;
+  static constexpr int kWidth = C.width / C.team;
+  static_assert((C.keys_outside || !(C.grad_k || C.grad_v || C.trains)) && (C.team == 1 || C.chunk == C.inner));
+
+  using Walk = BackwardWalk<C, V>;
+  using Job = Walk::Job;
+  using Feed = BackwardFeed<C, V>;
+  using Pairs = BackwardPairs<C, V, ScoreMod, MaskMod>;
+  using Tile = Pairs::Tile;
+  template <TileShape T>
+  using Left = SharedOperand<kF, T, Side::left, Lie::along>;
+  template <TileShape T, Lie L>
+  using Right = SharedOperand<kF, T, Side::right, L>;
+
+  __device__ __forceinline__ MmaBackward(const AttentionParams& p, const Job& job, int warp)
+      : p_(p),
+        job_(job),
+        warp_(warp),
+        first_row_(warp / C.team * C.warp_rows),
+        member_(static_cast<int>(static_cast<u32>(warp) % C.team)),
+        dropout_(V.dropout ? dropout_pattern(p.dropout) : DropoutPattern(0, 0, 0)) {}
+
+  template <TileShape T>
+  __device__ __forceinline__ void load_outer(int offset, const Grid& grid, int columns) const {
+    TileLoader<kF, T, C.threads()> loader;
+    job_.start(loader, shared_base() + offset, grid, job_.head, job_.outer(), job_.tile.first, columns);
+    loader.finish();
+  }
+
+  __device__ __forceinline__ auto load_outer_width() const {
+    if constexpr (C.differentiates()) {
+      load_outer<C.outer_width()>(C.outer_width_offset(), C.keys_outside ? p_.v : p_.backward.grad_out,
+                                  Job::value_size(p_));
+    }
+    const Left<C.outer_width()> shared(shared_base() + C.outer_width_offset(), first_row_, member_ * kWidth);
+    if constexpr (C.holds && C.differentiates()) {
+      if constexpr (kF.async_copy) wait_for_async_copies();
+      __syncthreads();
+      HeldOperand<kF, C.type, C.warp_rows, kWidth> held;
+      held.load(shared);
+      __syncthreads();
+      return held;
+    } else {
+      return shared;
+    }
+  }
+
+  __device__ __forceinline__ void follow(Walk& walk) {
+    const auto outer_width = load_outer_width();
+    load_outer<C.outer_depth()>(0, C.keys_outside ? p_.k : p_.q, Job::head_size(p_));
+    Feed feed(p_, job_, walk);
+    if constexpr (!C.keys_outside) {
+#pragma unroll
+      for (int line = 0; line < Tile::kLines; ++line) {
+        const i64 row = job_.padded_row(p_, job_.head, job_.tile.first + first_row_ + Tile::row(line));
+        shifts_.lines[line] = p_.backward.shifts[row];
+        means_.lines[line] = p_.backward.means[row];
+      }
+    }
+#pragma unroll 1
+    while (!walk.done()) {
+      const BackwardStep step = walk.step();
+      const typename Pairs::PairScoring scoring(p_, job_.tile.sequence, step.head);
+      const u32 stage = feed.land();
+      walk.advance();
+      feed.before_dots();
+      if constexpr (C.chunk < C.inner) feed.after_dots();
+#pragma unroll 1
+      for (int row = 0; row < C.inner; row += C.chunk) {
+        Pairs pairs(scoring, dropout_, job_.tile.first + first_row_, step.first + row);
+        absorb(pairs, outer_width, stage, row, step.masked, feed);
+      }
+      if constexpr (C.chunk < C.inner) feed.after_scores();
+      if constexpr (Feed::kNeedsBarrier || C.adds_grad_q()) __syncthreads();
+      feed.after_barrier();
+      if constexpr (C.adds_grad_q()) add_to_queries(step);
+    }
+    if constexpr (kF.async_copy) wait_for_async_copies();
+  }
+
+  /// Adds the chunk that starts at `row` of the stage to the outer side's sums.
+  template <class OuterWidth>
+  __device__ __forceinline__ void absorb(Pairs& pairs, const OuterWidth& outer_width, u32 stage, int row, bool masked,
+                                         Feed& feed) {
+    const u32 widths = stage + C.inner_depth().bytes();
+    shifts_.address = stage + C.statistics_offset() + (4 * (row + Tile::first_column()));
+    means_.address = shifts_.address + (4 * C.inner);
+    Tile dots;
+    Tile gradients;
+    const auto find_gradients = [&] {
+      multiply<kWidth>(gradients, outer_width, Right<C.inner_width(), Lie::along>(widths, row, member_ * kWidth));
+    };
+    multiply<kDepth>(dots, Left<C.outer_depth()>(shared_base(), first_row_, member_ * kDepth),
+                     Right<C.inner_depth(), Lie::along>(stage, row, member_ * kDepth));
+    if constexpr (C.chunk == C.inner) feed.after_dots();
+    if constexpr (C.team > 1) {
+      give(dots, 0);
+      if constexpr (C.differentiates()) {
+        find_gradients();
+        give(gradients, 1);
+      }
+      __syncthreads();
+      take(dots, 0);
+    }
+    pairs.weigh(dots, shifts_, masked);
+    if constexpr (C.differentiates() && C.team == 1 && EARLY) find_gradients();
+    if constexpr (C.grad_v) {
+      multiply<C.chunk>(width_sums_, rounded<C.type>(pairs.probabilities()),
+                        Right<C.inner_width(), Lie::across>(widths, row, member_ * kWidth));
+    }
+    if constexpr (C.differentiates()) {
+      if constexpr (C.team > 1) {
+        take(gradients, 1);
+      } else if constexpr (!EARLY) {
+        find_gradients();
+      }
+      pairs.differentiate(gradients, means_, member_ == 0);
+    }
+    if (C.adds_grad_q() && member_ == 0)
+      gradients.template store<C.pairs()>(shared_base() + C.pairs_offset(), first_row_, row);
+    const auto left = rounded<C.type>(gradients);
+    if constexpr (C.chunk == C.inner) feed.after_scores();
+    if constexpr (C.keeps_depth()) {
+      multiply<C.chunk>(depth_sums_, left, Right<C.inner_depth(), Lie::across>(stage, row, member_ * kDepth));
+    }
+  }
+
+  __device__ __forceinline__ static u32 exchange_place(int warp, int kind, int vector) {
+    return shared_base() + C.exchange_offset() + (((2 * warp) + kind) * C.exchange_bytes()) +
+           (((vector * kWarp) + lane_index()) * kVectorBytes);
+  }
+
+  __device__ __forceinline__ void give(const Tile& tile, int kind) const {
+    static_assert(Tile::kAtoms == 1);
+#pragma unroll
+    for (int i = 0; i < Tile::kPairs; ++i) {
+      const float* x = &tile.atoms[0][4 * i];
+      store_shared(exchange_place(warp_, kind, i), float4{x[0], x[1], x[2], x[3]});
+    }
+  }
+
+  __device__ __forceinline__ void take(Tile& tile, int kind) const {
+#pragma unroll
+    for (int i = 0; i < (C.team - 1) * Tile::kPairs; ++i) {
+      const float4 other = load_shared_float4(exchange_place(warp_ ^ (1 + (i / Tile::kPairs)), kind, i % Tile::kPairs));
+      float* x = &tile.atoms[0][4 * (i % Tile::kPairs)];
+      x[0] += other.x;
+      x[1] += other.y;
+      x[2] += other.z;
+      x[3] += other.w;
+    }
+  }
+
+  __device__ __forceinline__ void add_to_queries(const BackwardStep& step) const {
+    using Piece = SumTile<kF, C.piece_rows(), C.piece_columns()>;
+    constexpr u32 kDown = C.inner / C.piece_rows();
+    constexpr u32 kPieces = kDown * (C.outer_depth().columns / C.piece_columns());
+    const int columns = p_.backward.sum_columns;
+#pragma unroll 1
+    for (u32 first = 0; first < kPieces; first += C.warps()) {
+      const u32 index = first + warp_;
+      const int row = static_cast<int>(index % kDown) * C.piece_rows();
+      const int column = static_cast<int>(index / kDown) * C.piece_columns();
+      if ((kPieces % C.warps() != 0 || !C.whole) && column >= Job::head_size(p_)) break;
+      Piece piece;
+      multiply<C.outer>(piece,
+                        SharedOperand<kF, C.pairs(), Side::left, Lie::across>(shared_base() + C.pairs_offset(), 0, row),
+                        Right<C.outer_depth(), Lie::across>(shared_base(), 0, column));
+      float* sums =
+          p_.backward.grad_q_sums + (job_.padded_row(p_, step.head, step.first + row) * columns) + (kRowAtom * column);
+#pragma unroll
+      for (int line = 0; line < Piece::kLines; ++line) {
+        const int atom = line / 2;
+        if (step.first + row + (kRowAtom * atom) >= job_.inner().count) break;
+        const int r = Piece::row(line % 2);
+        float* own = sums + (atom * kRowAtom * columns) + (64 * (r / 8)) + (4 * (r % 8)) + Piece::place();
+#pragma unroll
+        for (int j = 0; j < 2 * Piece::kPairs; ++j)
+          atomicAdd(own + (128 * (j / 2)) + (32 * (j % 2)), piece.at(line, j / 2, j % 2));
+      }
+    }
+  }
+
+  template <int Columns>
+  __device__ __forceinline__ void write(const SumTile<kF, C.warp_rows, Columns>& sums, const Grid& grid, int columns,
+                                        float factor) const {
+#pragma unroll
+    for (int line = 0; line < Tile::kLines; ++line) {
+      const int row = first_row_ + Tile::row(line);
+      const i64 offset = grid.offset(job_.tile.sequence.index, (i64{job_.head} * job_.splits) + job_.split,
+                                     job_.outer().first + job_.tile.first + row) +
+                         (member_ * Columns);
+      sums.template write<C.out>(line, static_cast<u8*>(grid.data) + (offset * kBytes<C.out>),
+                                 row < job_.tile.rows ? columns - (member_ * Columns) : 0, factor);
+    }
+  }
+
+  __device__ __forceinline__ void write() const {
+    const BackwardParams& b = p_.backward;
+    if constexpr (C.keeps_depth())
+      write(depth_sums_, C.keys_outside ? b.grad_k : b.grad_q, Job::head_size(p_), p_.scale);
+    if constexpr (C.grad_v) write(width_sums_, b.grad_v, Job::value_size(p_), V.dropout ? dropout_.gain() : 1);
+  }
+
+  const AttentionParams& p_;
+  const Job& job_;
+  int warp_;
+  int first_row_;
+  int member_;  ///< Of its team.
+  DropoutPattern dropout_;
+  QueryStatistic<C> shifts_{};
+  QueryStatistic<C> means_{};
+  SumTile<kF, C.warp_rows, kDepth> depth_sums_;
+  SumTile<kF, C.warp_rows, kWidth> width_sums_;
+};
+
+}  // namespace warpfit::kernels
