@@ -118,10 +118,19 @@ struct OuterTile {
       index = slot / tiles;
       tile = slot - (index * tiles);
     }
+    OuterTile found = of<Ragged>(p, index, tile, size, keys_outside);
+    if (packed) found.line = slot;
+    return found;
+  }
+
+  /// A sequence's `tile`-th, if the outer side is not packed.
+  template <bool Ragged = true>
+  __device__ __forceinline__ static OuterTile of(const SequenceParams& p, int index, int tile, int size,
+                                                 bool keys_outside) {
     const Sequence sequence = Sequence::at<Ragged>(p, index, keys_outside);
     const int first = tile * size;
     const int count = keys_outside ? sequence.key_room : sequence.queries.count;
-    return {sequence, first, min(size, count - first), packed ? slot : tile};
+    return {sequence, first, min(size, count - first), tile};
   }
 };
 

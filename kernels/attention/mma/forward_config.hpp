@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention/params.hpp"
+#include "kernels/parts/divisor.hpp"
 #include "kernels/parts/tile_shape.hpp"
 
 // The portable forward kernel, for prefill and for decoding. A block holds a tile of rows, each a query of one head,
@@ -68,11 +69,28 @@ struct ForwardConfig {
 /// strips at a time, so that its keys stay in L2, and in it the last tiles first, which under a causal mask are the
 /// longest.
 struct ForwardOrder {
-  u32 slices;  ///< Of V's columns.
-  u32 head_blocks;
+  Divisor slices;  ///< Of V's columns.
+  Divisor splits;
+  Divisor head_blocks;
+  Divisor group;
+  Divisor section;         ///< In strips.
+  Divisor short_section;   ///< The one that runs first.
+  Divisor section_blocks;  ///< Of one slice.
   u32 strips;
-  u32 tiles;  ///< In a strip.
-  u32 section;
+  u32 blocks;
+
+  /// `tiles` are those of a strip.
+  static constexpr ForwardOrder of(const AttentionParams& p, int fold, i64 strips, i64 tiles, i64 slices, i64 section) {
+    return {Divisor::of(slices),
+            Divisor::of(p.splits),
+            Divisor::of(p.heads / fold),
+            Divisor::of(p.group),
+            Divisor::of(section),
+            Divisor::of(((strips - 1) % section) + 1),
+            Divisor::of(section * tiles * p.splits),
+            static_cast<u32>(strips),
+            static_cast<u32>(strips * tiles * p.splits * slices)};
+  }
 };
 
 struct ForwardParams {

@@ -19,26 +19,26 @@ struct ForwardJob {
   __device__ __forceinline__ explicit ForwardJob(const ForwardParams& params) {
     const AttentionParams& p = params.attention;
     const ForwardOrder& order = params.order;
-    const u32 slices = kWhole ? 1 : order.slices;
-    const u32 splits = C.out == Type::fp32 ? p.splits : 1;
-    const u32 block = blockIdx.x / slices;
-    // Sections are counted from the end, so that the short one does not come last.
-    const u32 strip_blocks = order.tiles * splits;
-    const u32 from_end = (order.strips * strip_blocks) - 1 - block;
-    const u32 first_strip = from_end / (order.section * strip_blocks) * order.section;
-    const u32 strips = min(order.section, order.strips - first_strip);
-    const u32 within = from_end - (first_strip * strip_blocks);
-    const u32 strip = order.strips - 1 - (first_strip + (within % strips));
-    const u32 part = within / strips;
+    // All is counted from the end.
+    const auto [block, slice] = (kWhole ? Divisor{} : order.slices).divide(order.blocks - 1 - blockIdx.x);
+    const auto [section, within] = order.section_blocks.divide(block);
+    const u32 left = order.strips - (section * order.section.value);
+    const Divisor strips = left < order.section.value ? order.short_section : order.section;
+    const auto [turn, later_strips] = strips.divide(within);
+    const auto [index, head_block] = order.head_blocks.divide(left - 1 - later_strips);
+    const auto [slot, part] = (C.out == Type::fp32 ? order.splits : Divisor{}).divide(turn);
 
-    const u32 slot = (strip / order.head_blocks * order.tiles) + (part / splits);
-    tile = OuterTile::at<Ragged>(p.sequences, static_cast<int>(slot), C.tiling().queries, false);
+    const bool packed = Ragged && p.sequences.q_offsets.data != nullptr;
+    constexpr int kQueries = C.tiling().queries;
+    tile = packed
+               ? OuterTile::at(p.sequences, static_cast<int>(slot), kQueries, false)
+               : OuterTile::of<Ragged>(p.sequences, static_cast<int>(index), static_cast<int>(slot), kQueries, false);
     stray = Ragged && tile.sequence.is_stray(p.sequences);
     if (stray) tile.sequence.index = 0;
-    first_head = static_cast<int>(strip % order.head_blocks) * C.fold;
-    kv_head = first_head / p.group;
-    split = static_cast<int>(part % splits);
-    first_column = static_cast<int>(blockIdx.x % slices) * C.width;
+    first_head = static_cast<int>(head_block) * C.fold;
+    kv_head = static_cast<int>(order.group.divide(first_head).quotient);
+    split = static_cast<int>(part);
+    first_column = static_cast<int>(slice) * C.width;
     columns = min(C.width, (C.value_size > 0 ? C.value_size : p.value_size) - first_column);
   }
 

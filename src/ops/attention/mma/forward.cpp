@@ -24,9 +24,9 @@ std::string literal(const ForwardConfig& c) {
       "{{.has = {}, .q = {}, .kv = {}, .multiplied = {}, .out = {}, .depth = {}, .width = {}, .rows = {}, .keys = {}, "
       ".warp_rows = {}, .warp_keys = {}, .stages = {}, .fold = {}, .holds_q = {}, .reads_once = {}, .paged = {}, "
       ".head_size = {}, .value_size = {}, .page_size = {}}}",
-      ops::literal(c.has), ops::literal(c.q), ops::literal(c.kv), ops::literal(c.multiplied), ops::literal(c.out), c.depth,
-      c.width, c.rows, c.keys, c.warp_rows, c.warp_keys, c.stages, c.fold, c.holds_q, c.reads_once, c.paged, c.head_size,
-      c.value_size, c.page_size);
+      ops::literal(c.has), ops::literal(c.q), ops::literal(c.kv), ops::literal(c.multiplied), ops::literal(c.out),
+      c.depth, c.width, c.rows, c.keys, c.warp_rows, c.warp_keys, c.stages, c.fold, c.holds_q, c.reads_once, c.paged,
+      c.head_size, c.value_size, c.page_size);
 }
 
 std::string in_words(const ForwardKernel& kernel, const AttentionProblem& problem) {
@@ -48,7 +48,7 @@ class Forward final : public CompiledAttention {
                                     .kv_dtype = static_cast<DType>(kernel.config.kv),
                                     .stages = {kernel.config.tiling()},
                                     .partial = kernel.config.out == Type::fp32,
- .takes_ticket = false}),
+                                    .takes_ticket = false}),
         kernel_(kernel),
         sms_(device.sms),
         summary_{.config = in_words(kernel, problem) + passes_in_words(),
@@ -58,7 +58,8 @@ class Forward final : public CompiledAttention {
                  .general = kernel.general} {
     const ForwardConfig& c = kernel.config;
     if (problem.k.dtype == DType::e4m3 && c.multiplied != Type::e4m3) {
-      summary_.notes.push_back(fmt::format("FP8 is emulated: it is decoded to {} {}", name_of(static_cast<DType>(c.multiplied)),
+      summary_.notes.push_back(fmt::format("FP8 is emulated: it is decoded to {} {}",
+                                           name_of(static_cast<DType>(c.multiplied)),
                                            c.kv == Type::e4m3 ? "as it is read" : "by a pass"));
     }
   }
@@ -68,14 +69,15 @@ class Forward final : public CompiledAttention {
  private:
   [[nodiscard]] jit::Source stage_source(int /*stage*/) const override {
     const ForwardConfig& c = kernel_.config;
-    return source_of({.entry = "warpfit_mma_attention",
-                      .header = "kernels/attention/mma/forward.cuh",
-                      .definitions = fmt::format("{}constexpr ForwardConfig kConfig{};", define_scoring(problem()), literal(c)),
-                      .kernel = "MmaForward<kConfig, kVariant, ScoreMod, MaskMod>",
-                      .params = "ForwardParams",
-                      .threads = c.threads(),
-                      .blocks_per_sm = kernel_.blocks_per_sm,
-                      .instructions = with_wait_if_dependent({mma_instruction(c.has, c.multiplied)}, recipe().features)});
+    return source_of(
+        {.entry = "warpfit_mma_attention",
+         .header = "kernels/attention/mma/forward.cuh",
+         .definitions = fmt::format("{}constexpr ForwardConfig kConfig{};", define_scoring(problem()), literal(c)),
+         .kernel = "MmaForward<kConfig, kVariant, ScoreMod, MaskMod>",
+         .params = "ForwardParams",
+         .threads = c.threads(),
+         .blocks_per_sm = kernel_.blocks_per_sm,
+         .instructions = with_wait_if_dependent({mma_instruction(c.has, c.multiplied)}, recipe().features)});
   }
 
   [[nodiscard]] int splits(const AttentionCall& call) const override {
@@ -98,9 +100,8 @@ class Forward final : public CompiledAttention {
     }
     const std::int64_t wanted = divide_up(std::int64_t{kWavesInSection} * sms_ * kernel_.blocks_per_sm, strip_blocks);
     const std::int64_t section = std::min(strips, round_up(wanted, params.group / c.fold));
-    const auto narrow = [](std::int64_t value) { return static_cast<kernels::u32>(value); };
-    const kernels::ForwardParams all{params, {narrow(slices), narrow(head_blocks), narrow(strips), narrow(tiles), narrow(section)}};
-    kernel.launch({.grid = {narrow(strips * strip_blocks), 1, 1},
+    const kernels::ForwardParams all{params, kernels::ForwardOrder::of(params, c.fold, strips, tiles, slices, section)};
+    kernel.launch({.grid = {all.order.blocks, 1, 1},
                    .threads = c.threads(),
                    .shared_bytes = c.shared_bytes(),
                    .dependent = c.has.dependent_launch},
