@@ -6,7 +6,11 @@
 // An integer has 64 bits and wraps. `int` is for values that are known to fit, and so is never left to overflow.
 namespace warpfit::expr::math {
 
-#ifndef __CUDACC__
+#ifdef __CUDACC__
+/// Never fused with a sum.
+WARPFIT_PORTABLE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+#else
+inline float rounded_product(float a, float b) { return a * b; }
 using std::atan, std::ceil, std::cos, std::erf, std::exp, std::exp2, std::expm1, std::fabs, std::floor, std::fmod,
     std::log, std::log1p, std::log2, std::pow, std::rint, std::sin, std::sqrt, std::tanh, std::trunc;
 #endif

@@ -81,6 +81,15 @@ struct Term {
   return element < Element::fp16 ? Type::integer : Type::real;
 }
 
+[[nodiscard]] constexpr std::int64_t size_of(Element element) {
+  return std::array{1, 1, 1, 2, 4, 8, 2, 2, 4, 8}.at(static_cast<std::size_t>(element));
+}
+
+[[nodiscard]] constexpr bool divides_by_scalar(std::span<const Node> nodes, const Node& node) {
+  return node.type == Type::integer && node.op >= Op::quotient && node.op <= Op::trunc_modulo &&
+         nodes[node.operands[1]].op == Op::scalar;
+}
+
 /// An integer or boolean as it is, and a real as a double's bits.
 [[nodiscard]] constexpr std::int64_t bits_of(const Scalar& value) {
   if (const auto* real = std::get_if<double>(&value)) return std::bit_cast<std::int64_t>(*real);

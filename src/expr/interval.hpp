@@ -1,36 +1,37 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <limits>
-#include <span>
+#include <vector>
 
 #include "expr/graph.hpp"
-#include "expr/tiles.hpp"
+#include "kernels/expr/ranges.hpp"
 
 namespace warpfit::expr {
 
-/// Holds every value that a node takes on a tile. The default holds all there are, and for reals that includes NaN.
-template <class T>
-struct Range {
-  T low = std::numeric_limits<T>::has_infinity ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::min();
-  T high = std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
-
-  [[nodiscard]] bool is_point() const { return low == high; }
-  [[nodiscard]] bool holds(T value) const { return low <= value && value <= high; }
-  [[nodiscard]] bool is_unknown() const { return low == Range().low && high == Range().high; }
-};
-
-/// A node uses the member for its type. Booleans are 0 and 1.
+/// A node uses the member for its type.
 struct Interval {
-  Range<long long> integer;
-  Range<float> real;
+  math::Integers integer = math::Integers::unknown();
+  math::Reals real = math::Reals::unknown();
 };
 
-/// The most elements of a captured tensor that one load's range is read from.
-inline constexpr std::int64_t kMaxScanned = 4096;
+/// The ranges of the batch, the head, the query and the key.
+using Box = std::array<math::Integers, 4>;
 
-/// Fills in an interval for each node. It allocates nothing and reads only flat lists, as device code would have to.
-void analyse(std::span<const Node> nodes, std::span<const Array> tensors, std::span<const Scalar> scalars,
-             const Tile& tile, std::span<Interval> intervals);
+/// An interval for each node of the value. A load's is read from the elements that it indexes if there are no more than
+/// `most_scanned`, and is otherwise that of their type.
+[[nodiscard]] std::vector<Interval> analyse(const Function& function, const Box& box, std::int64_t most_scanned);
+
+/// How many of each index a call has.
+struct Extents {
+  std::int64_t batch = 0;
+  std::int64_t heads = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+};
+
+/// The function's structure, marked with the terms that fit 32 bits in such a call, whatever its tensors hold. A narrow
+/// index has a size and a stride in bytes that fit too, and a narrow scalar that divides is positive.
+[[nodiscard]] Structure narrowed(const Function& function, const Extents& extents);
 
 }  // namespace warpfit::expr

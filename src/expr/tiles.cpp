@@ -10,10 +10,10 @@ namespace warpfit::expr {
 Coverage classify(const Function& mask, const Tile& tile) {
   if (tile.first_query >= tile.end_query || tile.first_key >= tile.end_key) return Coverage::empty;
   check_readable(mask);
-  const std::span<const Node> nodes = mask.structure().graph().value_nodes();
-  std::vector<Interval> intervals(nodes.size());
-  analyse(nodes, mask.tensors(), mask.scalars(), tile, intervals);
-  const auto result = intervals.back().integer;
+  constexpr std::int64_t kMostScanned = 4096;
+  const Box box{math::point<math::Int>(tile.batch), math::point<math::Int>(tile.head),
+                math::Integers{tile.first_query, tile.end_query - 1}, math::Integers{tile.first_key, tile.end_key - 1}};
+  const math::Integers result = analyse(mask, box, kMostScanned).back().integer;
   if (!result.is_point()) return Coverage::partial;
   return result.low != 0 ? Coverage::full : Coverage::empty;
 }

@@ -63,6 +63,12 @@ void WorkFields::flag(const std::string& name, bool& value) {
   value = at(name).get<bool>();
 }
 
+bool WorkFields::lists(const std::string& name, bool needed) const { return reads_ ? json_->contains(name) : needed; }
+
+void WorkFields::added_flag(const std::string& name, bool& value) {
+  if (lists(name, value)) flag(name, value);
+}
+
 std::size_t WorkFields::index(const std::string& name, std::size_t value, std::span<const std::string_view> names) {
   if (!reads_) at(name) = names[value];
   for (std::size_t i = 0; i < names.size(); ++i) {

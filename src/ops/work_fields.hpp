@@ -24,6 +24,10 @@ class WorkFields {
   /// A row count, rounded up to its bucket.
   void rows(const std::string& name, std::int64_t& value);
   void flag(const std::string& name, bool& value);
+  /// Whether to list a field that earlier releases lacked: in writing, if it is `needed`; in reading, if it is there.
+  [[nodiscard]] bool lists(const std::string& name, bool needed) const;
+  /// Such a field, which is false if it is absent.
+  void added_flag(const std::string& name, bool& value);
   /// `names` are in the enumeration's order.
   template <class Enum>
   void choice(const std::string& name, Enum& value, std::span<const std::string_view> names) {

@@ -10,11 +10,14 @@
 #include <fstream>
 
 #include "expr/evaluate.hpp"
+#include "expr/interval.hpp"
 #include "expr/random_graphs.hpp"
+#include "expr/tiles.hpp"
 #include "hardware/process.hpp"
 #include "jit/embedded.hpp"
 #include "jit/image.hpp"
 #include "jit/sources.hpp"
+#include "kernels/expr/narrow.hpp"
 
 namespace warpfit::expr {
 namespace {
@@ -22,7 +25,7 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-/// Calls every member of a generated struct for one pair.
+/// Call every member of a generated struct: for one pair, and for the tile of 5 by 7 that starts there.
 constexpr std::string_view kCaller = R"(
 template <class F> void call(const long long* words, const long long* at, float score, float* out) {
   typename F::Arguments a;
@@ -34,24 +37,33 @@ template <class F> void call(const long long* words, const long long* at, float 
   if constexpr (sizeof(F::value(a, h, q, k, score)) > 1) {
     out[1] = F::slope(a, h, q, k, score);
     F::add_gradients(a, h, q, k, score, 1);
+  } else {
+    auto queries = F::ranges_of(q);
+    auto keys = F::ranges_of(k);
+    for (int i = 1; i < 5; ++i) queries = F::hull_of(queries, F::ranges_of(F::per_query(a, h, at[2] + i)));
+    for (int i = 1; i < 7; ++i) keys = F::hull_of(keys, F::ranges_of(F::per_key(a, h, at[3] + i)));
+    const auto bounds = F::bounds(a, h, queries, keys);
+    out[1] = bounds.low + bounds.high;
   }
 }
 )";
 
 /// What NVRTC has built in.
 constexpr std::string_view kHostPrelude = R"(
-float __fmul_rn(float a, float b) { return a * b; }
+template <class T> T __ldg(const T* address) { return *address; }
 void atomicAdd(float* sum, float value) { *sum += value; }
 )";
 
-/// Odd ones are masks.
+/// Odd ones are masks. Two in three have their narrow terms marked.
 struct Corpus {
-  explicit Corpus(int count) {
+  Corpus(int count, Precision precision) {
     std::string cases;
     for (int which = 0; which < count; ++which) {
       RandomGraphs& random = randoms.emplace_back(which);
-      functions.emplace_back(which % 2 == 1 ? random.mask(8) : random.score_mod(8));
-      text += cuda_source(functions.back().structure(), fmt::format("F{}", which));
+      const Function& function = functions.emplace_back(which % 2 == 1 ? random.mask(8) : random.score_mod(8));
+      const Structure structure = which % 3 == 0 ? function.structure() : narrowed(function, {});
+      const std::string name = fmt::format("F{}", which);
+      text += which % 2 == 1 ? cuda_source_with_bounds(structure, name) : cuda_source(structure, name, precision);
       cases += fmt::format("  if (which == {0}) call<F{0}>(words, at, score, out);\n", which);
     }
     text += fmt::format(
@@ -62,11 +74,11 @@ struct Corpus {
 
   std::deque<RandomGraphs> randoms;
   std::vector<Function> functions;
-  std::string text = cuda_prelude();
+  std::string text;
 };
 
 TEST(ExprCuda, RandomGraphsCompileWithNvrtc) {
-  const jit::Source source{.entry = "probe", .text = Corpus(16).text + R"(
+  const jit::Source source{.entry = "probe", .text = Corpus(16, Precision::coarse).text + R"(
 struct Params { int which; const long long* words; const long long* at; float score; float* out; };
 extern "C" __global__ void probe(Params p) { run(p.which, p.words, p.at, p.score, p.out); }
 )"};
@@ -80,7 +92,7 @@ auto is_close_to(float value) {
 }
 
 TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
-  Corpus corpus(120);
+  Corpus corpus(120, Precision::exact);
   const testing::ScratchFolder folder;
   for (const auto [name, text] : jit::embedded_headers()) {
     std::filesystem::create_directories((folder.path() / name).parent_path());
@@ -95,6 +107,7 @@ TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
   const auto run =
       reinterpret_cast<void (*)(int, const std::int64_t*, const Row*, float, float*)>(dlsym(library, "run"));
 
+  int decided = 0;
   for (int round = 0; round < 2400; ++round) {
     const int which = round % 120;
     SCOPED_TRACE(which);
@@ -110,7 +123,14 @@ TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
     std::array value = score;
     evaluator.modify(row, value);
     ASSERT_THAT(generated[0], is_close_to(value[0]));
-    if (which % 2 == 1) continue;
+    if (which % 2 == 1) {
+      const auto bound = static_cast<Coverage>(generated[1]);
+      if (bound == Coverage::partial) continue;
+      ++decided;
+      const Tile tile{row.batch, row.head, row.query, row.query + 5, row.first_key, row.first_key + 7};
+      ASSERT_EQ(bound, classify_exactly(evaluator, tile));
+      continue;
+    }
     std::array slope{1.0F};
     evaluator.backward(row, score, slope);
     ASSERT_THAT(generated[1], is_close_to(slope[0]));
@@ -118,6 +138,7 @@ TEST(ExprCuda, TheSameTextRunOnTheHostAgreesWithTheEvaluator) {
       ASSERT_THAT(generated_gradient[at], is_close_to(random.gradient[at]));
     }
   }
+  EXPECT_GT(decided, 600);
   dlclose(library);
 }
 
@@ -128,6 +149,37 @@ TEST(ExprCuda, TermsOfOneIndexLeaveTheInnerLoop) {
   const std::string inner = text.substr(text.find("static float value"));
   EXPECT_THAT(text.substr(0, text.find("struct PerQuery")), HasSubstr("exp2("));
   EXPECT_THAT(inner, ::testing::AllOf(Not(HasSubstr("exp2(")), Not(HasSubstr("a.words"))));
+}
+
+TEST(ExprCuda, TheUsualTermsAreNarrowWhateverTheirScalars) {
+  const auto inner_loop = [](const Function& function, std::int64_t length) {
+    const std::string text = cuda_source(narrowed(function, {2, 32, length, length}), "F");
+    return text.substr(text.find("struct PerQuery"));
+  };
+  const auto mask = [](std::int64_t offset, std::int64_t block) {
+    return Function(floor_divide(query() + scalar(offset), scalar(block)) >= key() % scalar(block));
+  };
+  EXPECT_THAT(inner_loop(mask(0, 1), 100), ::testing::AllOf(Not(HasSubstr("Int")), HasSubstr("Divisor")));
+  EXPECT_EQ(narrowed(mask(0, 1), {1, 1, 100, 100}), narrowed(mask(-70000, 4096), {64, 128, 131072, 131072}));
+  EXPECT_THAT(inner_loop(mask(0, -3), 100), Not(HasSubstr("Divisor")));
+  EXPECT_THAT(inner_loop(mask(1 << 30, 3), 1 << 30), HasSubstr("const Int"));
+}
+
+TEST(ExprCuda, NarrowFormsAgreeWithTheWideOnes) {
+  constexpr int kMost = std::numeric_limits<int>::max();
+  RandomGraphs random(0);
+  for (int round = 0; round < 20000; ++round) {
+    const int b = std::array{1, 2, kMost, random.between(1, 300), random.between(1, kMost)}.at(round % 5);
+    const math::Divisor divisor(b, math::Divisor::word_for(b));
+    for (const int a : {0, -1, b, -b, b - 1, kMost, -kMost - 1, kMost / b * b - 1, random.between(-kMost, kMost)}) {
+      const std::array<math::Int, 5> narrow{divisor.floor_divide(a), divisor.modulo(a), divisor.quotient(a),
+                                            divisor.trunc_modulo(a), math::clamp_index(a, b)};
+      const std::array wide{math::floor_divide<math::Int>(a, b), math::modulo<math::Int>(a, b),
+                            math::quotient<math::Int>(a, b), math::trunc_modulo<math::Int>(a, b),
+                            math::clamp_index(math::Int{a}, math::Int{b})};
+      ASSERT_EQ(narrow, wide) << a << " and " << b;
+    }
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "expr/evaluate.hpp"
+#include "expr/patterns.hpp"
 #include "expr/random_graphs.hpp"
 #include "expr/tiles.hpp"
 #include "hardware/process.hpp"
@@ -209,6 +210,62 @@ TEST(ExprTiles, AnalysisIsExactForTheUsualMasks) {
     }
   }
   EXPECT_EQ(classify(causal, {0, 0, 1LL << 40, 1LL << 41, 0, 1LL << 40}), Coverage::full);
+}
+
+TEST(ExprPatterns, BandsAreFoundHoweverTheyAreWritten) {
+  const auto found = [](const Function& mask) {
+    const Band band = band_of(mask);
+    return std::tuple(band.lowest.value_or(-999), band.highest.value_or(999), band.is_all);
+  };
+  const Expr q = query();
+  const Expr k = key();
+  EXPECT_EQ(found(q >= k), std::tuple(-999, 0, true));
+  EXPECT_EQ(found(scalar(true) && !(k > q + scalar(7)) && q - k < scalar(20)), std::tuple(-19, 7, true));
+  EXPECT_EQ(found(abs(q - k) <= scalar(64)), std::tuple(-64, 64, true));
+  EXPECT_EQ(found(scalar(7.5) > abs(k - q - 1)), std::tuple(-6, 8, true));
+  EXPECT_EQ(found(!(q < k || q - 5 >= k) || scalar(false)), std::tuple(-4, 0, true));
+  EXPECT_EQ(found(q == k), std::tuple(0, 0, true));
+  EXPECT_EQ(found(q >= k && (q - k) % 2 == 0), std::tuple(-999, 0, false));
+  EXPECT_EQ(found(q >= k || k < 5), std::tuple(-999, 999, false));
+  EXPECT_EQ(found(abs(q - k) >= 3), std::tuple(-999, 999, false));
+  EXPECT_EQ(found(q + scalar(std::numeric_limits<std::int64_t>::max()) >= k), std::tuple(-999, 999, false));
+}
+
+TEST(ExprPatterns, ABandHoldsEveryKeptPairAndNoOtherIfItIsAll) {
+  int whole = 0;
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    RandomGraphs random(seed);
+    const auto pick = [&](std::initializer_list<Expr> all) {
+      return all.begin()[random.between(0, static_cast<int>(all.size()) - 1)];
+    };
+    const auto test = [&] {
+      const Expr shift = scalar(random.between(-4, 4));
+      const Expr gap =
+          pick({query() - key(), key() + shift - query(), -(query() + shift) + key(), query() * shift - key()});
+      const Expr a = pick({gap, abs(gap)});
+      const Expr b = pick({scalar(random.between(-3, 9)), scalar(random.between(-6, 18) / 2.0), head()});
+      const Expr result = pick({(a < b), a <= b, (b < a), a >= b, a == b, a != b});
+      return pick({result, !result});
+    };
+    const Function mask = pick({test(), test() && test(), !(test() || test()), test() || test(), !(test() && test())});
+    const Band band = band_of(mask);
+    whole += band.is_all ? 1 : 0;
+    const std::vector<double> kept = values(mask, 40, {0, 1, 20, 0});
+    for (int gap = -20; gap < 20; ++gap) {
+      const bool inside = band.lowest.value_or(gap) <= gap && gap <= band.highest.value_or(gap);
+      ASSERT_TRUE(kept[gap + 20] != 0 ? inside : !inside || !band.is_all) << "seed " << seed;
+    }
+  }
+  EXPECT_GT(whole, 300);
+}
+
+TEST(ExprPatterns, OnlyASoftCapIsOne) {
+  EXPECT_EQ(soft_cap_of(scalar(50) * tanh(score() / scalar(50))), 50);
+  EXPECT_EQ(soft_cap_of(tanh(score() * (1 / 30.0)) * 30), 30);
+  EXPECT_EQ(soft_cap_of(50 * tanh(score() / 49)), std::nullopt);
+  EXPECT_EQ(soft_cap_of(50 * tanh(50 / score())), std::nullopt);
+  EXPECT_EQ(soft_cap_of(-2 * tanh(score() / -2)), std::nullopt);
+  EXPECT_EQ(soft_cap_of(2 * tanh((score() + key()) / 2)), std::nullopt);
 }
 
 }  // namespace

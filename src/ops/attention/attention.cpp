@@ -2,6 +2,7 @@
 
 #include "hardware/venue.hpp"
 #include "ops/attention/families.hpp"
+#include "ops/attention/simplify.hpp"
 #include "ops/attention/work.hpp"
 #include "plan/planner.hpp"
 
@@ -47,19 +48,21 @@ planning::Request ops::attention_request(const AttentionProblem& problem, const 
 }
 
 void attention(const AttentionArgs& args, Stream stream) {
-  const AttentionCall call = ops::call_of(args, Purpose::run);
+  const AttentionCall call = simplified(ops::call_of(args, Purpose::run));
   if (!call.out.empty()) run(call, stream);
 }
 
 // Even with no queries there may be gradients to fill with zeros.
-void attention_backward(const AttentionGradArgs& args, Stream stream) { run(ops::call_of(args, Purpose::run), stream); }
+void attention_backward(const AttentionGradArgs& args, Stream stream) {
+  run(simplified(ops::call_of(args, Purpose::run)), stream);
+}
 
 Decision explain(const AttentionArgs& args, const Device& device, const Toolchain& toolchain) {
-  return decide(ops::call_of(args, Purpose::plan), device, toolchain);
+  return decide(simplified(ops::call_of(args, Purpose::plan)), device, toolchain);
 }
 
 Decision explain(const AttentionGradArgs& args, const Device& device, const Toolchain& toolchain) {
-  return decide(ops::call_of(args, Purpose::plan), device, toolchain);
+  return decide(simplified(ops::call_of(args, Purpose::plan)), device, toolchain);
 }
 
 }  // namespace warpfit

@@ -120,6 +120,21 @@ void read_options(GridReader& reader, const AttentionOptions& options, Attention
   call.v_descale = descale("v_descale", options.v_descale, call.v);
 }
 
+void read_blocks(GridReader& reader, const Blocks& blocks, AttentionCall& call) {
+  if (call.q_offsets || call.kv_offsets) {
+    throw Error(ErrorKind::bad_value, "blocks is given with packed sequences; expected a mask_mod in its place");
+  }
+  for (const auto& [name, size] :
+       {std::pair{"blocks.queries", blocks.queries}, std::pair{"blocks.keys", blocks.keys}}) {
+    if (size < 1 || size > kLargestSize) refuse_value(name, size, fmt::format("1 to {}", kLargestSize));
+  }
+  call.block_queries = blocks.queries;
+  call.block_keys = blocks.keys;
+  call.blocks = reader.bytes("blocks.coverage", blocks.coverage,
+                             std::array{call.sequences, call.q.heads(), divide_up(call.q.rows(), blocks.queries),
+                                        divide_up(call.kv_capacity(), blocks.keys)});
+}
+
 void read_functions(const AttentionOptions& options, AttentionCall& call) {
   if (options.score_mod) {
     expr::check_score_mod(*options.score_mod, call.device);
@@ -142,6 +157,7 @@ AttentionCall read_forward(GridReader& reader, const AttentionArgs& args, Access
   read_operands(reader, args, call);
   read_sequences(reader, args, call);
   read_options(reader, args.options, call);
+  if (args.options.blocks) read_blocks(reader, *args.options.blocks, call);
   const Tensor like_out = with_columns(args.q, call.v.columns());
   call.out = reader.floats("out", args.out, results, shape_of(like_out), 3);
   call.lse = statistic(reader, "lse", args.lse, results, args.q);

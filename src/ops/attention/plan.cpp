@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "ops/attention/families.hpp"
+#include "ops/attention/simplify.hpp"
 #include "ops/plan_checks.hpp"
 #include "plan/plan.hpp"
 #include "warpfit/attention_plan.hpp"
@@ -84,7 +85,7 @@ std::optional<std::string> mismatch(const AttentionPlan::State& state, const Att
 template <class Args>
 bool takes(const AttentionPlan::State& state, const Args& args) {
   try {
-    return state.plan->decision().chosen && !mismatch(state, call_of(args, Purpose::plan));
+    return state.plan->decision().chosen && !mismatch(state, simplified(call_of(args, Purpose::plan)));
   } catch (const Error&) {
     return false;
   }
@@ -101,19 +102,19 @@ void run_call(const AttentionPlan::State& state, const AttentionCall& call, void
 }  // namespace
 
 AttentionPlan plan(const AttentionArgs& args, const Device& device, const Toolchain& toolchain) {
-  return best_plan(call_of(args, Purpose::plan), device, toolchain);
+  return best_plan(simplified(call_of(args, Purpose::plan)), device, toolchain);
 }
 
 AttentionPlan plan(const AttentionGradArgs& args, const Device& device, const Toolchain& toolchain) {
-  return best_plan(call_of(args, Purpose::plan), device, toolchain);
+  return best_plan(simplified(call_of(args, Purpose::plan)), device, toolchain);
 }
 
 std::vector<AttentionPlan> all_plans(const AttentionArgs& args, const Device& device, const Toolchain& toolchain) {
-  return every_plan(call_of(args, Purpose::plan), device, toolchain);
+  return every_plan(simplified(call_of(args, Purpose::plan)), device, toolchain);
 }
 
 std::vector<AttentionPlan> all_plans(const AttentionGradArgs& args, const Device& device, const Toolchain& toolchain) {
-  return every_plan(call_of(args, Purpose::plan), device, toolchain);
+  return every_plan(simplified(call_of(args, Purpose::plan)), device, toolchain);
 }
 
 AttentionPlan::AttentionPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -129,11 +130,11 @@ bool AttentionPlan::accepts(const AttentionGradArgs& args) const { return takes(
 void AttentionPlan::prepare() const { state_->plan->prepare(); }
 
 void AttentionPlan::run(const AttentionArgs& args, void* workspace, Stream stream) const {
-  run_call(*state_, call_of(args, Purpose::run), workspace, stream);
+  run_call(*state_, simplified(call_of(args, Purpose::run)), workspace, stream);
 }
 
 void AttentionPlan::run(const AttentionGradArgs& args, void* workspace, Stream stream) const {
-  run_call(*state_, call_of(args, Purpose::run), workspace, stream);
+  run_call(*state_, simplified(call_of(args, Purpose::run)), workspace, stream);
 }
 
 }  // namespace warpfit

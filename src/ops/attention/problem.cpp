@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "expr/interval.hpp"
 #include "plan/planner.hpp"
 
 namespace warpfit::ops {
@@ -19,8 +20,9 @@ MaskKind kind_of(const std::optional<HeadGrid>& mask) {
   return mask->dtype == DType::boolean ? MaskKind::boolean : MaskKind::additive;
 }
 
-std::optional<expr::Structure> structure_of(const expr::Function* function) {
-  return function ? std::optional{function->structure()} : std::nullopt;
+std::optional<expr::Structure> structure_of(const expr::Function* function, const AttentionCall& call) {
+  if (function == nullptr) return std::nullopt;
+  return narrowed(*function, expr::Extents{call.sequences, call.q.heads(), call.q.rows(), call.kv_capacity()});
 }
 
 std::optional<GradientLayouts> gradients_of(const AttentionCall& call) {
@@ -79,8 +81,8 @@ AttentionProblem problem_of(const AttentionCall& call) {
           .blocks = call.blocks.has_value(),
           .mask = kind_of(call.mask),
           .mask_dtype = call.mask ? call.mask->dtype : DType::boolean,
-          .score_mod = structure_of(call.score_mod),
-          .mask_mod = structure_of(call.mask_mod),
+          .score_mod = structure_of(call.score_mod, call),
+          .mask_mod = structure_of(call.mask_mod, call),
           .gradients = gradients_of(call)};
 }
 
@@ -113,6 +115,8 @@ std::string in_words(const AttentionProblem& problem) {
   mention(problem.max_scores, "max_scores");
   mention(problem.mask == MaskKind::boolean, "boolean mask");
   mention(problem.mask == MaskKind::additive, "additive mask");
+  mention(problem.blocks, "blocks");
+  mention(problem.gradients && problem.gradients->deterministic, "deterministic");
   mention(problem.score_mod.has_value(), "score_mod");
   mention(problem.mask_mod.has_value(), "mask_mod");
   return text;

@@ -86,6 +86,11 @@ std::optional<HeadGrid> GridReader::mask(const std::optional<Tensor>& tensor, Sh
   return spread("mask", *tensor, shape);
 }
 
+HeadGrid GridReader::bytes(std::string_view name, const Tensor& tensor, Shape shape) {
+  if (tensor.dtype != DType::boolean) refuse_dtype(name, tensor.dtype, "bool");
+  return spread(name, tensor, shape);
+}
+
 std::optional<HeadGrid> GridReader::gradient(std::string_view name, const std::optional<Tensor>& tensor,
                                              const std::optional<Tensor>& input, int last_axis) {
   if (!tensor) return std::nullopt;

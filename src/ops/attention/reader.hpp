@@ -35,6 +35,8 @@ class GridReader {
   /// Floats that broadcast to `shape`, whose first axis is the batch.
   std::optional<HeadGrid> broadcast(std::string_view name, const std::optional<Tensor>& tensor, Shape shape);
   std::optional<HeadGrid> mask(const std::optional<Tensor>& tensor, Shape shape);
+  /// Typed as boolean, and broadcast.
+  HeadGrid bytes(std::string_view name, const Tensor& tensor, Shape shape);
   std::optional<HeadGrid> gradient(std::string_view name, const std::optional<Tensor>& tensor,
                                    const std::optional<Tensor>& input, int last_axis);
 
@@ -43,7 +45,7 @@ class GridReader {
  private:
   HeadGrid spread(std::string_view name, const Tensor& tensor, Shape shape);
 
-  std::array<Checker::Entry, 24> room_;
+  std::array<Checker::Entry, 26> room_;
   Checker checker_;
 };
 

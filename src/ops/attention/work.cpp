@@ -10,6 +10,7 @@ namespace warpfit::ops {
 namespace {
 
 constexpr auto kMaskKinds = std::to_array<std::string_view>({"none", "boolean", "additive"});
+constexpr auto kFloats = std::to_array<std::string_view>({"fp32", "fp16", "bf16"});
 constexpr std::int64_t kLargestHash = std::numeric_limits<std::int64_t>::max();
 
 /// 0 for a function that is absent.
@@ -39,6 +40,8 @@ void list_gradients(WorkFields& fields, GradientLayouts& gradients) {
   fields.flag("grad_sinks", gradients.sinks);
   fields.flag("grad_mask", gradients.mask);
   fields.flag("grad_captured", gradients.captured);
+  fields.added_flag("shared_keys", gradients.shared_keys);
+  fields.added_flag("deterministic", gradients.deterministic);
 }
 
 void list_fields(WorkFields& fields, AttentionProblem& problem, Hashes& hashes) {
@@ -64,6 +67,12 @@ void list_fields(WorkFields& fields, AttentionProblem& problem, Hashes& hashes) 
   fields.flag("dropout", problem.dropout);
   fields.flag("max_scores", problem.max_scores);
   fields.choice("mask", problem.mask, kMaskKinds);
+  if (problem.mask == MaskKind::additive) {
+    if (problem.mask_dtype == DType::boolean) problem.mask_dtype = DType::fp32;
+    if (fields.lists("mask_dtype", true)) fields.choice("mask_dtype", problem.mask_dtype, kFloats);
+  }
+  fields.added_flag("blocks", problem.blocks);
+  fields.added_flag("empty", problem.empty);
   fields.size("score_mod", hashes.score_mod, 0, kLargestHash);
   fields.size("mask_mod", hashes.mask_mod, 0, kLargestHash);
   if (problem.gradients) list_gradients(fields, *problem.gradients);

@@ -41,8 +41,9 @@ void copy_words(const expr::Function* function, std::span<kernels::i64> room) {
   std::ranges::copy(words, room.begin());
 }
 
-std::string define_function(const std::optional<expr::Structure>& function, std::string_view name) {
-  return function ? expr::cuda_source(*function, name) : fmt::format("using {} = NoFunction;\n", name);
+std::string define_function(const std::optional<expr::Structure>& function, std::string_view name, bool coarse) {
+  if (!function) return fmt::format("using {} = NoFunction;\n", name);
+  return expr::cuda_source(*function, name, coarse ? expr::Precision::coarse : expr::Precision::fine);
 }
 
 }  // namespace
@@ -113,8 +114,8 @@ kernels::Variant variant_of(const AttentionProblem& problem) {
 
 std::string define_scoring(const AttentionProblem& problem) {
   const kernels::Variant v = variant_of(problem);
-  return (v.score_mod || v.mask_mod ? expr::cuda_prelude() : "") + define_function(problem.score_mod, "ScoreMod") +
-         define_function(problem.mask_mod, "MaskMod") +
+  return define_function(problem.score_mod, "ScoreMod", v.coarse) +
+         define_function(problem.mask_mod, "MaskMod", v.coarse) +
          fmt::format(
              "constexpr Variant kVariant{{.ragged = {}, .softcap = {}, .coarse = {}, .alibi = {}, .boolean_mask = {}, "
              ".additive_mask = {}, .mask_type = Type({}), .score_mod = {}, .mask_mod = {}, .blocks = {}, .dropout = "

@@ -32,6 +32,23 @@ TileBuffer pairs_if(bool needed, const AttentionCall& call) {
   return {needed ? most_queries(call) : 0, most_keys(call)};
 }
 
+Coverage coverage_at(const AttentionCall& call, std::int64_t batch, std::int64_t head, std::int64_t query,
+                     std::int64_t key) {
+  return static_cast<Coverage>(*call.blocks->address(batch, head, query / call.block_queries, key / call.block_keys));
+}
+
+/// Whether the block table may keep a pair of a tile, for which `mask_mod` gives these `answers`.
+bool keeps_any(const AttentionCall& call, const expr::Tile& tile, expr::Coverage answers) {
+  bool any = false;
+  for_each_piece({tile.first_query, tile.end_query - tile.first_query}, call.block_queries, [&](Range queries) {
+    for_each_piece({tile.first_key, tile.end_key - tile.first_key}, call.block_keys, [&](Range keys) {
+      const Coverage coverage = coverage_at(call, tile.batch, tile.head, queries.first, keys.first);
+      any = any || coverage == Coverage::full || (coverage == Coverage::partial && answers != expr::Coverage::empty);
+    });
+  });
+  return any;
+}
+
 /// Adds a row of gradients to dense sums that are shaped as the mask, along whose axes of size 1 they pile up.
 void add_to_mask(const HeadGrid& mask, const expr::Row& row, std::span<const double> gradients,
                  std::span<double> sums) {
@@ -78,12 +95,10 @@ void Scores::start(const QueryBlock& block) {
 
 bool Scores::load(Range keys) {
   const auto& [sequence, head, queries] = *block_;
-  if (call_.mask_mod) {
-    const expr::Coverage coverage =
-        expr::classify(*call_.mask_mod, {sequence.index(), head, queries.first, queries.end(), keys.first, keys.end()});
-    if (coverage == expr::Coverage::empty) return false;
-    needs_mask_mod_ = coverage == expr::Coverage::partial;
-  }
+  const expr::Tile tile{sequence.index(), head, queries.first, queries.end(), keys.first, keys.end()};
+  const expr::Coverage answers = call_.mask_mod ? expr::classify(*call_.mask_mod, tile) : expr::Coverage::full;
+  if (call_.blocks ? !keeps_any(call_, tile, answers) : answers == expr::Coverage::empty) return false;
+  needs_mask_mod_ = answers != expr::Coverage::full;
   keys_ = keys;
   has_factors_ = false;
   sequence.read_keys(call_.k, head / call_.group(), keys.first, k());
@@ -141,11 +156,18 @@ void Scores::hide(std::int64_t i, std::span<double> scores) {
     const std::int64_t step = call_.mask->strides[3];
     for (std::int64_t j = 0; j < count; ++j) scores[j] = keep[j * step] == std::byte{} ? kMinusInfinity : scores[j];
   }
-  if (needs_mask_mod_) {
-    std::array<std::uint8_t, kTileKeys> keep{};
-    mask_mod_->mask(row, std::span(keep).first(count));
-    for (std::int64_t j = 0; j < count; ++j) scores[j] = keep[j] == 0 ? kMinusInfinity : scores[j];
+  if (!needs_mask_mod_ && !call_.blocks) return;
+  std::array<std::uint8_t, kTileKeys> keep{};
+  keep.fill(1);
+  if (needs_mask_mod_) mask_mod_->mask(row, std::span(keep).first(count));
+  if (call_.blocks) {
+    for_each_piece(keys_, call_.block_keys, [&](Range keys) {
+      const Coverage coverage = coverage_at(call_, row.batch, row.head, row.query, keys.first);
+      if (coverage == Coverage::partial) return;
+      std::fill_n(&keep.at(keys.first - keys_.first), keys.count, coverage == Coverage::full ? 1 : 0);
+    });
   }
+  for (std::int64_t j = 0; j < count; ++j) scores[j] = keep[j] == 0 ? kMinusInfinity : scores[j];
 }
 
 void Scores::drop(const Tile& pairs) {

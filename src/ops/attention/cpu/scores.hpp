@@ -46,7 +46,7 @@ class Scores {
 
  private:
   void start(const QueryBlock& block);
-  /// False if `mask_mod` keeps nothing of the tile.
+  /// False if `mask_mod` and the block table keep nothing of the tile.
   bool load(Range keys);
   Tile compute();
   void modify(std::int64_t i, std::span<double> scores);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernels/attention/params.hpp"
+
+namespace warpfit::kernels {
+
+/// A warp for each tile of a word.
+inline constexpr int kTileMapThreads = 32 * kWarp;
+
+/// A block fills one word in each of `lines` neighbouring lines. Along x, blocks count those groups of lines, then
+/// sequences unless the outer side is packed, then heads. Along y they share out a line's words.
+struct TileMapParams {
+  SequenceParams sequences;
+  Grid mask;
+  BlockTable blocks;
+  TileMap map;
+  Tiling tiling;
+  int lines;   ///< At most 32, and 1 if the outer side is packed.
+  int groups;  ///< Of lines: in a sequence, or in all if they are packed.
+  int groups_per_head;
+  i64 mask_words[kFunctionWords];
+};
+
+}  // namespace warpfit::kernels
