@@ -113,8 +113,12 @@ class Scoring {
     const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
     const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
     const int room = outer < outers ? max(0, min(inners - first, 4 * N)) : 0;
-    LineBits<N> bits = LineBits<N>::between(clamped(band.lowest + (outer - first), 0, room),
-                                            clamped(band.highest + 1 + (outer - first), 0, room));
+    // Clamping before the sum keeps it within 32 bits.
+    const auto offset_of = [&](i64 distance) {
+      constexpr int kFar = 0x7fffffff;
+      return min(max(clamped(distance, -kFar, kFar), first - outer), first - outer + room) + (outer - first);
+    };
+    LineBits<N> bits = LineBits<N>::between(offset_of(band.lowest), offset_of(band.highest + 1));
     if constexpr (V.mapped()) {
       if (V.blocks && !is_inside_block()) return across_blocks(bits, outer, first);
       const Coverage coverage = V.blocks ? coverage_at(pair_of(outer, first)) : Coverage::partial;

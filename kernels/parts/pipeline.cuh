@@ -36,7 +36,9 @@ class Pipeline {
   __device__ __forceinline__ void release(int stage) const {
     __syncwarp();
     if (lane_index() == 0) empty_at(stage).arrive();
-    if (lane_index() > 0 && lane_index() < Blocks) Barrier{others_empty_ + (8 * stage)}.arrive_remotely();
+    if constexpr (Blocks > 1) {
+      if (lane_index() > 0 && lane_index() < Blocks) Barrier{others_empty_ + (8 * stage)}.arrive_remotely();
+    }
   }
 
   /// For stages that threads, and not the copy engine, write: compute-sanitizer follows only a thread's own arrivals.

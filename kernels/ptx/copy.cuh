@@ -46,6 +46,31 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
       : "memory");
 }
 
+/// The same for a tensor of five axes, the contiguous one first.
+__device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, const int (&corner)[5], Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(destination),
+      "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]), "r"(barrier.address)
+      : "memory");
+}
+
+/// Addresses and size are multiples of 16 bytes, here and in `add_floats_async`.
+__device__ __forceinline__ void load_bytes(u32 destination, const void* source, int bytes, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
+               "l"(source), "r"(bytes), "r"(barrier.address)
+               : "memory");
+}
+
+/// Adds atomically. It counts as a `store_box` for `wait_for_stored_boxes`.
+__device__ __forceinline__ void add_floats_async(float* destination, u32 source, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
+      "cp.async.bulk.commit_group;" ::"l"(destination),
+      "r"(source), "r"(bytes)
+      : "memory");
+}
+
 /// Writes the box, and signals the barrier, at the same place in each block of the mask.
 __device__ __forceinline__ void multicast_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
                                               u16 blocks, CachePolicy policy) {

@@ -12,7 +12,9 @@ namespace warpfit::kernels {
 /// Describes an operand in shared memory, in rows of 128 swizzled bytes.
 class MatrixDescriptor {
  public:
-  __device__ __forceinline__ explicit MatrixDescriptor(u32 address) : low_(((address & 0x3ffffU) >> 4) | kLeading) {}
+  /// `box_bytes` lead from one 64 columns of a transposed operand to the next; other operands ignore them.
+  __device__ __forceinline__ explicit MatrixDescriptor(u32 address, u32 box_bytes = 8192)
+      : low_(((address & 0x3ffffU) >> 4) | ((box_bytes >> 4) << 16)) {}
 
   /// Only the low word changes, which keeps the arithmetic to one uniform add.
   [[nodiscard]] __device__ __forceinline__ MatrixDescriptor advanced(u32 bytes) const {
@@ -26,8 +28,6 @@ class MatrixDescriptor {
   }
 
  private:
-  /// From one 64x64 box of a transposed operand to the next; other operands ignore it.
-  static constexpr u32 kLeading = (8192U >> 4) << 16;
   /// The 128-byte swizzle, with 1024 bytes from one group of 8 rows to the next.
   static constexpr u32 kHigh = (1U << 30) | (1024U >> 4);
   u32 low_;
@@ -41,31 +41,41 @@ __device__ __forceinline__ void wait_for_mma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
+// These loops are indexed: a range would keep an object that holds the array out of registers.
+// NOLINTBEGIN(modernize-loop-convert)
+
 /// Stops the compiler from moving uses of these registers across a wgmma's start or wait.
 template <int Count>
 __device__ __forceinline__ void pin(float (&registers)[Count]) {
 #pragma unroll
-  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 template <int Count>
 __device__ __forceinline__ void pin(u32 (&registers)[Count]) {
 #pragma unroll
-  for (u32& value : registers) asm volatile("" : "+r"(value)::"memory");
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 template <class Element, int Outer, int Inner>
 __device__ __forceinline__ void pin(Element (&registers)[Outer][Inner]) {
 #pragma unroll
-  for (auto& inner : registers) pin(inner);
+  for (int i = 0; i < Outer; ++i) pin(registers[i]);
 }
+
+template <class Element, int Count>
+__device__ __forceinline__ void zero(Element (&registers)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) registers[i] = 0;
+}
+
+// NOLINTEND(modernize-loop-convert)
 
 /// For sums that the first wgmma overwrites. Before CUDA 13, ptxas serialises every wgmma unless they have a value.
 template <int Count>
 __device__ __forceinline__ void declare_overwritten([[maybe_unused]] float (&sums)[Count]) {
 #if __CUDACC_VER_MAJOR__ < 13
-#pragma unroll
-  for (float& sum : sums) sum = 0;
+  zero(sums);
   pin(sums);
 #endif
 }

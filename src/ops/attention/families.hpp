@@ -12,6 +12,7 @@ using AttentionFamily = planning::Family<AttentionProblem, AttentionCall>;
 using AttentionCandidate = planning::Candidate<AttentionCall>;
 using AttentionOffer = planning::Offer<AttentionCall>;
 
+[[nodiscard]] AttentionFamily wgmma_attention();
 [[nodiscard]] AttentionFamily mma_attention();
 [[nodiscard]] AttentionFamily cpu_attention();
 

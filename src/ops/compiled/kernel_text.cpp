@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ 
       .instructions = instantiation.instructions};
 }
 
-std::string define_wgmma(const WgmmaShape& shape) {
+std::string define_wgmma(const WgmmaShape& shape, std::string_view name) {
   const bool fp8 = shape.input == kernels::Type::e4m3;
   const int sums = shape.width / 2;
   std::string registers;
@@ -69,7 +69,7 @@ std::string define_wgmma(const WgmmaShape& shape) {
   if (!fp8) transposes += fmt::format(", {:d}", shape.right_transposed);
 
   return fmt::format(
-      R"cuda(struct Mma {{
+      R"cuda(struct {name} {{
   __device__ __forceinline__ static void run(float (&d)[{sums}], {a_parameter}, u64 b, bool accumulate) {{
     asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{flag}, 0;\n"
                  "wgmma.mma_async.sync.aligned.m64n{width}k{depth}.f32.{type}.{type} "
@@ -79,7 +79,7 @@ std::string define_wgmma(const WgmmaShape& shape) {
   }}
 }};
 )cuda",
-      fmt::arg("sums", sums), fmt::arg("flag", sums + 1), fmt::arg("width", shape.width),
+      fmt::arg("name", name), fmt::arg("sums", sums), fmt::arg("flag", sums + 1), fmt::arg("width", shape.width),
       fmt::arg("depth", fp8 ? 32 : 16),
       fmt::arg("type", shape.input == kernels::Type::fp16 ? "f16" : name_of(static_cast<DType>(shape.input))),
       fmt::arg("registers", registers), fmt::arg("outputs", outputs), fmt::arg("transposes", transposes),

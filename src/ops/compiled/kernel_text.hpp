@@ -55,6 +55,6 @@ struct WgmmaShape {
 };
 
 /// Defines the `Mma` type that kernels/ptx/wgmma.cuh describes.
-[[nodiscard]] std::string define_wgmma(const WgmmaShape& shape);
+[[nodiscard]] std::string define_wgmma(const WgmmaShape& shape, std::string_view name = "Mma");
 
 }  // namespace warpfit::ops
