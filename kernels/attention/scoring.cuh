@@ -109,16 +109,18 @@ class Scoring {
   /// Which of a line's pairs exist and pass every mask. It needs no score, so it can run while the tensor cores do.
   template <int N>
   [[nodiscard]] __device__ __forceinline__ LineBits<N> kept(int outer, int first) const {
-    const Sequence::Band band = sequence_.band(p_.sequences, T.keys_outside);
     const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
     const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
     const int room = outer < outers ? max(0, min(inners - first, 4 * N)) : 0;
-    // Clamping before the sum keeps it within 32 bits.
-    const auto offset_of = [&](i64 distance) {
-      constexpr int kFar = 0x7fffffff;
-      return min(max(clamped(distance, -kFar, kFar), first - outer), first - outer + room) + (outer - first);
+    // Sequences have at most 2^30 rows here, so clamping before each sum keeps it within 32 bits.
+    const auto reach = [](i64 side) { return static_cast<int>(min(side + 1, i64{1} << 30)); };
+    const auto offset_of = [&](int distance) {
+      return min(max(distance, first - outer), first - outer + room) + (outer - first);
     };
-    LineBits<N> bits = LineBits<N>::between(offset_of(band.lowest), offset_of(band.highest + 1));
+    const SequenceParams& all = p_.sequences;
+    const int shift = T.keys_outside ? -sequence_.shift(all) : sequence_.shift(all);
+    LineBits<N> bits = LineBits<N>::between(offset_of(shift + 1 - reach(T.keys_outside ? all.right : all.left)),
+                                            offset_of(shift + reach(T.keys_outside ? all.left : all.right)));
     if constexpr (V.mapped()) {
       if (V.blocks && !is_inside_block()) return across_blocks(bits, outer, first);
       const Coverage coverage = V.blocks ? coverage_at(pair_of(outer, first)) : Coverage::partial;

@@ -51,6 +51,14 @@ class Pipeline {
     }
   }
 
+  /// The place after `stages` stages from the start, for a role that would rather keep one count than a ring.
+  [[nodiscard]] __device__ __forceinline__ Pipeline after(u32 stages) const {
+    Pipeline moved = *this;
+    moved.stage_ = static_cast<int>(stages % Stages);
+    moved.lap_ = (stages / Stages) & 1;
+    return moved;
+  }
+
   __device__ __forceinline__ void skip(int stages) {
     const u32 place = stage_ + stages;
     stage_ = static_cast<int>(place % Stages);

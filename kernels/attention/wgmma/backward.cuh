@@ -49,6 +49,7 @@ class WgmmaBackward : BackwardParts<C> {
   __device__ __forceinline__ void consume() {
     wait_for_previous_kernel();
     for (Step step = next_step(); !step.is(Step::kStop); step = next_step(), ++number_) {
+      this->outer_ring = this->outer_ring.after(number_);
       this->outer_ring.wait_until_full();
       if constexpr (!C.keys_outside) read_row_statistics();
       zero(first_sums_);
@@ -84,7 +85,9 @@ class WgmmaBackward : BackwardParts<C> {
     const u32 address = this->statistics() + (means ? 4 * C.inner : 0) + (8 * (lane_index() % 4));
 #pragma unroll
     for (int j = 0; j < kLine; j += 2) {
-      const float2 two = C.keys_outside ? load_shared_float2(address + (16 * j)) : means ? float2{means_} : float2{shifts_};
+      const float2 two = C.keys_outside ? load_shared_float2(address + (16 * j))
+                         : means        ? float2{means_}
+                                        : float2{shifts_};
 #pragma unroll
       for (int i = 0; i < 4; ++i) visit(i / 2, j + (i % 2), (C.keys_outside ? i % 2 : i / 2) == 0 ? two.x : two.y);
     }
@@ -190,7 +193,7 @@ class WgmmaBackward : BackwardParts<C> {
       crossing_.publish(first_operand);
       wait_for_mma<1>();
       pin(query_sums);
-      if (due) crossing_.add(query_sums);
+      if (due) crossing_.add(query_sums, 1);
       crossing_.aim(p_, job, head, step.first);
     }
     wait_for_mma<0>();
@@ -210,7 +213,7 @@ class WgmmaBackward : BackwardParts<C> {
       wait_for_mma<0>();
       pin(query_sums);
       release_outer();
-      crossing_.add(query_sums);
+      crossing_.add(query_sums, 0);
     } else {
       release_outer();
     }
@@ -223,10 +226,7 @@ class WgmmaBackward : BackwardParts<C> {
     }
   }
 
-  __device__ __forceinline__ void release_outer() {
-    this->outer_ring.release(this->outer_ring.stage());
-    this->outer_ring.advance();
-  }
+  __device__ __forceinline__ void release_outer() const { this->outer_ring.release(this->outer_ring.stage()); }
 
   const AttentionParams& p_;
   int warp_;

@@ -22,7 +22,8 @@ class JobQueue {
   /// Starts to find the next job. Asking late keeps the blocks level, and asking before `take` hides the latency.
   __device__ __forceinline__ void ask() {
     if (!params_.order.by_ticket) {
-      next_ += gridDim.x;
+      // Rounds run forward and back in turn, which evens out jobs that grow shorter.
+      next_ = (2 * ((next_ / gridDim.x) + 1) * gridDim.x) - 1 - next_;
     } else if (lane_index() == 0) {
       next_ = gridDim.x + atomicAdd(params_.call.ticket, 1U);
     }

@@ -19,13 +19,13 @@ class QuerySums {
   __device__ __forceinline__ explicit QuerySums(int warp) : warp_(warp) {}
 
   __device__ __forceinline__ void publish(const u32 (&gradients)[kSteps][4]) {
-    writing_.wait_until_empty();
+    const Ring writing = ring().after(published_++);
+    writing.wait_until_empty();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) store_matrices(tile(writing_).fragment(step, 16 * warp_), gradients[step]);
+    for (int step = 0; step < kSteps; ++step) store_matrices(tile(writing).fragment(step, 16 * warp_), gradients[step]);
     fence_async_proxy();
     __syncwarp();
-    if (lane_index() == 0) writing_.full().arrive();
-    writing_.advance();
+    if (lane_index() == 0) writing.full().arrive();
   }
 
   /// Remembers where the step just published is to be added.
@@ -38,23 +38,23 @@ class QuerySums {
 
   /// Before a job's first step nothing is `due`, and rubbish is multiplied: a branch would serialise every product.
   __device__ __forceinline__ void multiply(Sums& sums, typename Parts::FirstOuter keys, bool due) {
-    if (due) reading_.wait_until_full();
+    const Ring reading = ring().after(published_ - 1);
+    if (due) reading.wait_until_full();
     const int half = warp_ / 4;
     declare_overwritten(sums);
     pin(sums);
     begin_mma();
 #pragma unroll
     for (int step = 0; step < Parts::kOuter / 16; ++step) {
-      Mma::run(sums, tile(reading_).across(step, kHalvesQueries ? half : 0),
+      Mma::run(sums, tile(reading).across(step, kHalvesQueries ? half : 0),
                keys.across(step, kHalvesQueries ? 0 : half * kWidth / kMmaRows), step > 0);
     }
     commit_mma();
   }
 
-  /// After the wait for `multiply`.
-  __device__ __forceinline__ void add(const Sums& sums) {
-    reading_.release(reading_.stage());
-    reading_.advance();
+  /// After the wait for `multiply`, and `since` more calls of `publish`.
+  __device__ __forceinline__ void add(const Sums& sums, int since) {
+    ring().release(static_cast<int>((published_ - 1 - since) % 2));
     if (destination_ == nullptr) return;
     const int lane = lane_index();
     if constexpr (C.stages_sums) {
@@ -92,8 +92,7 @@ class QuerySums {
   }
 
   int warp_;
-  Ring writing_ = ring();
-  Ring reading_ = ring();
+  u32 published_ = 0;
   float* destination_ = nullptr;
 };
 

@@ -18,12 +18,16 @@ void* before(const HeadGrid& grid, std::int64_t bytes) {
   return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(grid.data) - bytes);
 }
 
-bool jobs_differ(const AttentionCall& call, const kernels::Tiling& tiling) {
-  const std::int64_t inner_rows = tiling.keys_outside ? call.longest_q : call.longest_kv;
+/// Then only the device knows how long a job is.
+bool is_irregular(const AttentionCall& call) {
+  return call.q_offsets || call.kv_offsets || call.kv_lengths || call.mask_mod != nullptr || call.blocks ||
+         (call.mask && call.mask->dtype == DType::boolean);
+}
+
+/// Then jobs grow longer along a sequence.
+bool is_sloped(const AttentionCall& call, const kernels::Tiling& tiling) {
   const bool banded = call.left != kUnbounded || call.right != kUnbounded;
-  const bool narrow = call.left + call.right < inner_rows / 16;
-  return (banded && !narrow) || call.q_offsets || call.kv_offsets || call.kv_lengths || call.mask_mod != nullptr ||
-         call.blocks || (call.mask && call.mask->dtype == DType::boolean);
+  return banded && call.left + call.right >= (tiling.keys_outside ? call.longest_q : call.longest_kv) / 16;
 }
 
 /// As many planes as keep what they stream in L2, in sections of equal size, since a short last one balances badly.
@@ -45,9 +49,10 @@ kernels::JobOrder order_of(const AttentionCall& call, const JobShape& shape) {
   const std::int64_t slots = slots_of(call, tiling);
   const std::int64_t jobs = slots * heads * shape.parts;
   if (jobs > std::numeric_limits<int>::max()) throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
-  const bool by_ticket = jobs > shape.sms && jobs_differ(call, tiling);
   const std::int64_t planes = sequences * heads;
-  const std::int64_t section = by_ticket ? section_of(call, tiling, planes) : heads / call.k.heads();
+  const bool differ = is_irregular(call) || is_sloped(call, tiling);
+  const std::int64_t section = differ ? section_of(call, tiling, planes) : heads / call.k.heads();
+  const bool by_ticket = jobs > shape.sms && differ && (is_irregular(call) || section < planes);
   const auto word = [](std::int64_t value) { return static_cast<kernels::u32>(value); };
   return {word(jobs), word(shape.parts), word(slots / sequences), word(heads), word(planes), word(section), by_ticket};
 }
