@@ -2,7 +2,7 @@
 
 #include "kernels/attention/mma/backward_feed.cuh"
 #include "kernels/attention/mma/backward_pairs.cuh"
-#include "kernels/parts/warp_product.cuh"
+#include "kernels/attention/mma/backward_queries.cuh"
 
 #ifndef EARLY
 #define EARLY 1
@@ -40,6 +40,8 @@ class MmaBackward {
   using Left = SharedOperand<kF, T, Side::left, Lie::along>;
   template <TileShape T, Lie L>
   using Right = SharedOperand<kF, T, Side::right, L>;
+  using InnerDepth = Right<C.inner_depth(), Lie::across>;
+  using PairGradients = HeldOperand<kF, C.type, C.warp_rows, C.chunk>;
 
   __device__ __forceinline__ MmaBackward(const AttentionParams& p, const Job& job, int warp)
       : p_(p),
@@ -94,23 +96,37 @@ class MmaBackward {
       walk.advance();
       feed.before_dots();
       if constexpr (C.chunk < C.inner) feed.after_dots();
+      PairGradients gradients;
 #pragma unroll 1
       for (int row = 0; row < C.inner; row += C.chunk) {
         Pairs pairs(scoring, dropout_, job_.tile.first + first_row_, step.first + row);
-        absorb(pairs, outer_width, stage, row, step.masked, feed);
+        gradients = absorb(pairs, outer_width, stage, row, step.masked, feed);
+        if constexpr (C.chunk == C.inner) feed.after_scores();
+        if constexpr (C.keeps_depth() && !C.hides_additions())
+          multiply<C.chunk>(depth_sums_, gradients, InnerDepth(stage, row, member_ * kDepth));
       }
       if constexpr (C.chunk < C.inner) feed.after_scores();
       if constexpr (Feed::kNeedsBarrier || C.adds_grad_q()) __syncthreads();
       feed.after_barrier();
-      if constexpr (C.adds_grad_q()) add_to_queries(step);
+      if constexpr (C.hides_additions()) {
+        using Adding = WhileAdding<InnerDepth, QueryPiece<C>, kDepth / 16, C.chunk / 16>;
+        multiply<C.chunk>(depth_sums_, gradients,
+                          Adding{InnerDepth(stage, 0, member_ * kDepth), {p_, job_, step, static_cast<u32>(warp_)}});
+      } else if constexpr (C.adds_grad_q()) {
+#pragma unroll 1
+        for (int first = 0; first < C.pieces(); first += C.warps()) {
+          if (C.pieces() % C.warps() == 0 || first + warp_ < C.pieces())
+            QueryPiece<C>(p_, job_, step, first + warp_).add_all();
+        }
+      }
     }
     if constexpr (kF.async_copy) wait_for_async_copies();
   }
 
-  /// Adds the chunk that starts at `row` of the stage to the outer side's sums.
+  /// Takes the chunk that starts at `row` of the stage as far as the values' gradients.
   template <class OuterWidth>
-  __device__ __forceinline__ void absorb(Pairs& pairs, const OuterWidth& outer_width, u32 stage, int row, bool masked,
-                                         Feed& feed) {
+  __device__ __forceinline__ PairGradients absorb(Pairs& pairs, const OuterWidth& outer_width, u32 stage, int row,
+                                                  bool masked, Feed& feed) {
     const u32 widths = stage + C.inner_depth().bytes();
     shifts_.address = stage + C.statistics_offset() + (4 * (row + Tile::first_column()));
     means_.address = shifts_.address + (4 * C.inner);
@@ -132,26 +148,26 @@ class MmaBackward {
       take(dots, 0);
     }
     pairs.weigh(dots, shifts_, masked);
-    if constexpr (C.differentiates() && C.team == 1 && EARLY) find_gradients();
-    if constexpr (C.grad_v) {
-      multiply<C.chunk>(width_sums_, rounded<C.type>(pairs.probabilities()),
-                        Right<C.inner_width(), Lie::across>(widths, row, member_ * kWidth));
-    }
+    const auto values = [&] {
+      if constexpr (C.grad_v) {
+        multiply<C.chunk>(width_sums_, rounded<C.type>(pairs.probabilities()),
+                          Right<C.inner_width(), Lie::across>(widths, row, member_ * kWidth));
+      }
+    };
+    if (EARLY == 0) values();
     if constexpr (C.differentiates()) {
       if constexpr (C.team > 1) {
         take(gradients, 1);
-      } else if constexpr (!EARLY) {
+      } else {
         find_gradients();
       }
+      if (EARLY == 1) values();
       pairs.differentiate(gradients, means_, member_ == 0);
     }
     if (C.adds_grad_q() && member_ == 0)
       gradients.template store<C.pairs()>(shared_base() + C.pairs_offset(), first_row_, row);
-    const auto left = rounded<C.type>(gradients);
-    if constexpr (C.chunk == C.inner) feed.after_scores();
-    if constexpr (C.keeps_depth()) {
-      multiply<C.chunk>(depth_sums_, left, Right<C.inner_depth(), Lie::across>(stage, row, member_ * kDepth));
-    }
+    if (EARLY == 2) values();
+    return rounded<C.type>(gradients);
   }
 
   __device__ __forceinline__ static u32 exchange_place(int warp, int kind, int vector) {
@@ -177,36 +193,6 @@ class MmaBackward {
       x[1] += other.y;
       x[2] += other.z;
       x[3] += other.w;
-    }
-  }
-
-  __device__ __forceinline__ void add_to_queries(const BackwardStep& step) const {
-    using Piece = SumTile<kF, C.piece_rows(), C.piece_columns()>;
-    constexpr u32 kDown = C.inner / C.piece_rows();
-    constexpr u32 kPieces = kDown * (C.outer_depth().columns / C.piece_columns());
-    const int columns = p_.backward.sum_columns;
-#pragma unroll 1
-    for (u32 first = 0; first < kPieces; first += C.warps()) {
-      const u32 index = first + warp_;
-      const int row = static_cast<int>(index % kDown) * C.piece_rows();
-      const int column = static_cast<int>(index / kDown) * C.piece_columns();
-      if ((kPieces % C.warps() != 0 || !C.whole) && column >= Job::head_size(p_)) break;
-      Piece piece;
-      multiply<C.outer>(piece,
-                        SharedOperand<kF, C.pairs(), Side::left, Lie::across>(shared_base() + C.pairs_offset(), 0, row),
-                        Right<C.outer_depth(), Lie::across>(shared_base(), 0, column));
-      float* sums =
-          p_.backward.grad_q_sums + (job_.padded_row(p_, step.head, step.first + row) * columns) + (kRowAtom * column);
-#pragma unroll
-      for (int line = 0; line < Piece::kLines; ++line) {
-        const int atom = line / 2;
-        if (step.first + row + (kRowAtom * atom) >= job_.inner().count) break;
-        const int r = Piece::row(line % 2);
-        float* own = sums + (atom * kRowAtom * columns) + (64 * (r / 8)) + (4 * (r % 8)) + Piece::place();
-#pragma unroll
-        for (int j = 0; j < 2 * Piece::kPairs; ++j)
-          atomicAdd(own + (128 * (j / 2)) + (32 * (j % 2)), piece.at(line, j / 2, j % 2));
-      }
     }
   }
 

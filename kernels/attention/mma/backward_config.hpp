@@ -56,6 +56,13 @@ struct BackwardConfig {
   [[nodiscard]] constexpr int piece_columns() const {
     return inner * outer_depth().columns >= warps() * 16 * 32 ? 32 : 16;
   }
+  [[nodiscard]] constexpr int pieces() const {
+    return inner / piece_rows() * (outer_depth().columns / piece_columns());
+  }
+  /// Whether the product for `grad_k` comes after that for `grad_q`, and hides its additions.
+  [[nodiscard]] constexpr bool hides_additions() const {
+    return adds_grad_q() && grad_k && stages == 2 && chunk == inner && pieces() == warps();
+  }
 
   /// Without asynchronous copies, the next inner tile waits in registers if it takes few.
   [[nodiscard]] constexpr int waiting_registers() const {

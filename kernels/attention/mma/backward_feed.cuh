@@ -51,7 +51,7 @@ class BackwardFeed {
 
  private:
   static constexpr bool kWaitsInRegisters = C.waiting_registers() > 0;
-  static constexpr int kStatisticsVectors = C.keys_outside ? C.inner / 2 : 0;
+  static constexpr int kStatisticsVectors = C.inner / 2;
   static_assert(C.stages <= (C.has.async_copy ? 2 : 1) && kStatisticsVectors <= C.threads());
 
   [[nodiscard]] __device__ __forceinline__ bool has_next() const { return Walk::kAlwaysHasStep || !walk_.done(); }
