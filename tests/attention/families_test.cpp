@@ -72,9 +72,7 @@ class AttentionTrial : public ::testing::Test {
   void refused(const AttentionCase& spec, const Decision& decision) const {
     const auto own = std::ranges::find(decision.rejected, trial_.family, &Rejection::family);
     const std::string reason = own == decision.rejected.end() ? "there is no such family" : own->reason;
-    // The general families refuse only to sum many pairs' gradients in a fixed order.
-    const bool may_refuse = !is_general() || spec.deterministic || own == decision.rejected.end();
-    ASSERT_TRUE(may_refuse) << spec << ": " << reason;
+    ASSERT_FALSE(is_general()) << spec << ": " << reason;
     GTEST_SKIP() << reason;
   }
 
@@ -103,7 +101,8 @@ class AttentionTrial : public ::testing::Test {
       if (const auto result = tensors.is_right(trial_.direction, answers); !result) {
         FAIL() << "on " << config << ": " << result.message();
       }
-      if (device() == kHost || (trial_.direction == Direction::backward && !tensors.spec.deterministic)) return;
+      const bool is_repeatable = trial_.direction == Direction::forward || tensors.spec.deterministic || is_general();
+      if (device() == kHost || !is_repeatable) return;
       const std::vector<Bytes> first = bits_of(tensors);
       tensors.prepare(trial_.direction, answers);
       run(plan, call);

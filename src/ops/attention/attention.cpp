@@ -17,7 +17,7 @@ using AttentionPlanner = planning::Planner<AttentionProblem, AttentionCall>;
 AttentionPlanner* new_planner(std::string_view name) {
   return new AttentionPlanner({
       .name = name,
-      .families = {ops::wgmma_attention(), ops::mma_attention(), ops::cpu_attention()},
+      .families = {ops::wgmma_attention(), ops::mma_attention(), ops::simt_attention(), ops::cpu_attention()},
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .work = ops::work_of,

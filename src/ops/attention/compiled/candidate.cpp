@@ -1,7 +1,6 @@
 #include "ops/attention/compiled/candidate.hpp"
 
 #include <algorithm>
-#include <numbers>
 #include <utility>
 
 #include "ops/attention/compiled/params.hpp"
@@ -42,21 +41,6 @@ kernels::AttentionParams stage_params(const AttentionPlacement& placed, int spli
     backward.sum_columns = placed.backward.sum_columns;
   }
   return params;
-}
-
-kernels::RowParams row_params(const AttentionCall& call, const kernels::AttentionParams& params, bool modifies) {
-  return {.backward = params.backward,
-          .sequences = params.sequences,
-          .out = params.out,
-          .lse = params.lse,
-          .grad_lse = device_grid(call.gradients->lse),
-          .sinks = params.sinks,
-          .grad_sinks = device_grid(call.gradients->sinks),
-          .heads = static_cast<kernels::u32>(params.heads),
-          .head_size = static_cast<int>(call.q.columns()),
-          .value_size = static_cast<int>(call.v.columns()),
-          .scale = params.scale,
-          .shift_unit = modifies ? 1 : std::numbers::log2e_v<float>};
 }
 
 }  // namespace

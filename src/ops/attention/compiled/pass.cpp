@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numbers>
 #include <string_view>
 
 #include "ops/attention/compiled/params.hpp"
@@ -63,6 +64,21 @@ jit::Source source_of(const Pass& pass, FeatureSet features) {
                                  .params = text.params,
                                  .threads = text.threads,
                                  .instructions = with_wait_if_dependent({"st.global"}, features)});
+}
+
+kernels::RowParams row_params(const AttentionCall& call, const kernels::AttentionParams& params, bool modifies) {
+  return {.backward = params.backward,
+          .sequences = params.sequences,
+          .out = params.out,
+          .lse = params.lse,
+          .grad_lse = device_grid(call.gradients->lse),
+          .sinks = params.sinks,
+          .grad_sinks = device_grid(call.gradients->sinks),
+          .heads = static_cast<kernels::u32>(params.heads),
+          .head_size = static_cast<int>(call.q.columns()),
+          .value_size = static_cast<int>(call.v.columns()),
+          .scale = params.scale,
+          .shift_unit = modifies ? 1 : std::numbers::log2e_v<float>};
 }
 
 void PassLauncher::launch(std::uint64_t threads, const void* params, int block) const {

@@ -22,6 +22,10 @@ struct Pass {
 
 [[nodiscard]] jit::Source source_of(const Pass& pass, FeatureSet features);
 
+/// All but what must start at zero. `modifies` is the `Variant`'s.
+[[nodiscard]] kernels::RowParams row_params(const AttentionCall& call, const kernels::AttentionParams& params,
+                                            bool modifies);
+
 /// A pass's kernel, ready to go on a stream.
 class PassLauncher {
  public:

@@ -49,16 +49,6 @@ HeadGrid take_transposed(Arena& arena, const AttentionCall& call) {
                    {differs ? call.sequences : 1, call.v.heads(), call.v.columns(), atoms * kRowAtom});
 }
 
-void place_partial_results(Arena& arena, AttentionCall& call, int splits) {
-  const auto take = [&](std::int64_t columns) {
-    return take_grid(arena, DType::fp32, {call.q.batch(), call.q.heads() * splits, call.q.rows(), columns});
-  };
-  call.out = take(call.v.columns());
-  call.lse = take(1);
-  if (call.max_scores) call.max_scores = take(1);
-  call.sinks.reset();
-}
-
 void place_partial_gradients(Arena& arena, AttentionCall& call, const Recipe& recipe, int splits) {
   const auto take_like = [&](const HeadGrid& keys) {
     return take_grid(arena, DType::fp32,
@@ -96,6 +86,16 @@ void place_rows(Arena& arena, AttentionPlacement& placed, const Recipe& recipe) 
 }
 
 }  // namespace
+
+void place_partial_results(Arena& arena, AttentionCall& call, int splits) {
+  const auto take = [&](std::int64_t columns) {
+    return take_grid(arena, DType::fp32, {call.q.batch(), call.q.heads() * splits, call.q.rows(), columns});
+  };
+  call.out = take(call.v.columns());
+  call.lse = take(1);
+  if (call.max_scores) call.max_scores = take(1);
+  call.sinks.reset();
+}
 
 std::int64_t padded_size(std::int64_t size, const Recipe& recipe) {
   return round_up(size, kernels::kVectorBytes / std::min(size_of(recipe.q_dtype), size_of(recipe.kv_dtype)));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "kernels/attention/params.hpp"
+#include "ops/arena.hpp"
 #include "ops/attention/call.hpp"
 #include "ops/attention/compiled/candidate.hpp"
 
@@ -18,6 +19,9 @@ namespace warpfit::ops {
 
 /// With size 1 along the batches or heads if those have stride 0.
 [[nodiscard]] HeadGrid without_repeats(HeadGrid grid);
+
+/// Points a forward call's results at FP32 grids for `splits` parts of its keys, and takes away its sinks.
+void place_partial_results(Arena& arena, AttentionCall& call, int splits);
 
 /// Where a call's intermediate tensors lie in its workspace.
 struct AttentionPlacement {
