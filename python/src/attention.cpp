@@ -13,81 +13,173 @@
 
 #include "attention_plans.hpp"
 #include "bindings.hpp"
+#include "expr.hpp"
 #include "ops/attention/describe.hpp"
 #include "views.hpp"
+#include "warpfit/error.hpp"
 
 namespace warpfit::python {
 namespace {
 
 using Size = std::optional<std::int64_t>;
 
-template <class T>
-T field(nb::handle tuple, const char* name) {
-  return nb::cast<T>(tuple.attr(name));
+/// Reads a tuple's fields in order.
+class Fields {
+ public:
+  explicit Fields(const nb::tuple& tuple) : tuple_(tuple) {}
+
+  nb::handle next() { return PyTuple_GetItem(tuple_.ptr(), at_++); }
+  /// Throws `nb::cast_error` for what is not plainly a `T`.
+  template <class T>
+  T value() {
+    const nb::handle field = next();
+    return nb::cast<T>(field, PyLong_CheckExact(field.ptr()) != 0);
+  }
+
+ private:
+  const nb::tuple& tuple_;
+  Py_ssize_t at_ = 0;
+};
+
+/// All but the results.
+AttentionArgs args_of(Inputs& inputs, const nb::tuple& tensors, const nb::tuple& settings, Functions functions) {
+  Fields tensor(tensors);
+  const auto input = [&](const char* name, Kinds kinds = Kinds::floats) {
+    const nb::handle given = tensor.next();
+    return given.is_none() ? std::nullopt : std::optional{inputs.read_strided(given, name, kinds)};
+  };
+  AttentionArgs args{.q = inputs.read_strided(tensor.next(), "q"),
+                     .k = inputs.read_strided(tensor.next(), "k"),
+                     .v = inputs.read_strided(tensor.next(), "v")};
+  AttentionOptions& options = args.options;
+  options.sinks = input("sinks");
+  options.mask = input("mask", Kinds::all);
+  options.alibi_slopes = input("alibi_slopes");
+  options.dropout.state = input("dropout_state", Kinds::all);
+  options.sequences = {input("q_offsets", Kinds::all), input("kv_offsets", Kinds::all), input("kv_lengths", Kinds::all),
+                       input("page_table", Kinds::all)};
+  options.q_descale = input("q_descale");
+  options.k_descale = input("k_descale");
+  options.v_descale = input("v_descale");
+
+  Fields setting(settings);
+  options.scale = setting.value<std::optional<double>>();
+  options.causal = setting.value<bool>();
+  options.alignment = setting.value<bool>() ? Alignment::top_left : Alignment::bottom_right;
+  options.window = {setting.value<Size>(), setting.value<Size>()};
+  options.softcap = setting.value<std::optional<double>>();
+  options.dropout.probability = static_cast<float>(setting.value<double>());
+  options.sequences.longest_q = setting.value<Size>();
+  options.sequences.longest_kv = setting.value<Size>();
+
+  options.score_mod = std::move(functions.score_mod);
+  options.mask_mod = std::move(functions.mask_mod);
+  options.blocks = functions.blocks;
+  return args;
 }
 
-std::optional<Tensor> input(Inputs& inputs, nb::handle tuple, const char* name, Kinds kinds = Kinds::floats) {
-  const nb::object tensor = tuple.attr(name);
-  return tensor.is_none() ? std::nullopt : std::optional{inputs.read_strided(tensor, name, kinds)};
+bool wants_max_scores(const nb::tuple& settings) {
+  constexpr int kMaxScores = 9;
+  return nb::cast<bool>(settings[kMaxScores]);
 }
 
-std::optional<Tensor> output(nb::handle tuple, const char* name) { return optional_view_of(tuple.attr(name), name); }
-
-std::optional<expr::Function> function_of(nb::handle function) {
-  return function.is_none() ? std::nullopt : std::optional{nb::cast<const expr::Function&>(function)};
+void set_results(AttentionArgs& args, nb::handle out, nb::handle lse, nb::handle max_scores) {
+  args.out = view_of(out, "out");
+  args.lse = optional_view_of(lse, "lse");
+  args.max_scores = optional_view_of(max_scores, "max_scores");
 }
 
-AttentionArgs args_of(Inputs& inputs, nb::handle results, nb::handle tensors, nb::handle settings, nb::handle score_mod,
-                      nb::handle mask_mod) {
-  const auto floats = [&](const char* name) { return input(inputs, tensors, name); };
-  const auto any = [&](const char* name) { return input(inputs, tensors, name, Kinds::all); };
-  return {.q = floats("q").value(),
-          .k = floats("k").value(),
-          .v = floats("v").value(),
-          .out = output(results, "out").value(),
-          .lse = output(results, "lse"),
-          .max_scores = field<bool>(settings, "max_scores") ? output(results, "max_scores") : std::nullopt,
-          .options = {.scale = field<std::optional<double>>(settings, "scale"),
-                      .causal = field<bool>(settings, "causal"),
-                      .alignment = field<bool>(settings, "top_left") ? Alignment::top_left : Alignment::bottom_right,
-                      .window = {field<Size>(settings, "left"), field<Size>(settings, "right")},
-                      .softcap = field<std::optional<double>>(settings, "softcap"),
-                      .alibi_slopes = floats("alibi_slopes"),
-                      .sinks = floats("sinks"),
-                      .mask = any("mask"),
-                      .score_mod = function_of(score_mod),
-                      .mask_mod = function_of(mask_mod),
-                      .dropout = {.probability = field<float>(settings, "dropout_p"), .state = any("dropout_state")},
-                      .sequences = {.q_offsets = any("q_offsets"),
-                                    .kv_offsets = any("kv_offsets"),
-                                    .kv_lengths = any("kv_lengths"),
-                                    .page_table = any("page_table"),
-                                    .longest_q = field<Size>(settings, "longest_q"),
-                                    .longest_kv = field<Size>(settings, "longest_kv")},
-                      .q_descale = floats("q_descale"),
-                      .k_descale = floats("k_descale"),
-                      .v_descale = floats("v_descale")}};
-}
-
-void attention_into(nb::handle results, nb::handle tensors, nb::handle settings, nb::handle score_mod,
-                    nb::handle mask_mod) {
+void attention_into(const nb::tuple& results, const nb::tuple& tensors, const nb::tuple& settings,
+                    const nb::tuple& mods) {
   Inputs inputs;
-  const AttentionArgs args = args_of(inputs, results, tensors, settings, score_mod, mask_mod);
+  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(mods));
+  set_results(args, results[0], results[1], wants_max_scores(settings) ? nb::object(results[2]) : nb::none());
   launch_attention(args);
 }
 
-void attention_backward_into(nb::handle gradients, nb::handle grad_out, nb::handle grad_lse, nb::handle results,
-                             nb::handle tensors, nb::handle settings, nb::handle score_mod, nb::handle mask_mod) {
+/// Empty unless all of a call's tensors are ordinary. Otherwise, whether one of them needs a gradient.
+std::optional<bool> needs_gradient(const nb::tuple& tensors, nb::handle captured) {
+  constexpr std::size_t kDifferentiable = 5;
+  const Torch& torch = Torch::get();
+  const bool enabled = torch.grad_enabled();
+  bool needs = false;
+  const auto admits = [&](nb::handle tensor, bool differentiable) {
+    if (!torch.is_ordinary_tensor(tensor)) return tensor.is_none();
+    needs = needs || (enabled && differentiable && torch.requires_grad(tensor));
+    return true;
+  };
+  for (std::size_t i = 0; const nb::handle tensor : tensors) {
+    if (!admits(tensor, i++ < kDifferentiable)) return std::nullopt;
+  }
+  for (const nb::handle tensor : captured) {
+    if (!admits(tensor, true)) return std::nullopt;
+  }
+  return needs;
+}
+
+/// The results, or None if the call needs a cast or a seed.
+nb::object attend_now(const nb::tuple& tensors, const nb::tuple& settings, const nb::tuple& mods, bool with_lse,
+                      bool may_group) {
+  const Torch& torch = Torch::get();
   Inputs inputs;
-  const AttentionGradArgs args{
-      .forward = args_of(inputs, results, tensors, settings, score_mod, mask_mod),
-      .grad_out = inputs.read_strided(grad_out, "grad_out"),
+  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(mods));
+  const Tensor& q = args.q;
+  const std::optional<DType> autocast = torch.autocast_dtype(q.device);
+  if (q.rank != 4 || args.v.rank != 4 || (!may_group && q.shape[1] != args.v.shape[1]) ||
+      (autocast && *autocast != q.dtype && q.dtype != DType::e4m3) ||
+      (args.options.dropout.probability != 0 && !args.options.dropout.state)) {
+    return nb::none();
+  }
+  const auto [batch, heads, length, width] = std::tuple(q.shape[0], q.shape[1], q.shape[2], args.v.shape[3]);
+  const bool tokens_first = q.strides[1] < q.strides[2];
+  const std::array<std::int64_t, 4> strides{heads * length * width, tokens_first ? width : length * width,
+                                            tokens_first ? heads * width : width, 1};
+  const auto statistic = [&](bool wanted) {
+    return wanted ? torch.empty(std::array{batch, heads, length}, DType::fp32, q.device) : nb::none();
+  };
+  const nb::object out = torch.empty_strided(std::array{batch, heads, length, width}, strides,
+                                             q.dtype == DType::e4m3 ? DType::bf16 : q.dtype, q.device);
+  const nb::object lse = statistic(with_lse);
+  const nb::object max_scores = statistic(wants_max_scores(settings));
+  set_results(args, out, lse, max_scores);
+  launch_attention(args);
+  return nb::make_tuple(out, lse, max_scores);
+}
+
+/// The usual eager call in one step. Returns None, having done nothing, if it needs a cast, a seed, the dispatcher or
+/// an error message. Otherwise it gives the results, and whether they belong in the autograd graph.
+nb::object try_attention(const nb::tuple& tensors, const nb::tuple& settings, const nb::tuple& mods, bool with_lse,
+                         bool may_group) {
+  const std::optional<bool> trains = needs_gradient(tensors, mods[kCaptured]);
+  if (!trains || Torch::get().intercepts_operations()) return nb::none();
+  try {
+    const nb::object results = attend_now(tensors, settings, mods, with_lse || *trains, may_group);
+    return results.is_none() ? results : nb::make_tuple(results, *trains);
+  } catch (const nb::cast_error&) {
+    return nb::none();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_value && error.kind() != ErrorKind::bad_type) throw;
+    return nb::none();
+  }
+}
+
+/// `given` is out, lse and their gradients.
+void attention_backward_into(const nb::list& gradients, const nb::list& of_captured, const nb::tuple& given,
+                             const nb::tuple& tensors, const nb::tuple& settings, const nb::tuple& mods,
+                             bool deterministic) {
+  Inputs inputs;
+  const nb::object grad_lse = given[3];
+  AttentionGradArgs args{
+      .forward = args_of(inputs, tensors, settings, functions_of(mods, of_captured)),
+      .grad_out = inputs.read_strided(given[2], "grad_out"),
       .grad_lse = grad_lse.is_none() ? std::nullopt : std::optional{inputs.read_strided(grad_lse, "grad_lse")},
       .grad_q = optional_view_of(gradients[0], "grad_q"),
       .grad_k = optional_view_of(gradients[1], "grad_k"),
       .grad_v = optional_view_of(gradients[2], "grad_v"),
       .grad_sinks = optional_view_of(gradients[3], "grad_sinks"),
-      .grad_mask = optional_view_of(gradients[4], "grad_mask")};
+      .grad_mask = optional_view_of(gradients[4], "grad_mask"),
+      .deterministic = deterministic || Torch::get().deterministic()};
+  set_results(args.forward, given[0], given[1], nb::none());
   launch_attention(args);
 }
 
@@ -109,11 +201,11 @@ std::pair<std::string, std::string> explain_attention(const std::array<std::int6
 void bind_attention(nb::module_& module) {
   const auto maybe = nb::arg().none();
   const nb::arg given;
-  module.def("attention_into", attention_into, given, given, given, maybe, maybe);
+  module.def("attention_into", attention_into);
+  module.def("try_attention", try_attention);
   module.def("explain_attention", explain_attention, given, given, given, maybe, maybe, given, given, maybe, maybe,
              WithoutGil());
-  module.def("attention_backward_into", attention_backward_into, given, given, maybe, given, given, given, maybe,
-             maybe);
+  module.def("attention_backward_into", attention_backward_into);
 }
 
 }  // namespace warpfit::python

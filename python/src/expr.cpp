@@ -1,18 +1,13 @@
-// `mods` is the named tuple of warpfit/_traced.py.
-#include "warpfit/expr.hpp"
+#include "expr.hpp"
 
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 
-#include <algorithm>
+#include <bit>
 #include <map>
 #include <sstream>
 #include <string>
+#include <unordered_map>
 
-#include "bindings.hpp"
-#include "expr/evaluate.hpp"
-#include "expr/tiles.hpp"
 #include "views.hpp"
 
 namespace warpfit::python {
@@ -48,76 +43,104 @@ const std::map<std::string_view, Expr (*)(Operands)> kOperations{
     {"where", [](Operands x) { return where(x.at(0), x.at(1), x.at(2)); }}};
 // clang-format on
 
-std::vector<Captured> captured_of(nb::handle tensors, nb::handle gradients) {
-  std::vector<Captured> captured;
-  for (const nb::handle tensor : tensors) {
-    Array array = Array::of(view_of(tensor, "a captured tensor", Kinds::all));
-    if (!gradients.is_none()) {
-      const std::optional<Tensor> gradient = optional_view_of(gradients[captured.size()], "a gradient");
-      array.gradient = gradient ? static_cast<float*>(gradient->data) : nullptr;
-    }
-    captured.emplace_back(array);
-  }
-  return captured;
-}
-
-/// The score function and the mask function.
-using Functions = std::pair<std::optional<Function>, std::optional<Function>>;
+/// In each function of a program, a tensor's address and a scalar's value are its place in the lists of `Mods`.
+struct Program {
+  std::optional<Function> score_mod;
+  std::optional<Function> mask_mod;
+};
 
 /// A line is an operation and its operands' line numbers. One that reads a number or a tensor first says which.
-Functions functions_of(nb::handle mods, nb::handle gradients = nb::none()) {
-  const std::vector<Captured> captured = captured_of(mods.attr("captured"), gradients);
-  Functions functions;
+Program parse(const std::string& program, std::span<const Array> arrays) {
+  std::vector<Captured> captured;
+  for (Array array : arrays) {
+    array.data = std::bit_cast<const void*>(captured.size());
+    captured.emplace_back(array);
+  }
+  Program parsed;
   std::vector<Expr> lines;
-  std::istringstream text(nb::str(mods.attr("program")).c_str());
+  std::istringstream text(program);
   for (std::string name; text >> name; text.clear()) {
     std::size_t slot = 0;
     if (name == "boolean" || name == "integer" || name == "real" || name == "load") text >> slot;
     std::vector<Expr> operands;
     for (std::size_t line = 0; text >> line;) operands.push_back(lines.at(line));
     if (name == "score_mod" || name == "mask_mod") {
-      (name == "score_mod" ? functions.first : functions.second) = operands.at(0);
+      (name == "score_mod" ? parsed.score_mod : parsed.mask_mod) = operands.at(0);
       lines.push_back(operands.at(0));
     } else if (name == "real") {
-      lines.push_back(scalar(nb::cast<double>(mods.attr("reals")[slot])));
+      lines.push_back(scalar(static_cast<double>(slot)));
     } else if (name == "boolean" || name == "integer") {
-      const auto value = nb::cast<std::int64_t>(mods.attr("integers")[slot]);
-      lines.push_back(name == "integer" ? scalar(value) : scalar(value != 0));
+      lines.push_back(cast(scalar(slot), name == "integer" ? Type::integer : Type::boolean));
     } else {
       lines.push_back(name == "load" ? captured.at(slot).at(operands) : kOperations.at(name)(operands));
     }
   }
-  return functions;
+  return parsed;
 }
 
-using Coverages = nb::ndarray<std::uint8_t, nb::ndim<4>, nb::device::cpu>;
+/// Parsing costs more than all the rest of a call, so it is done once. The GIL guards the results.
+Program program_of(const std::string& program, std::span<const Array> arrays) {
+  constexpr std::size_t kMostPrograms = 1024;
+  static auto& programs = *new std::unordered_map<std::string, Program>;
+  std::string key = program;
+  for (const Array& array : arrays) key += {'\0', static_cast<char>(array.element), static_cast<char>(array.rank)};
+  if (const auto found = programs.find(key); found != programs.end()) return found->second;
+  if (programs.size() == kMostPrograms) programs.clear();
+  return programs.emplace(std::move(key), parse(program, arrays)).first->second;
+}
 
-void classify_blocks(nb::handle mods, const Coverages& out, std::int64_t queries, std::int64_t keys,
-                     std::int64_t query_block, std::int64_t key_block) {
-  const Function mask = functions_of(mods).second.value();
-  check_mask_mod(mask, kHost);
-  const auto view = out.view();
-  const nb::gil_scoped_release released;
-  Evaluator evaluator(mask);
-  const auto size = [&](int axis) { return out.shape_ptr()[axis]; };
-  for (std::int64_t row = 0; row < size(0) * size(1) * size(2); ++row) {
-    const std::int64_t q = row % size(2);
-    Tile tile{row / size(2) / size(1), row / size(2) % size(1), q * query_block,
-              std::min((q + 1) * query_block, queries)};
-    for (std::int64_t k = 0; k < size(3); ++k) {
-      tile.first_key = k * key_block;
-      tile.end_key = std::min((k + 1) * key_block, keys);
-      view(tile.batch, tile.head, q, k) = static_cast<std::uint8_t>(classify_exactly(evaluator, tile));
+Function bound(const Function& function, const nb::tuple& mods, std::span<const Array> arrays) {
+  std::vector<Array> tensors;
+  for (const Array& place : function.tensors()) tensors.push_back(arrays[std::bit_cast<std::size_t>(place.data)]);
+  std::vector<Scalar> scalars(function.scalars().begin(), function.scalars().end());
+  for (Scalar& value : scalars) {
+    if (const auto* place = std::get_if<double>(&value)) {
+      value = nb::cast<double>(mods[kReals][static_cast<std::int64_t>(*place)]);
+    } else {
+      value = nb::cast<std::int64_t>(mods[kIntegers][std::get<std::int64_t>(value)]);
     }
   }
+  return function.rebind(std::move(tensors), std::move(scalars));
+}
+
+/// The table is the last of the tensors, and its blocks' sizes are the last two integers. A compiled graph has it as
+/// uint8, since a boolean of 2 would not survive there.
+Blocks blocks_of(const nb::tuple& mods) {
+  const auto from_end = [&](int field, std::size_t place) -> nb::object {
+    const nb::object list = mods[field];
+    return list[nb::len(list) - place];
+  };
+  nb::object table = from_end(kCaptured, 1);
+  if (Torch::get().dtype_of(table.attr("dtype")) != DType::boolean) {
+    table = table.attr("view")(nb::module_::import_("torch").attr("bool"));
+  }
+  return {view_of(table, "block_mask", Kinds::all), nb::cast<std::int64_t>(from_end(kIntegers, 2)),
+          nb::cast<std::int64_t>(from_end(kIntegers, 1))};
 }
 
 }  // namespace
 
-void bind_expr(nb::module_& module) {
-  const nb::class_<Function> function(module, "Function");
-  module.def("expr_functions", functions_of);
-  module.def("classify_blocks", classify_blocks);
+Functions functions_of(const nb::tuple& mods, nb::handle gradients) {
+  constexpr std::string_view kBlocks = "\nblocks";
+  auto text = nb::cast<std::string>(mods[kProgram]);
+  Functions functions;
+  if (text.empty()) return functions;
+  if (text.ends_with(kBlocks)) {
+    functions.blocks = blocks_of(mods);
+    text.resize(text.size() - kBlocks.size());
+  }
+  const nb::object captured = mods[kCaptured];
+  std::vector<Array> arrays(nb::len(captured) - (functions.blocks ? 1 : 0));
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    arrays[i] = Array::of(view_of(captured[i], "a captured tensor", Kinds::all));
+    if (gradients.is_none()) continue;
+    const std::optional<Tensor> gradient = optional_view_of(gradients[i], "a gradient");
+    arrays[i].gradient = gradient ? static_cast<float*>(gradient->data) : nullptr;
+  }
+  const Program program = program_of(text, arrays);
+  if (program.score_mod) functions.score_mod = bound(*program.score_mod, mods, arrays);
+  if (program.mask_mod) functions.mask_mod = bound(*program.mask_mod, mods, arrays);
+  return functions;
 }
 
 }  // namespace warpfit::python

@@ -30,7 +30,7 @@ void define(nb::module_& module) {
   module.def("add_library_folder", hardware::add_library_folder);
   bind_attention(module);
   bind_eager(module);
-  bind_expr(module);
+  bind_block_mask(module);
   bind_inspect(module);
   bind_linear(module);
   bind_plans(module);

@@ -64,7 +64,7 @@ std::optional<DType> Torch::dtype_of(nb::handle dtype) const {
 
 bool Torch::grad_enabled() const { return is_true(grad_enabled_()); }
 
-bool Torch::deterministic() const { return is_true(torch_.attr("are_deterministic_algorithms_enabled")()); }
+bool Torch::deterministic() const { return is_true(deterministic_()); }
 
 std::optional<DType> Torch::autocast_dtype(int device) const {
   if (!is_true(any_autocast_enabled_())) return std::nullopt;
@@ -89,19 +89,24 @@ Stream Torch::current_stream(int device) const {
 }
 
 nb::object Torch::empty(std::span<const std::int64_t> shape, DType dtype, int device) const {
-  const nb::handle torch_dtype = dtypes_[static_cast<std::size_t>(dtype)];
-  if (device != kHost && nb::cast<int>(current_gpu_()) != device) {
-    return torch_.attr("empty")(tuple_of(shape), nb::arg("dtype") = torch_dtype,
-                                nb::arg("device") = torch_.attr("device")("cuda", device));
-  }
   std::array<std::int64_t, kMaxRank> strides{};
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = stride;
     stride *= std::max<std::int64_t>(shape[axis], 1);
   }
+  return empty_strided(shape, std::span(strides).first(shape.size()), dtype, device);
+}
+
+nb::object Torch::empty_strided(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides, DType dtype,
+                                int device) const {
+  const nb::handle torch_dtype = dtypes_[static_cast<std::size_t>(dtype)];
+  if (device != kHost && nb::cast<int>(current_gpu_()) != device) {
+    return torch_.attr("empty_strided")(tuple_of(shape), tuple_of(strides), nb::arg("dtype") = torch_dtype,
+                                        nb::arg("device") = torch_.attr("device")("cuda", device));
+  }
   const nb::object& allocate = device == kHost ? empty_on_host_ : empty_on_current_gpu_;
-  return allocate(tuple_of(shape), tuple_of(std::span(strides).first(shape.size())), torch_dtype);
+  return allocate(tuple_of(shape), tuple_of(strides), torch_dtype);
 }
 
 }  // namespace warpfit::python

@@ -41,6 +41,8 @@ class Torch {
   [[nodiscard]] Stream current_stream(int device) const;
   /// A dense, uninitialised tensor from torch's allocator.
   [[nodiscard]] nb::object empty(std::span<const std::int64_t> shape, DType dtype, int device) const;
+  [[nodiscard]] nb::object empty_strided(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides,
+                                         DType dtype, int device) const;
 
  private:
   Torch();
@@ -51,6 +53,7 @@ class Torch {
   nb::object parameter_type_ = torch_.attr("nn").attr("Parameter");
   nb::object is_neg_ = tensor_type_.attr("is_neg");
   nb::object grad_enabled_ = torch_.attr("is_grad_enabled");
+  nb::object deterministic_ = internals_.attr("_get_deterministic_algorithms");
   nb::object any_autocast_enabled_ = internals_.attr("_is_any_autocast_enabled");
   nb::object autocast_enabled_ = torch_.attr("is_autocast_enabled");
   nb::object autocast_dtype_ = torch_.attr("get_autocast_dtype");

@@ -7,14 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._attention_operator import Results, Settings, Tensors, run_attention
+from ._attention_operator import Results, Settings, Tensors, run_attention, try_attention
 from ._dispatch import autocast_dtype, cast, check_no_tangents, check_tensor
 from ._trace import trace
-from ._traced import Mods
+from ._traced import NO_MODS, Mods
 
 _ALIGNMENTS = ("bottom_right", "top_left")
 _PAST_ANY_LENGTH = 2**32
-_NO_MODS = Mods()
 
 
 def attention(
@@ -43,8 +42,9 @@ def attention(
     k_descale: Tensor | None = None,
     v_descale: Tensor | None = None,
     return_lse: bool = False,
+    deterministic: bool = False,
 ) -> Any:
-    """softmax(scale * q @ k.T) @ v, without storing the scores. It runs only on CPU tensors so far.
+    """softmax(scale * q @ k.T) @ v, without storing the scores.
 
     Gives `[B, H, Lq, Dv]`, in bfloat16 if `q` is FP8. A query that keeps no key gets zeros.
 
@@ -74,22 +74,33 @@ def attention(
         k_descale: The same for `k`.
         v_descale: The same for `v`.
         return_lse: Also gives each query's log-sum-exp, `[B, H, Lq]` in float32, which is differentiable.
+        deterministic: The same gradients every time, as under `torch.use_deterministic_algorithms`. It is slower.
     """
     if not (causal is None or isinstance(causal, bool) or (isinstance(causal, str) and causal in _ALIGNMENTS)):
         error = ValueError if isinstance(causal, str) else TypeError
         raise error(f"causal is {causal!r}; expected None, True, False, 'bottom_right' or 'top_left'")
-    left, right = sides_of("window", window)
+    left, right = (None, None) if window is None else sides_of("window", window)
+    mods = NO_MODS
+    if score_mod is not None or mask_mod is not None:
+        check_tensor("q", q)
+        mods = trace(score_mod, mask_mod, q.device)
     sequences = q_offsets, kv_offsets, kv_lengths, page_table
-    results = attend(
+    out, lse, _ = attend(
         Tensors(q, k, v, sinks, mask, alibi_slopes, dropout_state, *sequences, q_descale, k_descale, v_descale),
         Settings(scale, bool(causal), causal == "top_left", left, right, softcap, dropout_p, longest_q, longest_kv),
-        _NO_MODS if score_mod is None and mask_mod is None else trace(score_mod, mask_mod),
+        mods,
+        bool(return_lse),
+        bool(deterministic),
     )
-    return (results.out, results.lse) if return_lse else results.out
+    return (out, lse) if return_lse else out
 
 
-def attend(tensors: Tensors, settings: Settings, mods: Mods = _NO_MODS) -> Results:
+def attend(
+    tensors: Tensors, settings: Settings, mods: Mods = NO_MODS, with_lse: bool = False, deterministic: bool = False
+) -> Results:
     """What every front calls. It sets `tokens_first` itself, and `dropout_state` if that is needed and missing."""
+    if (results := try_attention(tensors, settings, mods, with_lse, deterministic)) is not None:
+        return results
     _check_tensors(tensors)
     check_no_tangents("attention", *tensors, *mods.captured)
     q, k, v, sinks, mask, alibi_slopes, dropout_state = tensors[:7]
@@ -118,6 +129,7 @@ def attend(tensors: Tensors, settings: Settings, mods: Mods = _NO_MODS) -> Resul
             bool(q.stride(1) < q.stride(2)),
         ),
         mods,
+        deterministic,
     )
 
 
@@ -126,7 +138,7 @@ def sides_of(name: str, window: int | Sequence[int | None] | None) -> tuple[int 
     sides = window if isinstance(window, (tuple, list)) else (window, window)
     if len(sides) != 2:
         raise ValueError(f"{name} is {window!r}; expected (left, right)")
-    left, right = [_size(name, side) for side in sides]
+    left, right = _size(name, sides[0]), _size(name, sides[1])
     if (left is not None and left < -1) or (right is not None and right < -1):
         raise ValueError(f"{name} is {window!r}; expected sides of 0 or more, or -1 or None for no bound")
     return None if left == -1 else left, None if right == -1 else right

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _core
 from ._dispatch import check_devices, define, is_direct, library
@@ -13,7 +14,7 @@ from ._traced import Mods
 
 
 class Tensors(NamedTuple):
-    """The first five can have gradients."""
+    """The first five can have gradients. The core reads this and `Settings` by position."""
 
     q: Tensor
     k: Tensor
@@ -45,11 +46,8 @@ class Settings(NamedTuple):
     tokens_first: bool = False  # Results and gradients lie in memory as [B, L, H, D].
 
 
-class Results(NamedTuple):
-    out: Tensor
-    lse: Tensor
-    max_scores: Tensor  # Empty unless `Settings.max_scores`.
-
+# Out, the LSE and the largest scores. Each of the last two is None or empty unless it was asked for.
+Results = tuple[Any, ...]
 
 _DIFFERENTIABLE = 5
 _SETTINGS_AT = len(Tensors._fields)
@@ -57,14 +55,31 @@ _MODS_AT = _SETTINGS_AT + len(Settings._fields)
 _END = _MODS_AT + len(Mods._fields)
 
 
-def run_attention(tensors: Tensors, settings: Settings, mods: Mods) -> Results:
+def try_attention(
+    tensors: Tensors,
+    settings: Settings,
+    mods: Mods,
+    with_lse: bool = False,
+    deterministic: bool = False,
+    may_group: bool = True,
+) -> Results | None:
+    """The quick route, for arguments that need no checking or converting here. None if the core declines it."""
+    done = None if is_dynamo_compiling() else _core.try_attention(tensors, settings, mods, with_lse, may_group)
+    if done is None:
+        return None
+    results, trains = done
+    if not trains:
+        return results
+    call = results, tensors, settings, mods, deterministic
+    return (*_record(call, *tensors[:_DIFFERENTIABLE], *mods.captured), results[2])
+
+
+def run_attention(tensors: Tensors, settings: Settings, mods: Mods, deterministic: bool) -> Results:
     """Takes the cheapest route that serves the call."""
-    inputs = (*tensors, *mods.captured)
-    trains = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
-    if not trains and is_direct(tensors.q, *inputs[1:]):
-        return _forward(tensors, settings, mods)
+    if (results := try_attention(tensors, settings, mods, True, deterministic)) is not None:
+        return results
     lists = list(mods.captured), list(mods.integers), list(mods.reals)
-    return Results(*_forward_operator(*tensors, *settings, *lists, mods.program, scope.state))
+    return tuple(_forward_operator(*tensors, *settings, *lists, mods.program, scope.state, deterministic=deterministic))
 
 
 def _grouped(arguments: Sequence[Any]) -> tuple[Tensors, Settings, Mods]:
@@ -73,10 +88,6 @@ def _grouped(arguments: Sequence[Any]) -> tuple[Tensors, Settings, Mods]:
         Settings(*arguments[_SETTINGS_AT:_MODS_AT]),
         Mods(*arguments[_MODS_AT:_END]),
     )
-
-
-def _functions(mods: Mods, gradients: Sequence[Tensor | None]) -> tuple[object, object]:
-    return _core.expr_functions(mods, gradients) if mods.program else (None, None)
 
 
 def _new_heads(like: Tensor, width: int, dtype: torch.dtype, tokens_first: bool) -> Tensor:
@@ -88,23 +99,26 @@ def _new_heads(like: Tensor, width: int, dtype: torch.dtype, tokens_first: bool)
 def _allocate(tensors: Tensors, settings: Settings) -> Results:
     q = tensors.q
     dtype = torch.bfloat16 if q.dtype == torch.float8_e4m3fn else q.dtype
-    return Results(
+    return (
         _new_heads(q, tensors.v.shape[3], dtype, settings.tokens_first),
         q.new_empty(q.shape[:3], dtype=torch.float32),
         q.new_empty(q.shape[:3] if settings.max_scores else (0,), dtype=torch.float32),
     )
 
 
-def _forward(tensors: Tensors, settings: Settings, mods: Mods) -> Results:
+def _forward(*arguments: Any, deterministic: bool = False) -> Results:
+    del deterministic
+    tensors, settings, mods = _grouped(arguments)
     results = _allocate(tensors, settings)
-    _core.attention_into(results, tensors, settings, *_functions(mods, [None] * len(mods.captured)))
+    _core.attention_into(results, tensors, settings, mods)
     return results
 
 
-def _fake_forward(*arguments: Any) -> tuple[Tensor, ...]:
+def _fake_forward(*arguments: Any, deterministic: bool = False) -> Results:
+    del deterministic
     tensors, settings, _ = _grouped(arguments)
     check_devices(**tensors._asdict())
-    return tuple(_allocate(tensors, settings))
+    return _allocate(tensors, settings)
 
 
 def _allocate_gradients(tensors: Tensors, settings: Settings, mods: Mods, needs: Sequence[bool]) -> list[Tensor | None]:
@@ -122,40 +136,70 @@ def _allocate_gradients(tensors: Tensors, settings: Settings, mods: Mods, needs:
     return gradients
 
 
-def _backward(*arguments: Any) -> list[Tensor]:
+def _backward(*arguments: Any, deterministic: bool = False) -> list[Tensor]:
     """Those of the gradients that are needed."""
     tensors, settings, mods = _grouped(arguments)
-    state, out, lse, grad_out, grad_lse, needs = arguments[_END:]
+    state, *given, needs = arguments[_END:]
     gradients = _allocate_gradients(tensors, settings, mods, needs)
-    forward = Results(out, lse, lse), tensors, settings._replace(max_scores=False)
     with entered(state):
-        functions = _functions(mods, gradients[_DIFFERENTIABLE:])
-        _core.attention_backward_into(gradients, grad_out, grad_lse, *forward, *functions)
+        of_captured = gradients[_DIFFERENTIABLE:]
+        _core.attention_backward_into(gradients, of_captured, tuple(given), tensors, settings, mods, deterministic)
     return [gradient for gradient in gradients if gradient is not None]
 
 
-def _fake_backward(*arguments: Any) -> list[Tensor]:
+def _fake_backward(*arguments: Any, deterministic: bool = False) -> list[Tensor]:
+    del deterministic
     gradients = _allocate_gradients(*_grouped(arguments), arguments[-1])
     return [gradient for gradient in gradients if gradient is not None]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
-    ctx.settings, ctx.rest = inputs[_SETTINGS_AT:_MODS_AT], inputs[_MODS_AT + 1 :]
-    ctx.save_for_backward(*output[:2], *inputs[:_SETTINGS_AT], *inputs[_MODS_AT])
-    ctx.mark_non_differentiable(output[2])
+def _save(ctx: Any, results: Results, tensors: Tensors, settings: Settings, mods: Mods, deterministic: bool) -> None:
+    ctx.settings, ctx.rest, ctx.deterministic = settings, (*mods[1:], scope.state), deterministic
+    ctx.save_for_backward(*results[:2], *tensors, *mods.captured)
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: Tensor | None) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, needs: list[bool]) -> list[Any]:
+    """For the differentiable tensors, and then the captured ones."""
     if torch.is_grad_enabled():
         raise NotImplementedError("warpfit.attention has no second derivative, which create_graph=True asks for")
     out, lse, *saved = ctx.saved_tensors
     tensors, captured = saved[:_SETTINGS_AT], saved[_SETTINGS_AT:]
-    needs = [*ctx.needs_input_grad[:_DIFFERENTIABLE], *ctx.needs_input_grad[_MODS_AT]]
     grad_out = torch.zeros_like(out) if grad_out is None else grad_out
     run = _backward if is_direct(grad_out, grad_lse, out, *saved) else _backward_operator
-    computed = iter(run(*tensors, *ctx.settings, captured, *ctx.rest, out, lse, grad_out, grad_lse, needs))
-    gradients = [next(computed) if needed else None for needed in needs]
+    arguments = *tensors, *ctx.settings, captured, *ctx.rest, out, lse, grad_out, grad_lse, needs
+    computed = iter(run(*arguments, deterministic=ctx.deterministic))
+    return [next(computed) if needed else None for needed in needs]
+
+
+class WarpfitAttention(torch.autograd.Function):
+    """Puts an eager call that has already run in the graph: it takes `_save`'s arguments, then what has gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *_: Tensor | None) -> Results:
+        results, tensors, settings, mods, deterministic = call
+        strides = tensors.q.stride()
+        _save(ctx, results, tensors, Settings(*settings[:-1], strides[1] < strides[2]), mods, deterministic)  # type: ignore[call-arg]
+        return results[0], results[1]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+        return None, *_differentiate(ctx, grads[0], grads[1], list(ctx.needs_input_grad[1:]))
+
+
+# Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
+_record: Callable[..., Results] = super(torch.autograd.Function, WarpfitAttention).apply
+
+
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, bool], output: Results) -> None:
+    _save(ctx, output, *_grouped(inputs), keyword_only_inputs["deterministic"])
+    ctx.rest = inputs[_MODS_AT + 1 :]
+    ctx.mark_non_differentiable(output[2])
+
+
+def _differentiate_operator(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: Any) -> tuple[Any, ...]:
+    needs = [*ctx.needs_input_grad[:_DIFFERENTIABLE], *ctx.needs_input_grad[_MODS_AT]]
+    gradients = _differentiate(ctx, grad_out, grad_lse, needs)
     # Torch takes an empty list for one of tensors, and wants a list back.
     rest: list[list[None] | None] = [[] if argument == [] else None for argument in ctx.rest]
     return *gradients[:_DIFFERENTIABLE], *[None] * (_MODS_AT - _DIFFERENTIABLE), gradients[_DIFFERENTIABLE:], *rest
@@ -169,15 +213,14 @@ _ARGUMENTS = (
     "SymInt? longest_q, SymInt? longest_kv, bool max_scores, bool tokens_first, "
     "Tensor[] captured, SymInt[] integers, float[] reals, str program, str families"
 )
-_forward_operator: Callable[..., tuple[Tensor, ...]] = define(
-    f"attention({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
-    lambda *arguments: tuple(_forward(*_grouped(arguments))),
-    _fake_forward,
-)
+_KEYWORDS = "*, bool deterministic=False"
+_forward_operator = define(f"attention({_ARGUMENTS}, {_KEYWORDS}) -> (Tensor, Tensor, Tensor)", _forward, _fake_forward)
 _backward_operator = define(
-    f"attention_backward({_ARGUMENTS}, Tensor out, Tensor lse, Tensor grad_out, Tensor? grad_lse, bool[] needs) "
-    "-> Tensor[]",
+    f"attention_backward({_ARGUMENTS}, Tensor out, Tensor lse, Tensor grad_out, Tensor? grad_lse, bool[] needs, "
+    f"{_KEYWORDS}) -> Tensor[]",
     _backward,
     _fake_backward,
 )
-torch.library.register_autograd("warpfit::attention", _differentiate, setup_context=_save, lib=library)
+torch.library.register_autograd(
+    "warpfit::attention", _differentiate_operator, setup_context=_save_operator, lib=library
+)

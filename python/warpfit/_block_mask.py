@@ -1,4 +1,4 @@
-"""torch's `BlockMask`: making one without visiting every pair, and reading one as a mask function."""
+"""torch's `BlockMask`: making one without visiting every pair."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _core
+from ._block_origin import remember_origin
 from ._trace import trace
+from ._traced import Mods
 
 if TYPE_CHECKING:  # torch loads this module only on request, and so do we.
     from torch.nn.attention.flex_attention import BlockMask
 
-_EMPTY, _PARTIAL, _FULL = range(3)  # The core's `Coverage`.
+EMPTY, PARTIAL, FULL = range(3)  # The core's `Coverage`.
 
 
 def create_block_mask(
@@ -27,7 +29,8 @@ def create_block_mask(
 ) -> "BlockMask":
     """The same `BlockMask` as torch's function of this name, in memory that grows with the number of blocks.
 
-    It is worked out on the CPU, from copies of any GPU tensors that `mask_mod` captures, and moved to `device`.
+    On a GPU it waits for nothing. It is worked out on the CPU and moved if `mask_mod` captures a tensor that is on
+    another device, or if there is no compiler.
     """
     from torch.nn.attention.flex_attention import BlockMask
 
@@ -36,26 +39,42 @@ def create_block_mask(
     sizes = tuple(BLOCK_SIZE) if isinstance(BLOCK_SIZE, (tuple, list)) else (BLOCK_SIZE, BLOCK_SIZE)
     if len(sizes) != 2:
         raise ValueError(f"BLOCK_SIZE is {BLOCK_SIZE}; expected one size or two")
-    q_block, kv_block = (_size("BLOCK_SIZE", size) for size in sizes)
+    q_block, kv_block = _size("BLOCK_SIZE", sizes[0]), _size("BLOCK_SIZE", sizes[1])
     queries, keys = _size("Q_LEN", Q_LEN), _size("KV_LEN", KV_LEN)
-    batch, heads = (1 if size is None else _size(name, size) for name, size in (("B", B), ("H", H)))
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+    batch, heads = 1 if B is None else _size("B", B), 1 if H is None else _size("H", H)
+    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
 
-    mods = trace(mask_mod=mask_mod)
+    mods = trace(None, mask_mod, device)
+    extents = batch, heads, queries, keys, q_block, kv_block
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):  # Only an ordinary tensor counts its changes.
+            lists = _all_lists(mods, extents, separate_full_blocks, device)
+    else:
+        lists = _all_lists(mods, extents, separate_full_blocks, device)
+    mask = BlockMask((queries, keys), *lists, (q_block, kv_block), mask_mod)  # type: ignore[call-arg]
+    remember_origin(mask, mods)
+    return mask
+
+
+def _all_lists(mods: Mods, extents: tuple[int, ...], separates: bool, device: torch.device) -> list[Any]:
+    """In the order of `BlockMask`'s arguments."""
+    if device.type == "cuda" and all([tensor.device == device for tensor in mods.captured]):
+        lists = _core.list_blocks(mods, extents, bool(separates), device.index)
+        if lists is not None:
+            return lists
+    batch, heads, queries, keys, q_block, kv_block = extents
     blocks = torch.empty(batch, heads, -(-queries // q_block), -(-keys // kv_block), dtype=torch.uint8, device="cpu")
     on_host = mods._replace(captured=[tensor.detach().cpu() for tensor in mods.captured])
     _core.classify_blocks(on_host, blocks, queries, keys, q_block, kv_block)
     # torch's kernels do not test the bounds in a full block.
-    blocks[:, :, queries // q_block :].clamp_(max=_PARTIAL)
-    blocks[:, :, :, keys // kv_block :].clamp_(max=_PARTIAL)
+    blocks[:, :, queries // q_block :].clamp_(max=PARTIAL)
+    blocks[:, :, :, keys // kv_block :].clamp_(max=PARTIAL)
     blocks = blocks.to(device)
-
-    partial = blocks == _PARTIAL if separate_full_blocks else blocks != _EMPTY
-    lists = _lists("kv", partial) | _lists("q", partial.mT)
-    full = _lists("full_kv", blocks == _FULL) | _lists("full_q", blocks.mT == _FULL)
-    lists |= full if separate_full_blocks else dict.fromkeys(full)
-    return BlockMask(seq_lengths=(queries, keys), BLOCK_SIZE=(q_block, kv_block), mask_mod=mask_mod, **lists)
+    if not separates:
+        return [*_lists(blocks != EMPTY), None, None, *_lists(blocks.mT != EMPTY), None, None]
+    return [each for side in (blocks, blocks.mT) for coverage in (PARTIAL, FULL) for each in _lists(side == coverage)]
 
 
 def _size(name: str, value: Any) -> int:
@@ -66,47 +85,6 @@ def _size(name: str, value: Any) -> int:
     return int(value)
 
 
-def _lists(prefix: str, chosen: torch.Tensor) -> dict[str, Any]:
+def _lists(chosen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     chosen = chosen.contiguous()
-    return {
-        f"{prefix}_num_blocks": chosen.sum(-1, dtype=torch.int32),
-        f"{prefix}_indices": chosen.argsort(dim=-1, descending=True, stable=True).int(),
-    }
-
-
-def mask_mod_of(block_mask: "BlockMask", query: torch.Tensor, key: torch.Tensor) -> Callable[..., Any]:
-    """What a block mask keeps: its full blocks, and what its own function keeps of its partial ones.
-
-    Users may write or edit the lists, so its function alone does not say.
-    """
-    from torch.nn.attention.flex_attention import BlockMask
-
-    if not isinstance(block_mask, BlockMask):
-        raise TypeError(f"block_mask is a {type(block_mask).__name__}; expected a BlockMask")
-    shape = (*[1] * (4 - len(block_mask.shape)), *block_mask.shape)
-    expected = (*query.shape[:3], key.shape[2])
-    broadcasts = all(size in (1, wanted) for size, wanted in zip(shape[:2], expected, strict=False))
-    if not broadcasts or shape[2:] != expected[2:]:
-        raise ValueError(f"block_mask has shape {list(shape)}; expected {list(expected)}, or 1 for batch or heads")
-
-    q_block, kv_block = block_mask.BLOCK_SIZE
-    counts = block_mask.kv_num_blocks
-    columns = -(-key.shape[2] // kv_block)
-    # One more column takes the entries that mean nothing.
-    blocks = counts.new_zeros((*counts.shape, columns + 1), dtype=torch.int32)
-    _mark(blocks, counts, block_mask.kv_indices, _PARTIAL)
-    if block_mask.full_kv_num_blocks is not None and block_mask.full_kv_indices is not None:
-        _mark(blocks, block_mask.full_kv_num_blocks, block_mask.full_kv_indices, _FULL)
-    blocks = blocks.view(*shape[:2], *blocks.shape[-2:])
-
-    def mask_mod(b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
-        block = blocks[b, h, q_idx // q_block, kv_idx // kv_block]
-        return (block == _FULL) | ((block == _PARTIAL) & block_mask.mask_mod(b, h, q_idx, kv_idx))
-
-    return mask_mod
-
-
-def _mark(blocks: torch.Tensor, counts: torch.Tensor, indices: torch.Tensor, coverage: int) -> None:
-    spare = blocks.shape[-1] - 1
-    listed = torch.arange(indices.shape[-1], device=indices.device) < counts.unsqueeze(-1)
-    blocks.scatter_(-1, torch.where(listed & (indices >= 0), indices, spare).clamp_(max=spare).long(), coverage)
+    return chosen.sum(-1, dtype=torch.int32), chosen.argsort(dim=-1, descending=True, stable=True).int()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._attention import attend
 from ._attention_operator import Settings, Tensors
-from ._block_mask import mask_mod_of
+from ._block_table import trace_with
 from ._dispatch import check_tensor
 from ._trace import trace
 
@@ -28,7 +28,7 @@ def flex_attention(
     *,
     return_aux: Any = None,
 ) -> Any:
-    """`torch.nn.attention.flex_attention.flex_attention`, with no need of `torch.compile`. Only for CPU tensors so far.
+    """`torch.nn.attention.flex_attention.flex_attention`, with no need of `torch.compile`.
 
     Tensors that `score_mod` captures get gradients. `kernel_options` holds hints for torch's kernels, and is ignored.
     """
@@ -41,9 +41,9 @@ def flex_attention(
     if return_lse and return_aux is not None:
         raise ValueError("return_lse and return_aux are both given; expected only one of them, as torch does")
 
-    mods = trace(score_mod, None if block_mask is None else mask_mod_of(block_mask, query, key))
-    settings = Settings(scale=scale, max_scores=return_aux is not None and return_aux.max_scores)
-    out, lse, max_scores = attend(Tensors(query, key, value), settings, mods)
+    mods = trace(score_mod, None, query.device) if block_mask is None else trace_with(score_mod, block_mask, query, key)
+    settings = Settings(scale, max_scores=return_aux is not None and bool(return_aux.max_scores))
+    out, lse, max_scores = attend(Tensors(query, key, value), settings, mods, return_lse or return_aux is not None)
     if return_aux is not None:
         from torch.nn.attention.flex_attention import AuxOutput
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ._attention import attend
-from ._attention_operator import Settings, Tensors
+from ._attention_operator import Settings, Tensors, try_attention
 from ._dispatch import check_tensor
+from ._traced import NO_MODS
 
 
 def scaled_dot_product_attention(
@@ -23,6 +24,11 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention`, so `is_causal` puts the first query at the first key."""
+    settings = Settings(scale, is_causal, True, None, None, None, dropout_p)
+    if attn_mask is None or is_causal is False:
+        tensors = Tensors(query, key, value, None, attn_mask)
+        if (results := try_attention(tensors, settings, NO_MODS, may_group=enable_gqa is True)) is not None:
+            return results[0]
     named = {"query": query, "key": key, "value": value}
     for name, tensor in named.items():
         check_tensor(name, tensor)
@@ -40,10 +46,8 @@ def scaled_dot_product_attention(
         attn_mask = _with_rank(attn_mask, q.dim())
         attn_mask = _folded(attn_mask, attn_mask.shape[:-3] if _is_shared(attn_mask) else batch)
     kv_batch = k.shape[:-3] if _is_shared(k) and _is_shared(v) else batch
-    out = attend(
-        Tensors(_folded(q, batch), _folded(k, kv_batch), _folded(v, kv_batch), mask=attn_mask),
-        Settings(scale=scale, causal=is_causal, top_left=True, dropout_p=dropout_p),
-    ).out
+    tensors = Tensors(_folded(q, batch), _folded(k, kv_batch), _folded(v, kv_batch), mask=attn_mask)
+    out: Tensor = attend(tensors, settings)[0]
     return out if rank == 4 else out.view([*batch, *out.shape[1:]][-rank:])
 
 

@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from . import _traced_torch
-from ._traced import Mods, Traced, Untraceable, linearise, operand
+from ._traced import NO_MODS, Mods, Traced, Untraceable, linearise, operand
 
 _traced_torch.install()
 
@@ -23,12 +23,13 @@ _INDICES = ("batch", "head", "query", "key")
 class _Disguises(TorchFunctionMode):
     """Shows stand-ins to a function as tensors, since `torch.compile` lacks many operators for any other object."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()
+        self.device = device
         self.behind: dict[torch.Tensor, Traced | None] = {}
 
     def hide(self, value: Traced) -> torch.Tensor:
-        tensor = torch.empty((), dtype=value.dtype)
+        tensor = torch.empty((), dtype=value.dtype, device=self.device)
         self.behind[tensor] = value
         return tensor
 
@@ -63,23 +64,26 @@ class _Disguises(TorchFunctionMode):
 def _call(function: Callable[..., Any], arguments: list[Traced]) -> Any:
     if not is_dynamo_compiling():
         return function(*arguments)
-    disguises = _Disguises()
+    disguises = _Disguises(arguments[0].source)
     tensors = [disguises.hide(argument) for argument in arguments]
     with disguises:
         result = function(*tensors)
     return disguises.reveal(result)
 
 
-def trace(score_mod: Callable[..., Any] | None = None, mask_mod: Callable[..., Any] | None = None) -> Mods:
-    functions = (score_mod, "score_mod", ("score", *_INDICES)), (mask_mod, "mask_mod", _INDICES)
-    return linearise([_result(function, name, inputs) for function, name, inputs in functions if function is not None])
+def trace(score_mod: Callable[..., Any] | None, mask_mod: Callable[..., Any] | None, device: torch.device) -> Mods:
+    """For a call on `device`."""
+    results = [] if score_mod is None else [_result(score_mod, "score_mod", ("score", *_INDICES), device)]
+    if mask_mod is not None:
+        results.append(_result(mask_mod, "mask_mod", _INDICES, device))
+    return linearise(results, device) if results else NO_MODS
 
 
-def _result(function: Callable[..., Any], name: str, inputs: tuple[str, ...]) -> Traced:
+def _result(function: Callable[..., Any], name: str, inputs: tuple[str, ...], device: torch.device) -> Traced:
     if not callable(function):
         raise TypeError(f"{name} is a {type(function).__name__}; expected a function of ({', '.join(inputs)})")
     try:
-        return Traced(name, (operand(_call(function, [Traced(each) for each in inputs]), "return"),))
+        return Traced(name, (operand(_call(function, [Traced(each, (), device) for each in inputs]), "return"),))
     except Untraceable as error:
         error.args = (f"{name} cannot be traced: {error}",)
         raise

@@ -9,6 +9,7 @@ import torch
 # The core reads these as they lie.
 _READABLE = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
 _MOST_LINES = 4096
+_ARGUMENTS = frozenset(("score", "batch", "head", "query", "key"))
 
 _BOOLEAN, _INTEGER, _REAL = range(3)
 # Other operations give the widest of their operands.
@@ -24,7 +25,10 @@ _KINDS = {
 
 
 class Mods(NamedTuple):
-    """Score and mask functions, in a form that an operator can carry. `_core.expr_functions` reads it."""
+    """Score and mask functions, in a form that an operator can carry. python/src/expr.cpp reads it.
+
+    A last line of "blocks" says that the last tensor is a table of blocks, whose sizes are the last two integers.
+    """
 
     captured: Sequence[torch.Tensor] = ()
     integers: Sequence[int] = ()
@@ -32,12 +36,15 @@ class Mods(NamedTuple):
     program: str = ""  # Empty for no functions.
 
 
+NO_MODS = Mods()
+
+
 class Untraceable(TypeError, AttributeError):
     """An `AttributeError` too, so that `hasattr` works on a stand-in."""
 
 
 class Traced:
-    """An operation on other stand-ins. `source` is the value of a number, or the tensor of a `load`.
+    """An operation on other stand-ins. `source` is a number's value, a `load`'s tensor or an argument's device.
 
     A `load` is not a number yet while one of its operands is None: it is a tensor with axes left to index.
     """
@@ -46,14 +53,14 @@ class Traced:
     functions: ClassVar[dict[str, Callable[..., Any]]] = {}
     shape = torch.Size()
     ndim = 0
-    device = torch.device("cpu")
+    line: int | None = None  # Its place in the program, once it has one.
 
     def __init__(self, operation: str, operands: tuple[Any, ...] = (), source: Any = None) -> None:
         self.operation = operation
         self.operands = operands
         self.source = source
-        self.line: int | None = None  # Its place in the program, once it has one.
-        self.kind: int = _kind_of(operation, operands, source)
+        # Only for `dtype`, which functions read while they are traced. The core works out types for itself.
+        self.kind: int = _KINDS[operation] if operation in _KINDS else _kind_of(operands, source)
 
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -71,6 +78,19 @@ class Traced:
     def dtype(self) -> torch.dtype:
         return (torch.bool, torch.int64, torch.float32)[self.kind]
 
+    @property
+    def device(self) -> torch.device:
+        """That of the call, if any argument leads to it."""
+        seen, path = set(), [self]
+        while path:
+            node = path.pop()
+            if node.operation in _ARGUMENTS:
+                return torch.device(node.source)
+            if id(node) not in seen:
+                seen.add(id(node))
+                path.extend([each for each in node.operands if each is not None])
+        return torch.device("cpu")
+
     def __bool__(self) -> NoReturn:
         raise Untraceable(
             "it branches on a traced value (bool, if, and, or, not, min, max, a < b < c); "
@@ -87,21 +107,26 @@ class Traced:
         raise Untraceable("it iterates over a traced value")
 
 
-def _kind_of(operation: str, operands: tuple[Traced, ...], source: Any) -> int:
-    """Only for `dtype`, which functions read while they are traced. The core works out types for itself."""
-    if operation == "load":
-        return _REAL if source.is_floating_point() else _BOOLEAN if source.dtype == torch.bool else _INTEGER
-    if operation in _KINDS:
-        return _KINDS[operation]
-    return max([each.kind for each in operands])
+def _kind_of(operands: tuple[Traced, ...], tensor: torch.Tensor | None) -> int:
+    if tensor is not None:
+        return _REAL if tensor.is_floating_point() else _BOOLEAN if tensor.dtype == torch.bool else _INTEGER
+    kind = _BOOLEAN
+    for each in operands:
+        if each.kind > kind:
+            kind = each.kind
+    return kind
 
 
 def operand(value: Any, operation: str) -> Traced:
     """`value` as one traced number."""
     if isinstance(value, Traced):
-        if value.operation == "load" and any(each is None for each in value.operands):
-            raise _not_one_number(value.source, operation)
+        if value.operation == "load":
+            for each in value.operands:
+                if each is None:
+                    raise _not_one_number(value.source, operation)
         return value
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return Traced("integer", (), value)
     if isinstance(value, bool):
         return Traced("boolean", (), int(value))
     if isinstance(value, torch.Tensor):
@@ -124,6 +149,8 @@ def _not_one_number(tensor: torch.Tensor, operation: str) -> Untraceable:
 def index(target: Any, key: Any) -> Traced:
     """`target[key]`, where the target is a tensor or one that is partly indexed."""
     indices: list[Traced | None]
+    if isinstance(key, Traced) and isinstance(target, torch.Tensor) and target.ndim == 1:
+        return Traced("load", (operand(key, "indexing"),), target)
     if isinstance(target, torch.Tensor):
         tensor, indices = target, [None] * target.ndim
     elif target.operation == "load":
@@ -148,49 +175,64 @@ def index(target: Any, key: Any) -> Traced:
     return Traced("load", tuple(indices), tensor)
 
 
-def linearise(results: Sequence[Traced]) -> Mods:
-    """Lists what the results need, each step after its operands."""
+def linearise(results: Sequence[Traced], device: torch.device) -> Mods:
+    """Lists what the results need, each step after its operands, and the last result first."""
     lines: list[str] = []
     listed: list[Traced] = []
     sources: list[torch.Tensor] = []
     tensors: list[torch.Tensor] = []
     integers: list[int] = []
     reals: list[float] = []
-    path = [(result, False) for result in results]
+    path = list(results)
     while path:
-        node, is_ready = path.pop()
-        if node.line is not None:
-            continue
-        line = node.operation
-        if line == "load":
-            slot = [*[source is node.source for source in sources], True].index(True)
-            if slot == len(sources):
-                sources.append(node.source)
-                tensors.append(_readable(node.source))
-            line += f" {slot}"
-        elif node.source is not None:
-            values = reals if line == "real" else integers
-            line += f" {len(values)}"
-            values.append(node.source)
-        if node.operands and not is_ready:
-            path.append((node, True))
-            path.extend([(each, False) for each in reversed(node.operands)])
-            continue
+        node = path[-1]
+        ending = ""
         for each in node.operands:
-            line += f" {each.line}"
-        node.line = len(lines)
-        lines.append(line)
-        listed.append(node)
-        if len(lines) > _MOST_LINES:
-            raise ValueError(f"score_mod and mask_mod have more than {_MOST_LINES} steps")
+            if each.line is None:
+                path.append(each)
+                break
+            ending += f" {each.line}"
+        else:
+            path.pop()
+            step = _number_in(node) if node.operation == "load" and _is_host_number(node.source, device) else node
+            line = step.operation
+            if line == "load":
+                slot = [*[source is node.source for source in sources], True].index(True)
+                if slot == len(sources):
+                    sources.append(node.source)
+                    tensors.append(_readable(node.source, device))
+                line = f"load {slot}"
+            elif step.source is not None and line not in _ARGUMENTS:
+                values = reals if line == "real" else integers
+                line = f"{line} {len(values)}"
+                values.append(step.source)
+            node.line = len(lines)
+            lines.append(line + ending)
+            listed.append(node)
+            if len(lines) > _MOST_LINES:
+                break
     for node in listed:  # A closure may keep a stand-in for its next call.
         node.line = None
+    if len(lines) > _MOST_LINES:
+        raise ValueError(f"score_mod and mask_mod have more than {_MOST_LINES} steps")
     return Mods(tensors, integers, reals, "\n".join(lines))
 
 
-def _readable(tensor: torch.Tensor) -> torch.Tensor:
+def _is_host_number(tensor: torch.Tensor, device: torch.device) -> bool:
+    """torch takes a CPU tensor with no axes beside GPU tensors. Unless it needs a gradient, it can go as a number."""
+    is_beside = tensor.ndim == 0 and tensor.is_cpu and device.type != "cpu"
+    return is_beside and not tensor.requires_grad and not torch.compiler.is_compiling()
+
+
+def _number_in(load: Traced) -> Traced:
+    return operand(load.source.item(), "a captured tensor")
+
+
+def _readable(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if tensor.is_complex():
         raise TypeError(f"a captured tensor has dtype {tensor.dtype}; expected a real one")
+    if tensor.ndim == 0 and tensor.is_cpu:
+        tensor = tensor.to(device)
     if tensor.dtype in _READABLE:
         return tensor.resolve_neg()
     return tensor.float() if tensor.is_floating_point() else tensor.long()

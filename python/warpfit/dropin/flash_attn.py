@@ -1,8 +1,7 @@
 """FlashAttention 2's interface, with FlashAttention 3's descales: `from warpfit.dropin import flash_attn`.
 
 Tensors are `[batch, length, heads, head size]`. `causal` puts the last query at the last key, and a query with no key
-has an LSE of +inf. `deterministic` and `num_splits` change nothing: the same call always gives the same bits. These run
-only on CPU tensors so far.
+has an LSE of +inf. `num_splits` changes nothing: the planner chooses.
 """
 
 import math
@@ -39,13 +38,13 @@ def flash_attn_func(
     v_descale: Tensor | None = None,
 ) -> Any:
     """With `return_attn_probs`, gives the result, the LSE as `[batch, heads, length]`, and an empty tensor."""
-    del deterministic
     _check_probabilities(return_attn_probs, dropout_p)
     out, lse = _attend(
         (_heads_first("q", q, _PADDED), _heads_first("k", k, _PADDED), _heads_first("v", v, _PADDED)),
         (softmax_scale, causal, window_size, softcap, alibi_slopes),
         (q_descale, k_descale, v_descale),
         dropout_p=dropout_p,
+        deterministic=deterministic,
     )
     return (out, _their_lse(lse), out.new_empty(0)) if return_attn_probs else out
 
@@ -74,7 +73,6 @@ def flash_attn_varlen_func(
     v_descale: Tensor | None = None,
 ) -> Any:
     """For `[total length, heads, head size]`; the LSE is `[heads, total length]`. `block_table` pages `k` and `v`."""
-    del deterministic
     _check_probabilities(return_attn_probs, dropout_p)
     check_tensor("cu_seqlens_q", cu_seqlens_q)
     check_tensor("cu_seqlens_k", cu_seqlens_k)
@@ -84,6 +82,7 @@ def flash_attn_varlen_func(
         (softmax_scale, causal, window_size, softcap, alibi_slopes),
         (q_descale, k_descale, v_descale),
         dropout_p=dropout_p,
+        deterministic=deterministic,
         q_offsets=cu_seqlens_q,
         kv_offsets=cu_seqlens_k,
         kv_lengths=seqused_k,
