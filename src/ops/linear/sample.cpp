@@ -163,17 +163,11 @@ Accuracy LinearSample::accuracy() const {
   return {.error = largest_difference / largest_value,
           .tolerance = tolerance_for(problem_),
           .checked_outputs = std::ssize(expected_),
-          .worst_row = grid_.row_of(worst),
-          .worst_column = grid_.column_of(worst)};
+          .worst = fmt::format("out[{}, {}]", grid_.row_of(worst), grid_.column_of(worst))};
 }
 
 std::optional<std::string> LinearSample::fault() const {
-  const Accuracy found = accuracy();
-  if (found.passed()) return std::nullopt;
-  const std::string where = fmt::format("on a made-up {} x {} x {} call, out[{}, {}]", problem_.m, problem_.n,
-                                        problem_.k, found.worst_row, found.worst_column);
-  if (std::isinf(found.error)) return where + " is NaN, infinite or not written";
-  return fmt::format("{} has an error of {:.1e}, where {:.1e} is allowed", where, found.error, found.tolerance);
+  return accuracy().fault(fmt::format("{} x {} x {} call", problem_.m, problem_.n, problem_.k));
 }
 
 std::unique_ptr<planning::Sample> linear_sample(const LinearProblem& problem, planning::SampleSize size, int ordinal,

@@ -7,21 +7,12 @@
 #include <vector>
 
 #include "ops/linear/problem.hpp"
+#include "ops/sample/accuracy.hpp"
 #include "ops/sample/input.hpp"
 #include "ops/sample/output.hpp"
 #include "plan/sample.hpp"
 
 namespace warpfit::ops {
-
-/// How an output compares with the float64 reference.
-struct Accuracy {
-  double error = 0;  ///< The largest difference, over the largest reference value or 1. Infinite for a NaN.
-  double tolerance = 0;
-  std::int64_t checked_outputs = 0;
-  std::int64_t worst_row = 0;
-  std::int64_t worst_column = 0;
-  [[nodiscard]] bool passed() const { return error <= tolerance; }
-};
 
 /// Seeded tensors with exactly a problem's sizes, types and layouts. Inputs are sized so that outputs are about 1.
 class LinearSample {

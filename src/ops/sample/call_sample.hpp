@@ -11,7 +11,8 @@
 namespace warpfit::ops {
 
 /// Runs candidates on an operation's made-up `Tensors`. Those are built from a `SampleMemory` and `arguments`, and have
-/// `turns()`, `call(turn)`, `clear_outputs()` and `fault()`.
+/// `turns()`, `call(turn)`, `clear_outputs()` and `fault()`, which judges `checked_call()` if they have that, and
+/// `call(0)` otherwise.
 template <class Call, class Tensors>
 class CallSample final : public planning::Sample {
  public:
@@ -26,7 +27,7 @@ class CallSample final : public planning::Sample {
     if (bytes > workspace_.size()) workspace_ = memory_.allocate(bytes);
     memory_.fill_with_nan(workspace_.first(bytes));
     tensors_.clear_outputs();
-    launch(configuration, kernels, 0);
+    candidate(configuration).launch(checked_call(), kernels, workspace_.data(), memory_.stream());
     memory_.wait();
     return tensors_.fault();
   }
@@ -40,6 +41,14 @@ class CallSample final : public planning::Sample {
  private:
   static const planning::Candidate<Call>& candidate(const planning::Configuration& configuration) {
     return static_cast<const planning::Candidate<Call>&>(configuration);
+  }
+
+  [[nodiscard]] Call checked_call() const {
+    if constexpr (requires { tensors_.checked_call(); }) {
+      return tensors_.checked_call();
+    } else {
+      return tensors_.call(0);
+    }
   }
 
   SampleMemory memory_;

@@ -6,9 +6,6 @@
 namespace warpfit::ops {
 namespace {
 
-/// A prime, so that no tile or line starts where its neighbours do.
-constexpr std::int64_t kPeriod = 8191;
-
 Draw values_of(Random& random, const OperandLayout& layout, float largest, const Draw& draw) {
   if (layout.quantized()) largest = kernels::kE4m3Max;
   if (draw && !layout.quantized()) return draw;
@@ -20,7 +17,7 @@ Draw values_of(Random& random, const OperandLayout& layout, float largest, const
 SampleInput::SampleInput(SampleMemory& memory, const Placed& placed, const Draw& draw, int copies) : placed_(placed) {
   const DType dtype = placed.matrix.dtype;
   const std::span<std::byte> block = placed_.allocate(memory, copies);
-  pattern_.resize(std::min<std::int64_t>(kPeriod, std::ssize(block) / size_of(dtype)));
+  pattern_.resize(std::min<std::int64_t>(kPatternPeriod, std::ssize(block) / size_of(dtype)));
   std::vector<std::byte> bytes(pattern_.size() * size_of(dtype));
   for (std::size_t i = 0; i < pattern_.size(); ++i) {
     encode(dtype, draw(), &bytes[i * size_of(dtype)]);
@@ -36,15 +33,15 @@ Matrix SampleInput::matrix(int copy) const {
 }
 
 double SampleInput::at(std::int64_t row, std::int64_t column) const {
-  return pattern_[placed_.index_of(row, column) % kPeriod];
+  return pattern_[placed_.index_of(row, column) % kPatternPeriod];
 }
 
 void SampleInput::read(std::int64_t row, std::int64_t column, std::span<double> values) const {
-  const std::int64_t step = placed_.matrix.column_stride % kPeriod;
-  std::int64_t index = placed_.index_of(row, column) % kPeriod;
+  const std::int64_t step = placed_.matrix.column_stride % kPatternPeriod;
+  std::int64_t index = placed_.index_of(row, column) % kPatternPeriod;
   for (double& value : values) {
     value = pattern_[index];
-    index += index + step < kPeriod ? step : step - kPeriod;
+    index += index + step < kPatternPeriod ? step : step - kPatternPeriod;
   }
 }
 

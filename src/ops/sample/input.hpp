@@ -25,6 +25,9 @@ class Random {
 
 using Draw = std::function<float()>;
 
+/// A prime, so that no tile or line starts where its neighbours do.
+inline constexpr std::int64_t kPatternPeriod = 8191;
+
 /// A matrix whose memory repeats a short random pattern. So it is quick to make at any size, and the host knows every
 /// value without a copy.
 class SampleInput {

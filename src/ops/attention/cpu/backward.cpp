@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "ops/attention/cpu/passes.hpp"
@@ -36,21 +38,40 @@ class Backward {
       }
       if (is_shared) flush_keys(0, kv_head);
     }
+    write_sums();
+  }
+
+  void run(std::vector<Piece> pieces) {
+    const auto keys_of = [&](const Piece& it) {
+      return std::pair{call_.k.batch() == 1 ? 0 : it.sequence, it.head / call_.group()};
+    };
+    std::ranges::stable_sort(pieces, {}, keys_of);
+    for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
+      run_block({Sequence(call_, piece->sequence), piece->head, {piece->first, piece->count}});
+      const auto keys = keys_of(*piece);
+      if (piece + 1 == pieces.end() || keys_of(piece[1]) != keys) flush_keys(keys.first, keys.second);
+    }
+    write_sums();
+  }
+
+ private:
+  void write_sums() const {
     for (std::int64_t head = 0; head < std::ssize(grad_sinks_); ++head) {
       write_row(*wanted_.sinks, 0, head, 0, std::array{grad_sinks_[head]});
     }
     if (!grad_mask_.empty()) write_mask(*wanted_.mask);
   }
 
- private:
+  void run_block(const QueryBlock& block) {
+    block.sequence.read_queries(wanted_.out, block.head, block.queries.first, grad_out_.tile(block.queries.count));
+    find_means(block);
+    add_gradients(block);
+  }
+
   void run_sequence(const Sequence& sequence, std::int64_t kv_head) {
     for (std::int64_t head = kv_head * call_.group(); head < (kv_head + 1) * call_.group(); ++head) {
-      for_each_piece({0, sequence.queries().count}, kTileQueries, [&](Range queries) {
-        const QueryBlock block{sequence, head, queries};
-        sequence.read_queries(wanted_.out, head, queries.first, grad_out_.tile(queries.count));
-        find_means(block);
-        add_gradients(block);
-      });
+      for_each_piece({0, sequence.queries().count}, kTileQueries,
+                     [&](Range queries) { run_block({sequence, head, queries}); });
     }
   }
 
@@ -153,5 +174,9 @@ class Backward {
 }  // namespace
 
 void differentiate(const AttentionCall& call) { Backward(call).run(); }
+
+void differentiate_pieces(const AttentionCall& call, std::span<const Piece> pieces) {
+  Backward(call).run({pieces.begin(), pieces.end()});
+}
 
 }  // namespace warpfit::ops::cpu

@@ -64,4 +64,9 @@ void attend(const AttentionCall& call) {
   }
 }
 
+void attend_pieces(const AttentionCall& call, std::span<const Piece> pieces) {
+  Forward forward(call);
+  for (const auto& [index, head, first, count] : pieces) forward.run({Sequence(call, index), head, {first, count}});
+}
+
 }  // namespace warpfit::ops::cpu
