@@ -50,13 +50,13 @@ Evidence evidence_for(Origin origin, const Summary& summary, const Device& devic
   return origin == Origin::host || hardware::has_run_on(device) ? Evidence::proven : Evidence::rehearsed;
 }
 
-/// A portable family that leaves the chip's widest tensor cores idle is not the one that was tuned for it.
-Tier tier_for(const Contender& family, Evidence evidence, const Device& device) {
+/// A portable family that leaves the chip's widest tensor cores idle is seldom the one that was tuned for it.
+Tier tier_for(const Contender& family, Evidence evidence, const Request& request) {
   if (family.origin == Origin::vendor) return Tier::vendor;
   if (family.origin == Origin::built_in) return Tier::built_in;
-  const bool uses_the_chip = device.features.within({Feature::wgmma, Feature::tcgen05}).without(family.needs).empty();
-  return family.origin == Origin::compiled_at_run_time && evidence == Evidence::proven && uses_the_chip ? Tier::proven
-                                                                                                        : Tier::rest;
+  const FeatureSet idle = request.device.features.within({Feature::wgmma, Feature::tcgen05}).without(family.needs);
+  const bool is_timed = evidence == Evidence::proven && (idle.empty() || request.portable_is_timed);
+  return family.origin == Origin::compiled_at_run_time && is_timed ? Tier::proven : Tier::rest;
 }
 
 Option option_for(const Contender& family, const std::shared_ptr<const Configuration>& configuration,
@@ -64,7 +64,7 @@ Option option_for(const Contender& family, const std::shared_ptr<const Configura
   Summary summary = configuration->summary();
   const Evidence evidence = evidence_for(family.origin, summary, request.device);
   Option option{configuration,
-                tier_for(family, evidence, request.device),
+                tier_for(family, evidence, request),
                 {.family = std::string(family.name),
                  .config = std::move(summary.config),
                  .shared_bytes = summary.shared_bytes,

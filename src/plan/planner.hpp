@@ -41,6 +41,7 @@ struct Operation {
   bool auxiliary = false;
   std::string (*work)(const Problem&) = nullptr;  ///< Gives `Request::work`, the key of tuning results.
   std::unique_ptr<Sample> (*sample)(const Problem&, SampleSize, int ordinal, Stream) = nullptr;
+  bool portable_is_timed = false;  ///< See `Request`.
 };
 
 /// Plans one operation, and remembers the plans for this machine's devices. Thread-safe.
@@ -55,7 +56,8 @@ class Planner {
                     .notes = operation_.notes ? operation_.notes(problem) : std::vector<std::string>{},
                     .device = device,
                     .toolchain = toolchain,
-                    .switches = Switches::current()};
+                    .switches = Switches::current(),
+                    .portable_is_timed = operation_.portable_is_timed};
     if (operation_.work) request.work = operation_.work(problem);
     if (operation_.sample) request.sample = std::bind_front(operation_.sample, problem);
     for (const auto& family : operation_.families) request.contenders.push_back(bind(family, problem));

@@ -59,6 +59,8 @@ struct Request {
   std::vector<Measurement> measured{};  ///< Empty unless the problem was tuned on this kind of GPU.
   MakeSample sample{};
   std::string work{};  ///< The problem as JSON, from which its operation can read it back.
+  /// On chips with wider tensor cores too, so the portable family competes there with the one that uses those.
+  bool portable_is_timed = false;
 };
 
 /// The order of the groups of families; within a group the measured time or the estimate decides.

@@ -2,6 +2,7 @@
 
 #include "hardware/venue.hpp"
 #include "ops/attention/families.hpp"
+#include "ops/attention/sample/sample.hpp"
 #include "ops/attention/simplify.hpp"
 #include "ops/attention/work.hpp"
 #include "plan/planner.hpp"
@@ -17,10 +18,13 @@ using AttentionPlanner = planning::Planner<AttentionProblem, AttentionCall>;
 AttentionPlanner* new_planner(std::string_view name) {
   return new AttentionPlanner({
       .name = name,
-      .families = {ops::wgmma_attention(), ops::mma_attention(), ops::simt_attention(), ops::cpu_attention()},
+      .families = {ops::wgmma_attention(), ops::mma_attention(), ops::cudnn_attention(), ops::simt_attention(),
+                   ops::cpu_attention()},
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .work = ops::work_of,
+      .sample = ops::attention_sample,
+      .portable_is_timed = true,
   });
 }
 

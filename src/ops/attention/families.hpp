@@ -15,6 +15,7 @@ using AttentionOffer = planning::Offer<AttentionCall>;
 [[nodiscard]] AttentionFamily wgmma_attention();
 [[nodiscard]] AttentionFamily mma_attention();
 [[nodiscard]] AttentionFamily simt_attention();
+[[nodiscard]] AttentionFamily cudnn_attention();
 [[nodiscard]] AttentionFamily cpu_attention();
 
 [[nodiscard]] planning::Request attention_request(const AttentionProblem& problem, const Device& device,
