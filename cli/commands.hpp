@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 
 #include "ops/attention/describe.hpp"
 #include "ops/linear/describe.hpp"
@@ -12,6 +13,9 @@
 namespace warpfit::cli {
 
 using Json = nlohmann::ordered_json;
+
+/// OP SHAPE
+using Shape = std::variant<ops::LinearShape, ops::AttentionShape>;
 
 /// What a command has to say, to a person and to a program.
 struct Answer {
@@ -25,13 +29,13 @@ struct Answer {
 [[nodiscard]] Answer list_gpus();
 [[nodiscard]] Answer describe_gpu(const std::string& name);
 
-[[nodiscard]] Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines);
-[[nodiscard]] Answer explain_attention(const ops::AttentionShape& shape, const ops::Machines& machines);
+[[nodiscard]] ops::Explanation explanation_of(const Shape& shape, const ops::Machines& machines);
+[[nodiscard]] Answer explain(const Shape& shape, const ops::Machines& machines);
 /// A line for each plan of each explanation.
 [[nodiscard]] std::string plans_table(std::span<const ops::Explanation> explanations);
 
 /// These three hold the work to `sms` SMs.
-[[nodiscard]] Answer run_linear(const ops::LinearShape& shape, std::optional<int> sms);
+[[nodiscard]] Answer run(const Shape& shape, std::optional<int> sms);
 [[nodiscard]] Answer run_founding_cases(std::optional<int> sms);
 [[nodiscard]] Answer tune(std::span<const ops::Job> jobs, std::optional<int> sms,
                           const std::optional<std::string>& file);

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
+#include <functional>
 #include <iterator>
 #include <set>
 #include <string>
@@ -18,7 +18,10 @@
 #include "hardware/venue.hpp"
 #include "jit/bundle.hpp"
 #include "jit/nvrtc.hpp"
+#include "ops/attention/cudnn/library.hpp"
 #include "ops/linear/cublaslt_library.hpp"
+#include "ops/linear/work.hpp"
+#include "plan/plan.hpp"
 #include "plan/tuning_store.hpp"
 #include "plan/verdicts.hpp"
 #include "warpfit/cache.hpp"
@@ -28,13 +31,18 @@ namespace warpfit::cli {
 namespace {
 
 /// Decoding and a batch, in the dtypes and with the options that decide which family can run them.
-constexpr std::array<ops::LinearShape, 5> kUsualCalls{{
-    {.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16},
-    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::bf16},
-    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp16, .activation = Activation::silu, .gated = true},
-    {.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16, .format = Format::fp8},
-    {.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp32},
-}};
+std::vector<Shape> usual_calls() {
+  using ops::AttentionShape, ops::LinearShape;
+  return {
+      LinearShape{.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16},
+      LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::bf16},
+      LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp16, .activation = Activation::silu, .gated = true},
+      LinearShape{.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16, .format = Format::fp8},
+      LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp32},
+      AttentionShape{.heads = 32, .seq = 4096, .head_dim = 128, .dtype = DType::fp16, .causal = true},
+      AttentionShape{.heads = 32, .seq = 4096, .head_dim = 128, .dtype = DType::fp16, .causal = true, .backward = true},
+  };
+}
 
 /// What is on the machine, and what to fix.
 class Findings {
@@ -97,6 +105,20 @@ std::vector<Device> look_for_gpus(Findings& findings) {
   return gpus;
 }
 
+void look_for_library(Findings& findings, std::string_view family, const std::function<std::string()>& load) {
+  // Which version would do depends on the driver.
+  if (gpu_count() == 0) {
+    findings.found(family, "not looked for without a GPU", nullptr);
+    return;
+  }
+  try {
+    findings.found(family, load(), true);
+  } catch (const Error& error) {
+    findings.missing(family, {error.what(),
+                              fmt::format("install it, or calls planned on {} will fall back to mma or simt", family)});
+  }
+}
+
 void look_for_software(Findings& findings) {
   const auto driver = hardware::driver_version();
   findings.found("driver", driver ? "CUDA " + hardware::to_string(*driver) : "none",
@@ -110,18 +132,11 @@ void look_for_software(Findings& findings) {
     findings.missing("nvrtc", std::get<hardware::Refusal>(jit::installed_compiler()));
   }
 
-  // Which version would do depends on the driver.
-  if (gpu_count() == 0) {
-    findings.found("cublaslt", "not looked for without a GPU", nullptr);
-    return;
-  }
-  try {
+  look_for_library(findings, "cublaslt", [] {
     std::ignore = ops::cublaslt();
-    findings.found("cublaslt", "loads", true);
-  } catch (const Error& error) {
-    findings.missing("cublaslt",
-                     {error.what(), "install it, or calls planned on cublaslt will fall back to mma or simt"});
-  }
+    return "loads";
+  });
+  look_for_library(findings, "cudnn", ops::cudnn::loaded_version);
 }
 
 void look_at_cache(Findings& findings) {
@@ -209,10 +224,15 @@ Answer examine_machine() {
   look_at_packages(findings);
 
   std::vector<ops::Explanation> calls;
-  for (const ops::LinearShape& shape : kUsualCalls) {
-    ops::Explanation& call = calls.emplace_back(ops::Explanation{shape, Toolchain::installed(), {}});
+  const Toolchain toolchain = Toolchain::installed();
+  for (const Shape& shape : usual_calls()) {
+    const ops::Job job = std::visit([](const auto& it) { return ops::job_for(it); }, shape);
+    const std::string problem = std::visit([](const auto& it) { return ops::in_words(it); }, shape);
+    ops::Explanation& call = calls.emplace_back(ops::Explanation{.problem = problem, .toolchain = toolchain});
     for (const Device& device : devices) {
-      advise_on(call.plans.emplace_back(plan(ops::args_for(shape), device).decision()), findings);
+      const auto best = planning::Plan::best(job(device, toolchain, ops::Sizes::given).front());
+      call.op = best->decision().op;
+      advise_on(call.plans.emplace_back(best->decision()), findings);
     }
   }
   return findings.answer(calls);

@@ -15,24 +15,13 @@ std::string software_of(const Toolchain& toolchain) {
                      toolchain.driver ? hardware::to_string(*toolchain.driver) : "assumed the newest");
 }
 
-Answer answer_of(const std::string& op, const std::string& problem, const ops::Explanation& explanation) {
-  std::string text = fmt::format("{} {}", op, problem);
-  text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
-              ? "\n"
-              : fmt::format("; {}\n", software_of(explanation.toolchain));
-  for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
-  Json json = Json::parse(explanation.json());
-  json.update({{"op", op}, {"problem", problem}});
-  return {.text = text, .json = json, .fine = explanation.runs_everywhere()};
-}
-
 }  // namespace
 
 std::string plans_table(std::span<const ops::Explanation> explanations) {
-  std::vector<Row> rows{{"M x N x K", "would run on", "family", "target", "evidence", "estimate"}};
+  std::vector<Row> rows{{"op", "problem", "would run on", "family", "target", "evidence", "estimate"}};
   for (const ops::Explanation& explanation : explanations) {
     for (const Decision& plan : explanation.plans) {
-      Row row{ops::in_words(explanation.shape), plan.device.name, plan.chosen ? plan.chosen->family : "none"};
+      Row row{explanation.op, explanation.problem, plan.device.name, plan.chosen ? plan.chosen->family : "none"};
       if (plan.chosen) {
         row.insert(row.end(), {plan.chosen->target.value_or("-"), std::string(name_of(plan.chosen->evidence)),
                                time_in_words(plan.chosen->estimated_us)});
@@ -43,16 +32,19 @@ std::string plans_table(std::span<const ops::Explanation> explanations) {
   return table(rows);
 }
 
-Answer explain_linear(const ops::LinearShape& shape, const ops::Machines& machines) {
-  const ops::Explanation explanation = ops::explain(shape, machines);
-  Answer answer = answer_of("linear", ops::in_words(shape), explanation);
-  if (explanation.plans.size() > 1) answer.text += fmt::format("\n{}", plans_table({&explanation, 1}));
-  return answer;
+ops::Explanation explanation_of(const Shape& shape, const ops::Machines& machines) {
+  return std::visit([&](const auto& it) { return ops::explain(it, machines); }, shape);
 }
 
-Answer explain_attention(const ops::AttentionShape& shape, const ops::Machines& machines) {
-  const ops::Explanation explanation = ops::explain(shape, machines);
-  return answer_of(explanation.plans.front().op, ops::in_words(shape), explanation);
+Answer explain(const Shape& shape, const ops::Machines& machines) {
+  const ops::Explanation explanation = explanation_of(shape, machines);
+  std::string text = fmt::format("{} {}", explanation.op, explanation.problem);
+  text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
+              ? "\n"
+              : fmt::format("; {}\n", software_of(explanation.toolchain));
+  for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
+  if (explanation.plans.size() > 1) text += fmt::format("\n{}", plans_table({&explanation, 1}));
+  return {.text = text, .json = Json::parse(explanation.json()), .fine = explanation.runs_everywhere()};
 }
 
 }  // namespace warpfit::cli

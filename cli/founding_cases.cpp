@@ -5,12 +5,15 @@
 namespace warpfit::cli {
 namespace {
 
+using ops::AttentionShape;
+using ops::LinearShape;
+
 FoundingCase new_chip() {
   return {.name = "New chip",
           .summary = "FP8 block-scale linear on capability 10.7, which is newer than the compiler",
-          .shapes = {{.m = 12, .n = 1024, .k = 512, .format = Format::fp8},
-                     {.m = 1, .n = 2048, .k = 7168, .format = Format::fp8},
-                     {.m = 128, .n = 2048, .k = 7168, .format = Format::fp8}},
+          .shapes = {LinearShape{.m = 12, .n = 1024, .k = 512, .format = Format::fp8},
+                     LinearShape{.m = 1, .n = 2048, .k = 7168, .format = Format::fp8},
+                     LinearShape{.m = 128, .n = 2048, .k = 7168, .format = Format::fp8}},
           .machines = {.gpus = {"10.7"}, .nvrtc = "13.0"}};
 }
 
@@ -21,27 +24,46 @@ FoundingCase small_gpu() {
   constexpr DType kType = DType::fp16;
   return {.name = "Small GPU",
           .summary = "ModernBERT-base's four GEMMs, for one who asks whether an A10 would beat a T4",
-          .shapes = {{.m = kTokens, .n = 3 * kHidden, .k = kHidden, .dtype = kType},
-                     {.m = kTokens, .n = kHidden, .k = kHidden, .dtype = kType, .residual = true},
-                     {.m = kTokens,
-                      .n = 2 * kIntermediate,
-                      .k = kHidden,
-                      .dtype = kType,
-                      .activation = Activation::gelu,
-                      .gated = true},
-                     {.m = kTokens, .n = kHidden, .k = kIntermediate, .dtype = kType, .residual = true}},
+          .shapes = {LinearShape{.m = kTokens, .n = 3 * kHidden, .k = kHidden, .dtype = kType},
+                     LinearShape{.m = kTokens, .n = kHidden, .k = kHidden, .dtype = kType, .residual = true},
+                     LinearShape{.m = kTokens,
+                                 .n = 2 * kIntermediate,
+                                 .k = kHidden,
+                                 .dtype = kType,
+                                 .activation = Activation::gelu,
+                                 .gated = true},
+                     LinearShape{.m = kTokens, .n = kHidden, .k = kIntermediate, .dtype = kType, .residual = true}},
           .machines = {.gpus = {"T4", "A10"}}};
 }
 
 FoundingCase bad_build() {
   return {.name = "Bad build",
-          .summary = "FP8 linear on Ada, and the prebuilt image that takes over when the compiler's cannot be used",
-          .shapes = {{.m = 128, .n = 1024, .k = 1024, .format = Format::fp8, .quantize_input = true}},
+          .summary = "FP8 on Ada, and the prebuilt images that take over when the compiler's cannot be used",
+          .shapes = {LinearShape{.m = 128, .n = 1024, .k = 1024, .format = Format::fp8, .quantize_input = true},
+                     AttentionShape{
+                         .heads = 8, .kv_heads = 2, .seq = 512, .head_dim = 128, .dtype = DType::e4m3, .causal = true}},
           .machines = {.gpus = {"L4"}, .nvrtc = "none"}};
+}
+
+FoundingCase old_gpu() {
+  using expr::key, expr::query;
+  const AttentionShape forward{.heads = 4,
+                               .seq = 512,
+                               .head_dim = 64,
+                               .dtype = DType::fp16,
+                               .score_mod = expr::score() - expr::abs(query() - key()) / 64,
+                               .mask_mod = key() < 96 || key() <= query()};
+  AttentionShape backward = forward;
+  backward.backward = true;
+  return {
+      .name = "Old GPU",
+      .summary = "Flex attention with a prefix mask and a relative bias, fused in both directions on a T4 and a V100",
+      .shapes = {forward, backward},
+      .machines = {.gpus = {"T4", "V100"}, .nvrtc = "12.9"}};
 }
 
 }  // namespace
 
-std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu(), bad_build()}; }
+std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu(), bad_build(), old_gpu()}; }
 
 }  // namespace warpfit::cli

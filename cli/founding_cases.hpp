@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/linear/describe.hpp"
+#include "cli/commands.hpp"
 
 namespace warpfit::cli {
 
@@ -11,7 +11,7 @@ namespace warpfit::cli {
 struct FoundingCase {
   std::string_view name;
   std::string_view summary;
-  std::vector<ops::LinearShape> shapes;
+  std::vector<Shape> shapes;
   ops::Machines machines;
 };
 

@@ -104,20 +104,36 @@ CLI::App* add_linear(CLI::App& parent, Request& request) {
   return linear;
 }
 
+/// Adds OP SHAPE to the command. The result gives it, if it was there, once the command line is parsed.
+auto add_shape(CLI::App& command, Request& request) {
+  const CLI::App* linear = add_linear(command, request);
+  CLI::App* attention = add_command(command, "attention", "softmax(q @ k^T / sqrt(head size)) @ v", request);
+  attention->fallthrough();
+  add_attention_shape(*attention, request.attention, size_from);
+  return [&request, linear, attention]() -> std::optional<Shape> {
+    if (linear->parsed() && attention->parsed()) {
+      throw Error(ErrorKind::bad_value, "both linear and attention are given; expected one operation");
+    }
+    if (linear->parsed()) return request.shape;
+    return attention->parsed() ? std::optional<Shape>{request.attention} : std::nullopt;
+  };
+}
+
 /// Adds WORK to the command. The result gives its jobs, once the command line is parsed.
 auto add_work(CLI::App& command, Request& request) {
-  const CLI::App* linear = add_linear(command, request);
+  const auto shape = add_shape(command, request);
   command.add_option("--from", request.reports, "What warpfit.report().save() wrote; may be repeated")
       ->allow_extra_args(false)
       ->type_name("report.json");
-  return [&command, &request, linear] {
+  return [&command, &request, shape] {
     std::vector<ops::Job> jobs;
-    if (linear->parsed()) jobs.push_back(ops::job_for(request.shape));
+    if (const auto given = shape()) jobs.push_back(std::visit([](const auto& it) { return ops::job_for(it); }, *given));
     for (const std::string& report : request.reports)
       std::ranges::move(ops::jobs_in_report(report), std::back_inserter(jobs));
     if (!jobs.empty()) return jobs;
     throw Error(ErrorKind::bad_value,
-                fmt::format("{} needs work; expected linear and a shape, or --from report.json", command.get_name()));
+                fmt::format("{} needs work; expected linear or attention and a shape, or --from report.json",
+                            command.get_name()));
   };
 }
 
@@ -184,26 +200,20 @@ void add_commands(CLI::App& app, Request& request) {
   });
 
   CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
-  CLI::App* explained = add_linear(*explaining, request);
-  add_machines(*explained, request.machines);
-  CLI::App* attention = add_command(*explaining, "attention", "softmax(q @ k^T / sqrt(head size)) @ v", request);
-  add_attention_shape(*attention, request.attention, size_from);
-  add_machines(*attention, request.machines);
-  explaining->callback([&request, explained, attention] {
-    if (explained->parsed() == attention->parsed()) {
-      throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear or attention");
-    }
-    request.answer = explained->parsed() ? explain_linear(request.shape, request.machines)
-                                         : explain_attention(request.attention, request.machines);
+  explaining->callback([&request, shape = add_shape(*explaining, request)] {
+    const std::optional<Shape> given = shape();
+    if (!given) throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear or attention");
+    request.answer = explain(*given, request.machines);
   });
+  for (CLI::App* operation : explaining->get_subcommands({})) add_machines(*operation, request.machines);
 
   CLI::App* running = add_command(app, "run", "Run, check and time an operation, or the founding cases", request);
-  const CLI::App* linear = add_linear(*running, request);
   add_rehearsal(*running, request);
-  running->callback([&request, linear] {
+  running->callback([&request, shape = add_shape(*running, request)] {
+    const std::optional<Shape> given = shape();
     const auto rehearsal = request.rehearsal();
     const std::optional<int> sms = request.sm_limit();
-    request.answer = linear->parsed() ? run_linear(request.shape, sms) : run_founding_cases(sms);
+    request.answer = given ? run(*given, sms) : run_founding_cases(sms);
   });
 
   CLI::App* tuning = add_command(app, "tune", "Time the candidates on this GPU, and store the quickest", request);

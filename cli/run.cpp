@@ -17,24 +17,34 @@ Answer start_answer(const Venue& venue) {
   return answer;
 }
 
-Row heading() { return {"M x N x K", "kernel", "error", "limit", "time", "result"}; }
+Json sizes_of(const ops::LinearShape& shape) { return {{"m", shape.m}, {"n", shape.n}, {"k", shape.k}}; }
+
+Json sizes_of(const ops::AttentionShape& shape) {
+  const std::int64_t heads = shape.heads.value_or(0);
+  const std::int64_t seq = shape.seq.value_or(0);
+  return {{"batch", shape.batch.value_or(1)},           {"heads", heads},
+          {"kv_heads", shape.kv_heads.value_or(heads)}, {"seq", seq},
+          {"kv_seq", shape.kv_seq.value_or(seq)},       {"head_dim", shape.head_dim.value_or(0)}};
+}
+
+Row heading() { return {"op", "problem", "kernel", "error", "limit", "time", "result"}; }
 
 /// Adds the trial to the answer's JSON, and returns its line of the table.
-Row add_trial(Answer& answer, const ops::LinearShape& shape, const Venue& venue) {
-  const auto [decision, accuracy, time_us] = try_out(shape, venue);
+Row add_trial(Answer& answer, const Shape& shape, const Venue& venue) {
+  const auto [decision, accuracy, time_us] = std::visit([&](const auto& it) { return try_out(it, venue); }, shape);
+  const std::string problem = std::visit([](const auto& it) { return ops::in_words(it); }, shape);
   answer.fine = answer.fine && accuracy.passed();
   answer.json["passed"] = answer.fine;
-  answer.json["runs"].push_back({{"problem", ops::in_words(shape)},
-                                 {"m", shape.m},
-                                 {"n", shape.n},
-                                 {"k", shape.k},
-                                 {"error", accuracy.error},
-                                 {"tolerance", accuracy.tolerance},
-                                 {"checked_outputs", accuracy.checked_outputs},
-                                 {"passed", accuracy.passed()},
-                                 {"time_us", time_us},
-                                 {"plan", Json::parse(decision.json())}});
-  return {ops::in_words(shape),
+  Json& run = answer.json["runs"].emplace_back(Json{{"op", decision.op}, {"problem", problem}});
+  run.update(std::visit([](const auto& it) { return sizes_of(it); }, shape));
+  run.update({{"error", accuracy.error},
+              {"tolerance", accuracy.tolerance},
+              {"checked_outputs", accuracy.checked_outputs},
+              {"passed", accuracy.passed()},
+              {"time_us", time_us},
+              {"plan", Json::parse(decision.json())}});
+  return {decision.op,
+          problem,
           fmt::format("{}: {}", decision.chosen->family, decision.chosen->config),
           fmt::format("{:.1e}", accuracy.error),
           fmt::format("{:.1e}", accuracy.tolerance),
@@ -44,7 +54,7 @@ Row add_trial(Answer& answer, const ops::LinearShape& shape, const Venue& venue)
 
 }  // namespace
 
-Answer run_linear(const ops::LinearShape& shape, std::optional<int> sms) {
+Answer run(const Shape& shape, std::optional<int> sms) {
   const Venue venue(sms);
   Answer answer = start_answer(venue);
   const Row row = add_trial(answer, shape, venue);
@@ -58,8 +68,8 @@ Answer run_founding_cases(std::optional<int> sms) {
   for (const FoundingCase& founding : founding_cases()) {
     std::vector<Row> rows{heading()};
     std::vector<ops::Explanation> explanations;
-    for (const ops::LinearShape& shape : founding.shapes) {
-      const ops::Explanation& explanation = explanations.emplace_back(ops::explain(shape, founding.machines));
+    for (const Shape& shape : founding.shapes) {
+      const ops::Explanation& explanation = explanations.emplace_back(explanation_of(shape, founding.machines));
       answer.fine = answer.fine && explanation.runs_everywhere();
       rows.push_back(add_trial(answer, shape, venue));
       answer.json["runs"].back().update({{"case", founding.name}, {"explain", Json::parse(explanation.json())}});

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "cli/venue.hpp"
-#include "ops/linear/describe.hpp"
-#include "ops/linear/sample.hpp"
+#include "ops/sample/accuracy.hpp"
 #include "warpfit/plan.hpp"
 
 namespace warpfit::cli {
@@ -15,5 +14,6 @@ struct Trial {
 
 /// Runs the call on the venue with seeded random data, checks it, and times it.
 [[nodiscard]] Trial try_out(const ops::LinearShape& shape, const Venue& venue);
+[[nodiscard]] Trial try_out(const ops::AttentionShape& shape, const Venue& venue);
 
 }  // namespace warpfit::cli

@@ -1,10 +1,12 @@
-// Writes the bundle that ships with the library: untuned images that run any 16-bit or FP8 call on tensor cores.
+// Writes the bundle that ships with the library: untuned images that run any 16-bit or FP8 linear call, and the
+// usual forward attention, on tensor cores.
 // Usage: build_default_bundle OUTPUT
 #include <algorithm>
 #include <exception>
 #include <iostream>
 #include <vector>
 
+#include "ops/attention/describe.hpp"
 #include "ops/linear/work.hpp"
 #include "plan/precompile.hpp"
 
@@ -13,7 +15,8 @@ namespace {
 
 using hardware::Target;
 
-/// Sizes, layouts and epilogues are run-time values, so only types matter, and whether rows must be repacked.
+/// In linear, sizes, layouts and epilogues are run-time values, so only types matter, and whether rows must be
+/// repacked.
 std::vector<ops::Job> every_kind_of_call() {
   std::vector<ops::Job> jobs;
   for (const DType dtype : {DType::fp16, DType::bf16, DType::fp32}) {
@@ -25,6 +28,11 @@ std::vector<ops::Job> every_kind_of_call() {
         shape.quantize_input = quantize_input;
         jobs.push_back(ops::job_for(shape));
       }
+    }
+  }
+  for (const DType dtype : {DType::fp16, DType::bf16, DType::e4m3}) {
+    for (const std::int64_t head_size : {64, 128}) {
+      jobs.push_back(ops::job_for(ops::AttentionShape{.heads = 8, .seq = 4096, .head_dim = head_size, .dtype = dtype}));
     }
   }
   return jobs;

@@ -3,7 +3,6 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -183,17 +182,14 @@ void attention_backward_into(const nb::list& gradients, const nb::list& of_captu
   launch_attention(args);
 }
 
-/// The JSON, and the problem in words.
-std::pair<std::string, std::string> explain_attention(const std::array<std::int64_t, 6>& sizes, std::string_view dtype,
-                                                      bool causal, Size left, Size right, bool backward,
-                                                      const std::vector<std::string>& gpus,
-                                                      const std::optional<std::string>& nvrtc,
-                                                      const std::optional<std::string>& driver) {
+std::string explain_attention(const std::array<std::int64_t, 6>& sizes, std::string_view dtype, bool causal, Size left,
+                              Size right, bool backward, const std::vector<std::string>& gpus,
+                              const std::optional<std::string>& nvrtc, const std::optional<std::string>& driver) {
   const auto& [batch, heads, kv_heads, seq, kv_seq, head_dim] = sizes;
   const ops::AttentionShape shape{
       batch,  heads,         kv_heads, seq, kv_seq, head_dim, ops::attention_dtype_named(dtype),
       causal, {left, right}, backward};
-  return {ops::explain(shape, {gpus, nvrtc, driver}).json(), ops::in_words(shape)};
+  return ops::explain(shape, {gpus, nvrtc, driver}).json();
 }
 
 }  // namespace

@@ -77,9 +77,7 @@ def _explain_attention(
     }
     _check_sizes(sizes)
     options = (str(dtype), bool(causal), *sides_of("window", window), bool(backward))
-    text, problem = _core.explain_attention(list(sizes.values()), *options, *machines)
-    answer = dict(json.loads(text))
-    return answer | {"op": answer["plans"][0]["op"], "problem": problem}
+    return dict(json.loads(_core.explain_attention(list(sizes.values()), *options, *machines)))
 
 
 def _check_sizes(sizes: dict[str, int]) -> None:

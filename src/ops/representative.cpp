@@ -1,5 +1,7 @@
 #include "ops/representative.hpp"
 
+#include "ops/attention/describe.hpp"
+#include "ops/attention/families.hpp"
 #include "ops/linear/work.hpp"
 #include "ops/quantize/work.hpp"
 
@@ -60,6 +62,44 @@ std::vector<QuantizeProblem> quantize_problems() {
   return problems;
 }
 
+AttentionProblem attention_of(DType dtype, std::int64_t head_size, bool backward = false) {
+  const AttentionShape shape{.heads = 8,
+                             .kv_heads = 2,
+                             .seq = 2048,
+                             .head_dim = head_size,
+                             .dtype = dtype,
+                             .causal = true,
+                             .backward = backward};
+  return problem_of(shape);
+}
+
+AttentionProblem with_every_option(AttentionProblem problem) {
+  using namespace expr;
+  problem.packed = problem.softcap = problem.alibi = problem.sinks = problem.dropout = true;
+  problem.score_mod = Function(score() + (key() - query()) / 64).structure();
+  problem.mask_mod = Function(key() < 96 || query() - key() < 256).structure();
+  return problem;
+}
+
+std::vector<AttentionProblem> attention_problems() {
+  std::vector<AttentionProblem> problems;
+  for (const bool backward : {false, true}) {
+    problems.push_back(with_every_option(attention_of(DType::fp16, 64, backward)));
+    problems.push_back(attention_of(DType::fp32, 64, backward));
+    for (const DType dtype : {DType::bf16, DType::fp16}) {
+      for (const std::int64_t head_size : {64, 128}) problems.push_back(attention_of(dtype, head_size, backward));
+    }
+  }
+  problems.push_back(attention_of(DType::e4m3, 128));
+  for (const std::int64_t page_size : {0, 16}) {
+    AttentionProblem& decoding = problems.emplace_back(attention_of(DType::fp16, 128));
+    decoding.q_length = 1;
+    decoding.kv_lengths = true;
+    decoding.page_size = page_size;
+  }
+  return problems;
+}
+
 }  // namespace
 
 std::vector<planning::Request> representative_requests(const Device& device, const Toolchain& toolchain) {
@@ -69,6 +109,9 @@ std::vector<planning::Request> representative_requests(const Device& device, con
     requests.push_back(dequantize_request(problem, device, toolchain));
   }
   for (const LinearProblem& problem : linear_problems()) requests.push_back(linear_request(problem, device, toolchain));
+  for (const AttentionProblem& problem : attention_problems()) {
+    requests.push_back(attention_request(problem, device, toolchain));
+  }
   return requests;
 }
 

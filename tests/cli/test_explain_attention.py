@@ -14,10 +14,10 @@ def test_the_estimate_follows_the_work():
     assert estimate("--window", "64,0") < estimate("--causal") < estimate("--window=-1,-1") < estimate("--backward")
 
 
-def test_no_family_serves_a_gpu_yet():
-    found = answer(*SHAPE, "--dtype", "fp8", "--kv-heads", 2, "--gpu", "t4,h100", status=1)
+def test_each_gpu_gets_a_fused_kernel():
+    found = answer(*SHAPE, "--dtype", "fp8", "--kv-heads", 2, "--gpu", "t4,l4,gtx1660")
     assert (found["op"], found["problem"]) == ("attention", "q [1, 8, 1024, 64], k and v [1, 2, 1024, 64], e4m3")
-    assert [(plan["chosen"], plan["rejected"][0]["family"]) for plan in found["plans"]] == [(None, "cpu")] * 2
+    assert [plan["chosen"]["family"] for plan in found["plans"]] == ["mma", "mma", "simt"]
 
 
 @pytest.mark.parametrize(

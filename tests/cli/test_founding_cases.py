@@ -35,7 +35,21 @@ def test_small_gpu(runs_of):
 
 def test_bad_build(runs_of):
     """With no usable compiler, Ada keeps its tensor cores. tests/ops/bad_build_test.cpp spoils a real one's images."""
-    (run,) = runs_of("Bad build")
-    assert 0 < run["error"] <= run["tolerance"] < 0.01
-    (plan,) = run["explain"]["plans"]
-    assert (plan["chosen"]["family"], plan["chosen"]["image"]) == ("mma", "bundled")
+    linear, attention = runs_of("Bad build")
+    assert 0 < linear["error"] <= linear["tolerance"] < 0.01
+    assert 0 < attention["error"] <= attention["tolerance"] < 0.13
+    assert "e4m3" in attention["problem"]
+    for run in (linear, attention):
+        (plan,) = run["explain"]["plans"]
+        assert (plan["chosen"]["family"], plan["chosen"]["image"]) == ("mma", "bundled")
+
+
+def test_old_gpu(runs_of):
+    """Flex attention is right here in both directions, and a T4 and a V100 run it on their tensor cores."""
+    runs = runs_of("Old GPU")
+    assert [run["op"] for run in runs] == ["attention", "attention_backward"]
+    for run in runs:
+        assert "fp16, score_mod, mask_mod" in run["problem"]
+        assert 0 < run["error"] <= run["tolerance"] < 0.005
+        chosen = [(plan["chosen"]["family"], plan["chosen"]["target"]) for plan in run["explain"]["plans"]]
+        assert chosen == [("mma", "sm_75"), ("mma", "sm_70")]

@@ -50,3 +50,26 @@ def test_the_status_is_1_when_nothing_can_run():
     result = warpfit("run", *linear(8, 8, 8), WARPFIT_DISABLE="cpu,simt,cublaslt,wgmma,mma")
     assert result.returncode == 1
     assert "WARPFIT_DISABLE" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--batch 3 --heads 4 --kv-heads 2 --seq 70 --kv-seq 131 --head-dim 72 --causal",
+        "--heads 2 --seq 200 --head-dim 64 --window 9,30 --dtype fp16 --backward",
+        "--heads 2 --seq 131 --kv-seq 70 --head-dim 5 --causal --dtype fp32 --backward",
+        "--batch 2 --heads 8 --kv-heads 1 --seq 1 --kv-seq 900 --head-dim 128 --dtype fp8",
+    ],
+)
+def test_attention_agrees_with_the_reference(options):
+    (run,) = answer("run", "attention", *options.split())["runs"]
+    assert run["op"] == ("attention_backward" if "--backward" in options else "attention")
+    assert run["error"] <= run["tolerance"] < 0.13
+    assert run["checked_outputs"] > 1000
+    assert run["time_us"] > 0
+
+
+def test_absurd_attention_and_two_operations_are_refused():
+    attention = ["attention", "--heads", 64, "--head-dim", 128, "--seq"]
+    assert "at most" in refusal("run", *attention, 2**31 - 1)
+    assert "expected one operation" in refusal("run", *attention, 8, *linear(8, 8, 8))

@@ -1,4 +1,4 @@
-// Linear's own kernels, from a compiler that spoils them.
+// The operations' own kernels, from a compiler that spoils them.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -110,6 +110,25 @@ TEST_P(GpuBadBuild, FallsBackToABundleAndThenToTheNextFamily) {
 INSTANTIATE_TEST_SUITE_P(Faults, GpuBadBuild,
                          ::testing::Combine(::testing::Values("wgmma", "mma"), ::testing::ValuesIn(kFaults)),
                          [](const auto& it) { return std::get<0>(it.param) + "_" + std::get<1>(it.param).name; });
+
+TEST(GpuBadAttention, Fp8OnAdaFallsBackToTheDefaultBundle) {
+  if (!gpu_runs("mma")) GTEST_SKIP() << "no GPU that runs mma";
+  in_fresh_process([] {
+    const ScratchFolder cache;
+    set_variable("WARPFIT_CACHE_DIR", cache.path());
+    use_faulty_nvrtc("wrong");
+    const Rehearsal rehearsal("l4");
+    const cli::Answer answer = cli::run(
+        ops::AttentionShape{
+            .heads = 8, .kv_heads = 2, .seq = 500, .head_dim = 128, .dtype = DType::e4m3, .causal = true},
+        {});
+    const cli::Json& plan = answer.json["runs"][0]["plan"];
+    EXPECT_TRUE(answer.fine) << answer.text;
+    EXPECT_EQ(plan["chosen"]["family"], "mma");
+    EXPECT_EQ(plan["chosen"]["image"], "bundled");
+    EXPECT_THAT(plan.dump(), HasSubstr("it computes wrong values"));
+  });
+}
 
 class GpuTrust : public ::testing::TestWithParam<std::string> {
  protected:

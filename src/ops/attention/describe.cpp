@@ -1,6 +1,8 @@
 #include "ops/attention/describe.hpp"
 
+#include "ops/attention/families.hpp"
 #include "ops/attention/reader.hpp"
+#include "ops/linear/describe.hpp"
 
 namespace warpfit::ops {
 namespace {
@@ -21,12 +23,18 @@ AttentionArgs args_for(const AttentionShape& shape) {
   if (heads % kv_heads != 0) refuse_value("kv-heads", kv_heads, fmt::format("a divisor of heads, {}", heads));
   const Tensor keys = Tensor::contiguous(nullptr, shape.dtype, {batch, kv_heads, kv_seq, width});
   const DType result = shape.dtype == DType::e4m3 ? DType::bf16 : shape.dtype;
-  return {.q = Tensor::contiguous(nullptr, shape.dtype, {batch, heads, seq, width}),
-          .k = keys,
-          .v = keys,
-          .out = Tensor::contiguous(nullptr, result, {batch, heads, seq, width}),
-          .lse = Tensor::contiguous(nullptr, DType::fp32, {batch, heads, seq}),
-          .options = {.causal = shape.causal, .window = shape.window}};
+  return {
+      .q = Tensor::contiguous(nullptr, shape.dtype, {batch, heads, seq, width}),
+      .k = keys,
+      .v = keys,
+      .out = Tensor::contiguous(nullptr, result, {batch, heads, seq, width}),
+      .lse = Tensor::contiguous(nullptr, DType::fp32, {batch, heads, seq}),
+      .options = {
+          .causal = shape.causal, .window = shape.window, .score_mod = shape.score_mod, .mask_mod = shape.mask_mod}};
+}
+
+AttentionGradArgs with_gradients(const AttentionArgs& args) {
+  return {.forward = args, .grad_out = args.out, .grad_q = args.q, .grad_k = args.k, .grad_v = args.v};
 }
 
 }  // namespace
@@ -52,19 +60,42 @@ std::string in_words(const AttentionShape& shape) {
   if (shape.window.left || shape.window.right) {
     words += fmt::format(", window {},{}", shape.window.left.value_or(-1), shape.window.right.value_or(-1));
   }
+  if (shape.score_mod) words += ", score_mod";
+  if (shape.mask_mod) words += ", mask_mod";
   return words;
+}
+
+AttentionProblem problem_of(const AttentionShape& shape) {
+  const AttentionArgs args = args_for(shape);
+  if (!shape.backward) return problem_of(call_of(args, Purpose::plan));
+  return problem_of(call_of(with_gradients(args), Purpose::plan));
 }
 
 Explanation explain(const AttentionShape& shape, const Machines& machines) {
   const AttentionArgs args = args_for(shape);
-  const AttentionGradArgs gradients{
-      .forward = args, .grad_out = args.out, .grad_q = args.q, .grad_k = args.k, .grad_v = args.v};
-  Explanation explanation{.toolchain = toolchain_of(machines)};
-  for (const Device& device : devices_of(machines)) {
-    explanation.plans.push_back(shape.backward ? warpfit::explain(gradients, device, explanation.toolchain)
-                                               : warpfit::explain(args, device, explanation.toolchain));
-  }
-  return explanation;
+  return explain_on(machines, in_words(shape), [&](const Device& device, const Toolchain& toolchain) {
+    return shape.backward ? warpfit::explain(with_gradients(args), device, toolchain)
+                          : warpfit::explain(args, device, toolchain);
+  });
+}
+
+Job job_for(const AttentionShape& shape) { return job_for(problem_of(shape)); }
+
+Job job_for(const AttentionProblem& problem) {
+  return [problem](const Device& device, const Toolchain& toolchain, Sizes sizes) {
+    std::vector requests{attention_request(problem, device, toolchain)};
+    if (sizes == Sizes::given) return requests;
+    constexpr std::int64_t kLong = 4096;
+    for (const std::int64_t queries : {kLong, std::int64_t{1}}) {
+      AttentionProblem other = problem;
+      other.q_length = queries;
+      other.kv_length = kLong;
+      if (queries > 1 && other.gradients) requests.push_back(attention_request(other, device, toolchain));
+      other.gradients.reset();
+      requests.push_back(attention_request(other, device, toolchain));
+    }
+    return requests;
+  };
 }
 
 }  // namespace warpfit::ops

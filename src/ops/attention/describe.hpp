@@ -5,10 +5,13 @@
 #include <string>
 #include <string_view>
 
-#include "ops/linear/describe.hpp"
+#include "ops/explanation.hpp"
+#include "ops/work.hpp"
 #include "warpfit/attention.hpp"
 
 namespace warpfit::ops {
+
+struct AttentionProblem;
 
 /// An attention call told by its sizes, as the command line takes it.
 struct AttentionShape {
@@ -22,14 +25,20 @@ struct AttentionShape {
   bool causal = false;
   Window window;
   bool backward = false;
+  std::optional<expr::Function> score_mod{};  ///< These capture nothing.
+  std::optional<expr::Function> mask_mod{};
 };
 
 /// As `dtype_named`, and also "fp8".
 [[nodiscard]] DType attention_dtype_named(std::string_view name);
 
-/// These two throw `Error`, naming the size that is wrong. The explanation has no `shape`, so its JSON needs another
-/// "op" and "problem".
+/// These throw `Error`, naming the size that is wrong.
 [[nodiscard]] std::string in_words(const AttentionShape& shape);
 [[nodiscard]] Explanation explain(const AttentionShape& shape, const Machines& machines);
+[[nodiscard]] AttentionProblem problem_of(const AttentionShape& shape);
+[[nodiscard]] Job job_for(const AttentionShape& shape);
+
+/// Its other sizes are decoding and a long prompt, which for a backward call include the forward ones.
+[[nodiscard]] Job job_for(const AttentionProblem& problem);
 
 }  // namespace warpfit::ops

@@ -3,7 +3,7 @@
 #include <array>
 #include <limits>
 
-#include "ops/attention/families.hpp"
+#include "ops/attention/describe.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -84,12 +84,8 @@ Job read_job(WorkFields& fields, AttentionProblem problem) {
   if (problem.kv_heads == 0 ? problem.heads != 0 : problem.heads % problem.kv_heads != 0) {
     throw Error(ErrorKind::bad_value, "kv_heads does not divide heads; expected a whole number of heads for each");
   }
-  return [problem, hashes](const Device& device, const Toolchain& toolchain, Sizes /*sizes*/) {
-    std::vector<planning::Request> requests;
-    if (hashes.score_mod == 0 && hashes.mask_mod == 0)
-      requests.push_back(attention_request(problem, device, toolchain));
-    return requests;
-  };
+  if (hashes.score_mod == 0 && hashes.mask_mod == 0) return job_for(problem);
+  return [](const Device&, const Toolchain&, Sizes) { return std::vector<planning::Request>{}; };
 }
 
 }  // namespace

@@ -4,11 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <nlohmann/json.hpp>
 #include <span>
 
-#include "hardware/architecture.hpp"
 #include "ops/checks.hpp"
 #include "ops/matrix.hpp"
 #include "ops/tensor.hpp"
@@ -16,9 +13,6 @@
 
 namespace warpfit::ops {
 namespace {
-
-/// The one that PyTorch's wheels bring.
-constexpr Version kAssumedNvrtc{.major = 13, .minor = 0};
 
 template <class Value>
 struct Name {
@@ -57,16 +51,6 @@ constexpr auto kActivations = std::to_array<Name<Activation>>({
     {"swish", Activation::silu},
 });
 
-std::string folded(std::string_view name) {
-  std::string letters;
-  for (const unsigned char letter : name) {
-    if (std::string_view(" _-.").find(static_cast<char>(letter)) == std::string_view::npos) {
-      letters += static_cast<char>(std::tolower(letter));
-    }
-  }
-  return letters.starts_with("torch") ? letters.substr(std::string_view("torch").size()) : letters;
-}
-
 template <class Value>
 Value look_up(std::span<const Name<Value>> names, std::string_view name, std::string_view argument,
               std::string_view expected) {
@@ -91,11 +75,6 @@ void check_size(std::string_view name, std::int64_t size) {
   if (size < 1 || size > kLargestSize) {
     throw Error(ErrorKind::bad_value, fmt::format("{} is {}; expected 1 to {}", name, size, kLargestSize));
   }
-}
-
-nlohmann::ordered_json to_json(const std::optional<Version>& version) {
-  if (!version) return nullptr;
-  return hardware::to_string(*version);
 }
 
 }  // namespace
@@ -147,47 +126,11 @@ LinearArgs args_for(const LinearShape& shape, int device) {
   return args;
 }
 
-Toolchain toolchain_of(const Machines& machines) {
-  Toolchain toolchain = Toolchain::installed();
-  if (machines.nvrtc && folded(*machines.nvrtc) == "none") {
-    toolchain.nvrtc.reset();
-  } else if (machines.nvrtc) {
-    toolchain.nvrtc = hardware::parse_version(*machines.nvrtc, "nvrtc");
-  } else if (!toolchain.nvrtc && !machines.gpus.empty()) {
-    toolchain.nvrtc = kAssumedNvrtc;
-  }
-  if (machines.driver) toolchain.driver = hardware::parse_version(*machines.driver, "driver");
-  return toolchain;
-}
-
-std::vector<Device> devices_of(const Machines& machines) {
-  if (machines.gpus.empty()) return {Device::current()};
-  std::vector<Device> devices(machines.gpus.size());
-  std::ranges::transform(machines.gpus, devices.begin(), Device::named);
-  return devices;
-}
-
-bool Explanation::runs_everywhere() const {
-  return std::ranges::all_of(plans, [](const Decision& decision) { return decision.chosen.has_value(); });
-}
-
-std::string Explanation::json() const {
-  nlohmann::ordered_json answer{{"op", "linear"},
-                                {"problem", in_words(shape)},
-                                {"nvrtc", to_json(toolchain.nvrtc)},
-                                {"driver", to_json(toolchain.driver)},
-                                {"plans", nlohmann::ordered_json::array()}};
-  for (const Decision& decision : plans) answer["plans"].push_back(nlohmann::ordered_json::parse(decision.json()));
-  return answer.dump();
-}
-
 Explanation explain(const LinearShape& shape, const Machines& machines) {
   const LinearArgs args = args_for(shape);
-  Explanation explanation{.shape = shape, .toolchain = toolchain_of(machines), .plans = {}};
-  for (const Device& device : devices_of(machines)) {
-    explanation.plans.push_back(plan(args, device, explanation.toolchain).decision());
-  }
-  return explanation;
+  return explain_on(machines, in_words(shape), [&](const Device& device, const Toolchain& toolchain) {
+    return plan(args, device, toolchain).decision();
+  });
 }
 
 }  // namespace warpfit::ops

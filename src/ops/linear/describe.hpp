@@ -4,11 +4,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "ops/explanation.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/linear.hpp"
-#include "warpfit/plan.hpp"
 
 namespace warpfit::ops {
 
@@ -36,27 +35,6 @@ struct LinearShape {
 
 /// Dense arguments with null data: enough to plan, or to be given memory.
 [[nodiscard]] LinearArgs args_for(const LinearShape& shape, int device = kHost);
-
-/// The machines that `explain` is asked about, as the user named them.
-struct Machines {
-  std::vector<std::string> gpus{};      ///< Empty means this machine's best device.
-  std::optional<std::string> nvrtc{};   ///< Such as "13.0", or "none". Empty means this machine's, or a current one.
-  std::optional<std::string> driver{};  ///< The CUDA version. Empty means this machine's, or the newest.
-};
-
-[[nodiscard]] std::vector<Device> devices_of(const Machines& machines);
-[[nodiscard]] Toolchain toolchain_of(const Machines& machines);
-
-struct Explanation {
-  LinearShape shape;
-  Toolchain toolchain;
-  std::vector<Decision> plans;  ///< One for each GPU, in the order asked.
-
-  /// Whether every GPU has a kernel.
-  [[nodiscard]] bool runs_everywhere() const;
-  /// {"op": "linear", "problem": "...", "nvrtc": "13.0", "driver": null, "plans": [...]}
-  [[nodiscard]] std::string json() const;
-};
 
 [[nodiscard]] Explanation explain(const LinearShape& shape, const Machines& machines);
 

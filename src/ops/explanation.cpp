@@ -1,0 +1,66 @@
+#include "ops/explanation.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "hardware/architecture.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+/// The one that PyTorch's wheels bring.
+constexpr Version kAssumedNvrtc{.major = 13, .minor = 0};
+
+nlohmann::ordered_json to_json(const std::optional<Version>& version) {
+  if (!version) return nullptr;
+  return hardware::to_string(*version);
+}
+
+}  // namespace
+
+std::string folded(std::string_view name) {
+  std::string letters;
+  for (const unsigned char letter : name) {
+    if (std::string_view(" _-.").find(static_cast<char>(letter)) == std::string_view::npos) {
+      letters += static_cast<char>(std::tolower(letter));
+    }
+  }
+  return letters.starts_with("torch") ? letters.substr(std::string_view("torch").size()) : letters;
+}
+
+Toolchain toolchain_of(const Machines& machines) {
+  Toolchain toolchain = Toolchain::installed();
+  if (machines.nvrtc && folded(*machines.nvrtc) == "none") {
+    toolchain.nvrtc.reset();
+  } else if (machines.nvrtc) {
+    toolchain.nvrtc = hardware::parse_version(*machines.nvrtc, "nvrtc");
+  } else if (!toolchain.nvrtc && !machines.gpus.empty()) {
+    toolchain.nvrtc = kAssumedNvrtc;
+  }
+  if (machines.driver) toolchain.driver = hardware::parse_version(*machines.driver, "driver");
+  return toolchain;
+}
+
+std::vector<Device> devices_of(const Machines& machines) {
+  if (machines.gpus.empty()) return {Device::current()};
+  std::vector<Device> devices(machines.gpus.size());
+  std::ranges::transform(machines.gpus, devices.begin(), Device::named);
+  return devices;
+}
+
+bool Explanation::runs_everywhere() const {
+  return std::ranges::all_of(plans, [](const Decision& decision) { return decision.chosen.has_value(); });
+}
+
+std::string Explanation::json() const {
+  nlohmann::ordered_json answer{{"op", op},
+                                {"problem", problem},
+                                {"nvrtc", to_json(toolchain.nvrtc)},
+                                {"driver", to_json(toolchain.driver)},
+                                {"plans", nlohmann::ordered_json::array()}};
+  for (const Decision& decision : plans) answer["plans"].push_back(nlohmann::ordered_json::parse(decision.json()));
+  return answer.dump();
+}
+
+}  // namespace warpfit::ops
