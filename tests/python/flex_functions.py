@@ -33,16 +33,21 @@ def block_diffusion(b, h, q_idx, kv_idx):
     return diagonal | ((block_q > block_kv) & clean_kv & ~clean_q) | ((block_q >= block_kv) & clean_kv & clean_q)
 
 
-MASKS = {
-    "none": noop_mask,
-    "causal": causal,
-    "prefix_lm": or_masks(lambda b, h, q_idx, kv_idx: kv_idx < PREFIX[b], causal),
-    "documents": and_masks(lambda b, h, q_idx, kv_idx: DOCUMENT[q_idx] == DOCUMENT[kv_idx], causal),
-    "neighbourhood": neighbourhood,
-    "dilated_window": dilated_window,
-    "block_diffusion": block_diffusion,
-    "empty_rows": lambda b, h, q_idx, kv_idx: q_idx - 20 * h > kv_idx,
-}
+def masks_on(device):
+    prefix, document = PREFIX.to(device), DOCUMENT.to(device)
+    return {
+        "none": noop_mask,
+        "causal": causal,
+        "prefix_lm": or_masks(lambda b, h, q_idx, kv_idx: kv_idx < prefix[b], causal),
+        "documents": and_masks(lambda b, h, q_idx, kv_idx: document[q_idx] == document[kv_idx], causal),
+        "neighbourhood": neighbourhood,
+        "dilated_window": dilated_window,
+        "block_diffusion": block_diffusion,
+        "empty_rows": lambda b, h, q_idx, kv_idx: q_idx - 20 * h > kv_idx,
+    }
+
+
+MASKS = masks_on("cpu")
 
 SCORE_MODS = {
     "alibi": lambda score, b, h, q_idx, kv_idx: score + torch.exp2(-((h + 1) * 8.0 / HEADS)) * (kv_idx - q_idx),
@@ -51,16 +56,16 @@ SCORE_MODS = {
 }
 
 
-def indices(*sizes):
+def indices(*sizes, device="cpu"):
     """Batch, head, query and key, which broadcast to the four sizes."""
-    return torch.meshgrid(*[torch.arange(size) for size in sizes], indexing="ij")
+    return torch.meshgrid(*[torch.arange(size, device=device) for size in sizes], indexing="ij")
 
 
 def dense_attention(q, k, v, score_mod=None, mask_mod=None):
     """The output and the log-sum-exp in float64, by running the functions on whole tensors."""
     k, v = [x.double().repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v)]
     scores = q.double() @ k.mT / q.shape[-1] ** 0.5
-    at = indices(*scores.shape)
+    at = indices(*scores.shape, device=scores.device)
     if score_mod is not None:
         scores = score_mod(scores, *at)
     if mask_mod is not None:

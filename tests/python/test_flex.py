@@ -90,6 +90,41 @@ def test_lists_that_users_write_define_the_mask():
     assert_same_with_gradients(ours, expected, qkv)
 
 
+@pytest.mark.parametrize(
+    ("mask_mod", "keys", "is_all"),
+    [
+        (causal, 50, True),
+        (lambda b, h, q, k: (q - k).abs() <= 7, 30, True),
+        (lambda b, h, q, k: (q + 20 >= k) & (q + 20 - k < 5), 50, True),
+        (lambda b, h, q, k: (q - 10 >= k) & (q - k < 15), 20, True),
+        (lambda b, h, q, k: q > k, 30, False),
+        (lambda b, h, q, k: (q >= k) & (k % 2 == 0), 30, False),
+    ],
+)
+def test_a_band_becomes_the_window(mask_mod, keys, is_all):
+    qkv = inputs(length=30, keys=keys)
+    ours = warpfit.attention(*qkv, mask_mod=mask_mod, return_lse=True)
+    assert ("mask_mod" not in warpfit.report().entries[0].problem) == is_all
+    assert_same_with_gradients(ours, dense_attention(*qkv, mask_mod=mask_mod), qkv)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"causal": True},
+        {"window": (25, 2)},
+        {"alibi_slopes": torch.linspace(0.1, 0.4, HEADS)},
+        {"kv_lengths": torch.tensor([50, 31])},
+        {"kv_lengths": torch.tensor([50, 31]), "causal": True},
+    ],
+)
+def test_a_band_keeps_its_meaning_beside_other_options(options):
+    qkv = inputs(length=30, keys=50)
+    keep = (torch.arange(50) - torch.arange(30)[:, None] - 14).abs() <= 9
+    ours = warpfit.attention(*qkv, mask_mod=lambda b, h, q, k: (k - q - 14).abs() <= 9, **options)
+    torch.testing.assert_close(ours, warpfit.attention(*qkv, mask=keep, **options))
+
+
 @pytest.mark.skipif(not hasattr(torch_flex, "AuxRequest"), reason="this torch has no AuxRequest")
 def test_auxiliary_results():
     q, k, v = inputs(length=20)
