@@ -106,28 +106,44 @@ class Scoring {
     }
   }
 
-  /// Which of a line's pairs exist and pass every mask. It needs no score, so it can run while the tensor cores do.
+  /// Which pairs exist and pass every mask, in lines that are 8 apart and so share the terms of their inner indices. It
+  /// needs no score, so it can run while the tensor cores do.
+  template <int N, int Lines>
+  __device__ __forceinline__ void kept(int outer, int first, LineBits<N> (&bits)[Lines]) const {
+    const auto strike = [&](LineBits<N>(&lines)[Lines], const auto& keeps) {
+#pragma unroll
+      for (int j = 0; j < N; ++j) {
+#pragma unroll
+        for (int line = 0; line < Lines; ++line) {
+          lines[line].clear_unless(keeps(pair_of(outer + (8 * line), first + line_offset(j))), j);
+        }
+      }
+    };
+#pragma unroll
+    for (int line = 0; line < Lines; ++line) bits[line] = in_band<N>(outer + (8 * line), first);
+    if constexpr (V.mask_mod) {
+      const auto& a = arguments<MaskMod>(p_.mask_words);
+      strike(bits, [&](QueryAndKey pair) {
+        return MaskMod::value(a, mask_head_, MaskMod::per_query(a, mask_head_, pair.query),
+                              MaskMod::per_key(a, mask_head_, pair.key), 0);
+      });
+    }
+    if constexpr (V.blocks) {
+#pragma unroll
+      for (int line = 0; line < Lines; ++line) overrule(bits[line], outer + (8 * line), first);
+    }
+    if constexpr (V.boolean_mask) {
+      strike(bits, [&](QueryAndKey pair) {
+        return static_cast<const u8*>(p_.mask.data)[offset_in(p_.mask, pair.query, pair.key)] != 0;
+      });
+    }
+  }
+
   template <int N>
   [[nodiscard]] __device__ __forceinline__ LineBits<N> kept(int outer, int first) const {
-    const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
-    const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
-    const int room = outer < outers ? max(0, min(inners - first, 4 * N)) : 0;
-    // Sequences have at most 2^30 rows here, so clamping before each sum keeps it within 32 bits.
-    const auto reach = [](i64 side) { return static_cast<int>(min(side + 1, i64{1} << 30)); };
-    const auto offset_of = [&](int distance) {
-      return min(max(distance, first - outer), first - outer + room) + (outer - first);
-    };
-    const SequenceParams& all = p_.sequences;
-    const int shift = T.keys_outside ? -sequence_.shift(all) : sequence_.shift(all);
-    LineBits<N> bits = LineBits<N>::between(offset_of(shift + 1 - reach(T.keys_outside ? all.right : all.left)),
-                                            offset_of(shift + reach(T.keys_outside ? all.left : all.right)));
-    if constexpr (V.mapped()) {
-      if (V.blocks && !is_inside_block()) return across_blocks(bits, outer, first);
-      const Coverage coverage = V.blocks ? coverage_at(pair_of(outer, first)) : Coverage::partial;
-#pragma unroll
-      for (int j = 0; j < N; ++j) bits.clear_unless(passes(pair_of(outer, first + line_offset(j)), coverage), j);
-    }
-    return bits;
+    LineBits<N> bits[1];
+    kept(outer, first, bits);
+    return bits[0];
   }
 
   /// Which pairs of two lines dropout keeps. With `Apart`, the second line is 8 after the first, whose bit 3 is clear,
@@ -193,44 +209,49 @@ class Scoring {
     return scored;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool is_inside_block() const {
-    return p_.blocks.queries % T.queries == 0 && p_.blocks.keys % T.keys == 0;
-  }
-
-  [[nodiscard]] __device__ __forceinline__ Coverage coverage_at(QueryAndKey pair) const {
-    const BlockTable& table = p_.blocks;
-    const u32 row = min(pair.query, sequence_.queries.count - 1);
-    const u32 column = min(pair.key, sequence_.keys.count - 1);
-    return static_cast<const Coverage*>(table.coverage.data)[table.coverage.offset(
-        sequence_.index, head_, row / static_cast<u32>(table.queries), column / static_cast<u32>(table.keys))];
-  }
-
-  [[nodiscard]] __device__ __forceinline__ bool passes(QueryAndKey pair, Coverage coverage) const {
-    bool keep = true;
-    if constexpr (V.mask_mod) {
-      const auto& a = arguments<MaskMod>(p_.mask_words);
-      keep = MaskMod::value(a, mask_head_, MaskMod::per_query(a, mask_head_, pair.query),
-                            MaskMod::per_key(a, mask_head_, pair.key), 0);
-    }
-    if constexpr (V.blocks) keep = coverage == Coverage::partial ? keep : coverage == Coverage::full;
-    if constexpr (V.boolean_mask) {
-      keep &= static_cast<const u8*>(p_.mask.data)[offset_in(p_.mask, pair.query, pair.key)] != 0;
-    }
-    return keep;
-  }
-
-  /// The slow way, for a tile that spans several blocks of the table.
   template <int N>
-  [[nodiscard]] __device__ __forceinline__ LineBits<N> across_blocks(LineBits<N> bits, int outer, int first) const {
-#pragma unroll
-    for (int word = 0; word < LineBits<N>::kWords; ++word) {
+  [[nodiscard]] __device__ __forceinline__ LineBits<N> in_band(int outer, int first) const {
+    const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
+    const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
+    const int room = outer < outers ? max(0, min(inners - first, 4 * N)) : 0;
+    // Sequences have at most 2^30 rows here, so clamping before each sum keeps it within 32 bits.
+    const auto reach = [](i64 side) { return static_cast<int>(min(side + 1, i64{1} << 30)); };
+    const auto offset_of = [&](int distance) {
+      return min(max(distance, first - outer), first - outer + room) + (outer - first);
+    };
+    const SequenceParams& all = p_.sequences;
+    const int shift = T.keys_outside ? -sequence_.shift(all) : sequence_.shift(all);
+    return LineBits<N>::between(offset_of(shift + 1 - reach(T.keys_outside ? all.right : all.left)),
+                                offset_of(shift + reach(T.keys_outside ? all.left : all.right)));
+  }
+
+  /// Sets the bits of the table's full blocks, as far as the band goes, and clears those of its empty ones.
+  template <int N>
+  __device__ __forceinline__ void overrule(LineBits<N>& bits, int outer, int first) const {
+    const BlockTable& table = p_.blocks;
+    const u32 outer_size = T.keys_outside ? table.keys : table.queries;
+    const u32 inner_size = T.keys_outside ? table.queries : table.keys;
+    const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
+    const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
+    const int room = outer < outers ? min(inners - first, line_offset(N - 1) + 1) : 0;
+    const LineBits<N> band = in_band<N>(outer, first);
+    const int outer_block = outer / outer_size;
 #pragma unroll 1
-      for (int bit = 0; bit < min(N - (32 * word), 32); ++bit) {
-        const QueryAndKey pair = pair_of(outer, first + line_offset((32 * word) + bit));
-        if (!passes(pair, coverage_at(pair))) bits.words[word] &= ~(1U << bit);
+    for (int block = first / inner_size, begin = 0; begin < room; ++block) {
+      const int end = static_cast<int>(min(((block + 1) * inner_size) - first, static_cast<u32>(room)));
+      const auto [row, column] = pair_of(outer_block, block);
+      const Coverage coverage =
+          static_cast<const Coverage*>(table.coverage.data)[table.coverage.offset(sequence_.index, head_, row, column)];
+      if (coverage != Coverage::partial) {
+        const LineBits<N> inside = LineBits<N>::between(begin, end);
+#pragma unroll
+        for (int word = 0; word < LineBits<N>::kWords; ++word) {
+          const u32 given = coverage == Coverage::full ? band.words[word] : 0;
+          bits.words[word] = (bits.words[word] & ~inside.words[word]) | (given & inside.words[word]);
+        }
       }
+      begin = end;
     }
-    return bits;
   }
 
   const AttentionParams& p_;

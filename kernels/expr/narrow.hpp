@@ -40,6 +40,18 @@ class Divisor {
   Int word_;
 };
 
+WARPFIT_PORTABLE Int advanced(Int address, Int index, Int stride) { return address + (index * stride); }
+
+/// The compiler would widen the factors, and take four instructions.
+WARPFIT_PORTABLE Int advanced(Int address, int index, int stride) {
+#ifdef __CUDACC__
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(index), "r"(stride));
+  return address;
+#else
+  return advanced(address, Int{index}, Int{stride});
+#endif
+}
+
 /// Of the two candidates for a wrapped index, the wrong one is the larger as an unsigned number.
 WARPFIT_PORTABLE int clamp_index(int index, int size) {
   const auto within = static_cast<unsigned>(minimum(maximum(index, -size), size - 1));

@@ -89,8 +89,8 @@ std::string Formulas::load(const Node& node, std::span<const std::string> indice
   for (const Stage stage : {Stage::head, Stage::query, Stage::key, Stage::pair}) {
     for (int axis = 0; axis < node.arity; ++axis) {
       if (stage_of(nodes_[node.operands[axis]]) != stage) continue;
-      address += fmt::format(" + Int({}) * {}(a.words[{}])", indices[axis], type(node.operands[axis]),
-                             layout_.stride(node.slot, axis));
+      address = fmt::format("advanced({0}, {1}({2}), {1}(a.words[{3}]))", address, type(node.operands[axis]),
+                            indices[axis], layout_.stride(node.slot, axis));
     }
   }
   const auto [stored, widen] = kElements.at(static_cast<int>(structure_.graph().elements[node.slot]));

@@ -141,10 +141,7 @@ class WgmmaBackward : BackwardParts<C> {
     const int inner = step.first + (2 * (lane_index() % 4));
     const bool masked = step.is(Step::kMasked);
     LineBits<kLine> kept[2] = {};
-    if (masked) {
-      kept[0] = rules.template kept<kLine>(outer, inner);
-      kept[1] = rules.template kept<kLine>(outer + 8, inner);
-    }
+    if (masked) rules.kept(outer, inner, kept);
     LineBits<kLine> undropped[2] = {};
     if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), outer, inner, undropped);
 

@@ -2,8 +2,8 @@
 
 #include "kernels/attention/wgmma/forward_producer.cuh"
 
-// Each consumer warpgroup has 64 queries. It issues one tile's scores together with the last tile's weighted values, and
-// works out the softmax while those run. Jobs follow each other in that same loop, so the tensor cores do not rest
+// Each consumer warpgroup has 64 queries. It issues one tile's scores together with the last tile's weighted values,
+// and works out the softmax while those run. Jobs follow each other in that same loop, so the tensor cores do not rest
 // between them.
 namespace warpfit::kernels {
 
@@ -75,10 +75,7 @@ class WgmmaForward : ForwardParts<C> {
       const int key = step.first + (2 * (lane_index() % 4));
       const bool masked = step.is(Step::kMasked) || unit.negates;
       LineBits<kLine> kept[2] = {};
-      if (masked) {
-        kept[0] = rules.template kept<kLine>(query, key);
-        kept[1] = rules.template kept<kLine>(query + 8, key);
-      }
+      if (masked) rules.kept(query, key, kept);
       LineBits<kLine> undropped[2] = {};
       if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), query, key, undropped);
 
@@ -197,7 +194,7 @@ class WgmmaForward : ForwardParts<C> {
 
   /// Before the block's first tile it multiplies rubbish, which the next call overwrites.
   __device__ __forceinline__ void multiply_values(bool accumulates) {
-    float(&sums)[kSums] = kFp8 ? tile_sums_ : sums_;
+    float (&sums)[kSums] = kFp8 ? tile_sums_ : sums_;
     pin(sums);
     pin(weights_);
     begin_mma();
@@ -249,7 +246,8 @@ class WgmmaForward : ForwardParts<C> {
     Parts::out_rows(p_, job, 16 * warp_).write(sums_, {results[0].factor * gain, results[1].factor * gain});
     const int lane = lane_index();
     if (lane % 4 < 2) {
-      Parts::write_statistics(p_, job, (16 * warp_) + (lane / 4) + (8 * (lane % 2)), lane % 2 == 0 ? RowResult{results[0]} : RowResult{results[1]});
+      Parts::write_statistics(p_, job, (16 * warp_) + (lane / 4) + (8 * (lane % 2)),
+                              lane % 2 == 0 ? RowResult{results[0]} : RowResult{results[1]});
     }
   }
 
