@@ -213,13 +213,7 @@ def test_backward_inherits_the_forwards_scope():
 def test_explain():
     answer = warpfit.explain("attention", heads=8, kv_heads=2, seq=64, head_dim=32, backward=True, gpu="cpu,t4")
     assert (answer["op"], answer["problem"]) == ("attention_backward", "q [1, 8, 64, 32], k and v [1, 2, 64, 32], bf16")
-    assert [plan["chosen"] and plan["chosen"]["family"] for plan in answer["plans"]] == ["cpu", None]
-
-
-@pytest.mark.gpu
-def test_gpu_tensors_are_refused():
-    with pytest.raises(RuntimeError, match="no family can run it"):
-        warpfit.attention(**{name: tensor.cuda() for name, tensor in operands().items()})
+    assert [plan["chosen"]["family"] for plan in answer["plans"]] == ["cpu", "simt"]
 
 
 @pytest.mark.parametrize(
