@@ -53,6 +53,11 @@ __device__ void __syncwarp(unsigned mask = ~0U);
 __device__ int __ffs(int);
 __device__ int __popc(unsigned);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
+__device__ float logf(float);
+__device__ double __longlong_as_double(long long);
+__device__ long long __double2ll_rn(double);
+__device__ int __syncthreads_or(int);
+__device__ unsigned atomicMax(unsigned*, unsigned);
 __device__ void __threadfence();
 __device__ void __nanosleep(unsigned);
 

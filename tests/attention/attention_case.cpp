@@ -27,6 +27,14 @@ std::pair<std::int64_t, std::int64_t> keys_of(const AttentionCase& spec, std::in
 
 }  // namespace
 
+std::int32_t document_of(std::int64_t token) {
+  return static_cast<std::int32_t>(token / 400 * 3) + (token % 400 < 37 ? 0 : (token % 400 < 337 ? 1 : 2));
+}
+
+Coverage coverage_of(std::int64_t head, std::int64_t row, std::int64_t column) {
+  return static_cast<Coverage>((head + row + 2 * column + 1) % 3);
+}
+
 DType AttentionCase::result_dtype() const {
   if (fp32_results) return DType::fp32;
   return dtype == DType::e4m3 ? DType::bf16 : dtype;

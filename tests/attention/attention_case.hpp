@@ -39,6 +39,15 @@ enum class MaskFunction : std::uint8_t {
   dilated,    ///< Depends on the batch and the head, and leaves no tile full.
 };
 
+inline constexpr int kLearnedValues = 5;
+/// What dropout's state holds.
+inline constexpr std::int32_t kSeedShift = 11;
+inline constexpr std::int32_t kOffsetShift = 7;
+
+/// Documents have 37, 300 and 63 tokens in turn.
+[[nodiscard]] std::int32_t document_of(std::int64_t token);
+[[nodiscard]] Coverage coverage_of(std::int64_t head, std::int64_t row, std::int64_t column);
+
 struct AttentionCase {
   AttentionSizes sizes{};
   DType dtype = DType::bf16;

@@ -7,51 +7,10 @@
 #include <utility>
 
 #include "attention/located.hpp"
-#include "kernels/attention/dropout.hpp"
+#include "kernels/parts/types.hpp"
 
 namespace warpfit::testing {
 namespace {
-
-constexpr int kLearnedValues = 5;
-constexpr std::int32_t kSeedShift = 11;
-constexpr std::int32_t kOffsetShift = 7;
-
-/// Of 37, 300 and 63 tokens in turn.
-std::int32_t document_of(std::int64_t token) {
-  return static_cast<std::int32_t>(token / 400 * 3) + (token % 400 < 37 ? 0 : (token % 400 < 337 ? 1 : 2));
-}
-
-std::int64_t learned_slot(const Pair& pair) {
-  return (pair.query + pair.key + pair.head + pair.batch) % kLearnedValues;
-}
-
-Coverage coverage_of(std::int64_t head, std::int64_t row, std::int64_t column) {
-  return static_cast<Coverage>((head + row + 2 * column + 1) % 3);
-}
-
-bool keeps(const AttentionCase& spec, const Pair& pair) {
-  if (spec.block_queries > 0) {
-    const Coverage coverage = coverage_of(pair.head, pair.query / spec.block_queries, pair.key / spec.block_keys);
-    if (coverage != Coverage::partial) return coverage == Coverage::full;
-  }
-  const MaskFunction function = spec.mask_function;
-  if (function == MaskFunction::earlier) return pair.key < pair.query - 2;
-  if (function == MaskFunction::documents) return document_of(pair.query) == document_of(pair.key);
-  return function == MaskFunction::none || (pair.query + pair.key + pair.batch) % (pair.head + 2) == 0;
-}
-
-std::int64_t place_in(const Sizes& shape, const Pair& pair) {
-  const auto along = [&](int axis, std::int64_t index) { return shape[axis] == 1 ? 0 : index; };
-  return ((along(0, pair.batch) * shape[1] + along(1, pair.head)) * shape[2] + along(2, pair.query)) * shape[3] +
-         along(3, pair.key);
-}
-
-Roundings roundings_of(const AttentionCase& spec) {
-  if (spec.dtype == DType::fp32) return {0x1p-18, 0x1p-22};
-  if (spec.dtype == DType::e4m3) return {0x1p-4, 0x1p-12};  // FP8 tensor cores sum with about 13 bits.
-  // The GPU's own tanh has 11 bits.
-  return {spec.dtype == DType::fp16 ? 0x1p-11 : 0x1p-8, spec.options.softcap ? 0x1p-12 : 0x1p-20};
-}
 
 /// Fills these rows of every head with values that `dtype` holds, and the others with NaN.
 void fill_rows(const TestTensor& tensor, const std::vector<std::int64_t>& rows, DType dtype, std::mt19937& random) {
@@ -228,58 +187,6 @@ void AttentionTensors::set_functions() {
   }
 }
 
-ExpectedTensors AttentionTensors::expected(Direction direction) const {
-  const AttentionSizes& n = spec.sizes;
-  const AttentionOptions& options = spec.options;
-  const auto descale = [&](const TestTensor& tensor, DType of) {
-    return [&, values = of == DType::e4m3 ? tensor.values() : Values{}](const Pair& pair) {
-      return values.empty() ? 1 : values[pair.batch * n.kv_heads + pair.head / (n.heads / n.kv_heads)];
-    };
-  };
-  const Values slope = slopes.values();
-  const double scale = options.scale.value_or(1 / std::sqrt(n.width));
-  const auto biased = [&, of_q = descale(q_descale, spec.dtype), of_k = descale(k_descale, spec.kv_dtype())](
-                          double dot, const Pair& pair) {
-    const SequenceRows& rows = sequences[pair.batch];
-    const std::int64_t shift = options.alignment == Alignment::top_left ? 0 : std::ssize(rows.keys) - rows.queries;
-    const std::int64_t ahead = pair.key - pair.query - shift;
-    if ((options.causal && ahead > 0) || ahead > options.window.right.value_or(ahead)) return kHidden;
-    if (-ahead > options.window.left.value_or(-ahead)) return kHidden;
-    double value = dot * scale * of_q(pair) * of_k(pair);
-    if (options.softcap) value = *options.softcap * std::tanh(value / *options.softcap);
-    if (spec.alibi) value -= slope[pair.head] * static_cast<double>(std::abs(ahead));
-    return spec.mask ? value + added_[place_in(bias.shape(), pair)] : value;
-  };
-  const auto modified = [&, table = learned.values()](double score, const Pair& pair) {
-    if (score == kHidden || !keeps(spec, pair)) return kHidden;
-    if (spec.score_function == ScoreFunction::learned) score = std::sin(score) + table[learned_slot(pair)];
-    if (spec.score_function == ScoreFunction::distance) {
-      score -= slope[pair.head] * static_cast<double>(std::abs(pair.key - pair.query)) / 4;
-    }
-    return extra(score, pair);
-  };
-  // The Python tests check the pattern itself, against a Philox of their own.
-  const kernels::DropoutPattern pattern(options.dropout.probability,
-                                        options.dropout.seed + (spec.dropout_state ? kSeedShift : 0),
-                                        options.dropout.offset + (spec.dropout_state ? kOffsetShift : 0));
-  const auto factor = [&, of_v = descale(v_descale, spec.kv_dtype())](const Pair& pair) {
-    const bool drops = options.dropout.probability > 0;
-    return of_v(pair) * (drops ? pattern.factor(pair.batch, pair.head, pair.query, pair.key) : 1);
-  };
-  NoisySums by_mask(count_of(bias.shape()));
-  NoisySums by_learned(kLearnedValues);
-  const auto on_gradients = [&](const Pair& pair, Noisy by_biased, Noisy by_score) {
-    if (spec.mask) by_mask.add(place_in(bias.shape(), pair), by_biased);
-    by_learned.add(learned_slot(pair), by_score, static_cast<double>(n.keys) / kLearnedValues + 1);
-  };
-  const AttentionAnswers answers =
-      answers_to({q.shape(), v.shape(), sequences, q.values(), k.values(), v.values(),
-                  spec.sinks ? sinks.values() : Values{}, direction == Direction::backward, grad_out.values(),
-                  spec.lse ? grad_lse.values() : Values(count_of(lse.shape())), biased, modified, factor, on_gradients,
-                  roundings_of(spec)});
-  return {answers, by_mask.bounded(), by_learned.bounded()};
-}
-
 void AttentionTensors::prepare(Direction direction, const ExpectedTensors& answers) const {
   if (direction == Direction::forward) {
     for (const TestTensor* each : {&out, &lse, &max_scores}) each->fill_with_nan();
@@ -317,7 +224,7 @@ void AttentionTensors::prepare(Direction direction, const ExpectedTensors& answe
 ::testing::AssertionResult AttentionTensors::runs_right() const {
   const ExpectedTensors answers = expected(spec.has_backward() ? Direction::backward : Direction::forward);
   attention(args.forward);
-  if (auto result = is_right(Direction::forward, answers); !result || !spec.has_backward()) return result;
+  if (const auto result = is_right(Direction::forward, answers); !result || !spec.has_backward()) return result;
   grad_learned.fill(Values(kLearnedValues));
   attention_backward(args);
   return is_right(Direction::backward, answers);

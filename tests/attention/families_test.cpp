@@ -38,7 +38,8 @@ class AttentionTrial : public ::testing::Test {
  public:
   explicit AttentionTrial(Trial trial) : trial_(std::move(trial)) {}
 
-  void TestBody() override {  // NOLINT(readability-identifier-naming)
+ private:
+  void TestBody() override {
     if (device() != kHost && gpu_count() == 0) GTEST_SKIP() << "no GPU";
     const Only only({trial_.family});
     const AttentionTensors tensors(trial_.make(is_general() ? DType::fp32 : usual_dtype()), device());
@@ -48,14 +49,16 @@ class AttentionTrial : public ::testing::Test {
                                                                            : call_of(tensors.args, ops::Purpose::run);
     const planning::Request request = request_for(call);
     std::vector<PlanPointer> plans = planning::Plan::all(request);
-    if (plans.empty()) return refused(tensors.spec, planning::Plan::best(request)->decision());
+    if (plans.empty()) {
+      refused(tensors.spec, planning::Plan::best(request)->decision());
+      return;
+    }
     if (!trial_.every_plan) plans.resize(1);
     if (plans.size() > 1) in_parallel(plans, [](const PlanPointer& plan) { plan->prepare(); });
     const ExpectedTensors answers = tensors.expected(trial_.direction);
     for (const PlanPointer& plan : plans) check(*plan, call, tensors, answers);
   }
 
- private:
   [[nodiscard]] int device() const { return trial_.family == "cpu" ? kHost : 0; }
   [[nodiscard]] bool is_general() const { return trial_.family == "cpu" || trial_.family == "simt"; }
 

@@ -149,7 +149,7 @@ class Forward {
   int first_head_;
   int kv_head_;
   OwnSeat seat_;
-  typename OwnSeat::Sums sums_[2]{};
+  OwnSeat::Sums sums_[2]{};
   float top_ = -infinity();
   float total_ = 0;  ///< This thread's share.
 };

@@ -7,8 +7,8 @@
 namespace warpfit::kernels::simt {
 
 /// Only a program that trains needs `writer` and `gradient`.
-__device__ __noinline__ FunctionOutputs run(const Params& p, const Instruction* program, FunctionInputs in,
-                                            SumWriter* writer = nullptr, float gradient = 0) {
+inline __device__ __noinline__ FunctionOutputs run(const Params& p, const Instruction* program, FunctionInputs in,
+                                                   SumWriter* writer = nullptr, float gradient = 0) {
   return interpret(program, in, [&](i64 index, float slope) { writer->add(p, index, gradient * slope); });
 }
 

@@ -104,7 +104,8 @@ __device__ __forceinline__ void move_packed(SliceMover one, SliceMover other) {
 }
 
 /// For the whole block. It waits until the stage is free, and until it is filled.
-__device__ __noinline__ void fill_stage(Row first, int first_column, Row second, int second_column, bool packed) {
+inline __device__ __noinline__ void fill_stage(Row first, int first_column, Row second, int second_column,
+                                               bool packed) {
   const SliceMover one(first, first_column);
   const SliceMover other(second, second_column);
   if (!packed) {

@@ -60,7 +60,7 @@ class Writer {
   }
 
   /// Operands come earlier in a graph, so one sweep down finds what is missing, and one up writes it.
-  Value value_of(NodeId root) {
+  Value value_of(int root) {
     std::vector<bool> missing(root + 1);
     missing[root] = values_[root] == kUnwritten;
     for (int id = root; id >= 0; --id) {
