@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/expr/arithmetic.hpp"
+#include "kernels/ptx/grid.cuh"
 #include "kernels/ptx/math.cuh"
 
 // Forms of arithmetic.hpp's functions for the inner loop of a 16-bit kernel. They have no branch, and an error of a few
@@ -36,6 +37,18 @@ __device__ __forceinline__ float power(float a, float b) {
   const float sign_if_negative = rintf(b) != b ? float_from_bits(~0U) : rintf(b / 2) != b / 2 ? -1.0F : 1.0F;
   const float general = exp2(b * log2(fabsf(a))) * (a < 0 ? sign_if_negative : 1);
   return b == 2 ? a * a : b == 1 ? a : b == 0 ? 1 : general;
+}
+
+/// Whole warps often add to one element, such as a gain or the last of a clamped table, and would queue for it.
+__device__ __forceinline__ void add_atomically(float* sum, float value) {
+  using kernels::kAllLanes;
+  const auto address = reinterpret_cast<Bits>(sum);
+  if (__activemask() == kAllLanes && __all_sync(kAllLanes, address == __shfl_sync(kAllLanes, address, 0)) != 0) {
+#pragma unroll 1
+    for (int lanes = 1; lanes < kernels::kWarp; lanes *= 2) value += __shfl_xor_sync(kAllLanes, value, lanes);
+    if (kernels::lane_index() != 0) return;
+  }
+  atomicAdd(sum, value);
 }
 
 }  // namespace warpfit::expr::math::fast

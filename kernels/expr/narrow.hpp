@@ -58,4 +58,9 @@ WARPFIT_PORTABLE int clamp_index(int index, int size) {
   return static_cast<int>(minimum(within, within + static_cast<unsigned>(size)));
 }
 
+/// For an index that cannot be negative.
+WARPFIT_PORTABLE int clamp_natural(int index, int size) {
+  return static_cast<int>(minimum(static_cast<unsigned>(index), static_cast<unsigned>(size - 1)));
+}
+
 }  // namespace warpfit::expr::math

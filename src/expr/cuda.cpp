@@ -10,7 +10,8 @@ namespace {
 
 class Writer {
  public:
-  Writer(const Structure& structure, Precision precision) : graph_(structure.graph()), formulas_(structure, precision) {
+  Writer(const Structure& structure, Precision precision)
+      : graph_(structure.graph()), formulas_(structure, precision), is_fast_(precision != Precision::exact) {
     outputs_ = {graph_.result, graph_.slope};
     for (const auto [load, slope] : graph_.load_slopes) {
       outputs_.push_back(slope);
@@ -127,15 +128,17 @@ class Writer {
         offset = fmt::format("({}) * a.words[{}] + {}", offset, layout.size(load.slot, axis),
                              formulas_.reference(load.operands[axis], Stage::pair));
       }
-      text += fmt::format(
-          "    if (gradient != 0 && a.words[{0}] != 0) atomicAdd((float*)a.words[{0}] + {1}, gradient * {2});\n",
-          layout.gradient(load.slot), offset, formulas_.reference(slope, Stage::pair));
+      text +=
+          fmt::format("    if (gradient != 0 && a.words[{0}] != 0) {1}((float*)a.words[{0}] + {2}, gradient * {3});\n",
+                      layout.gradient(load.slot), is_fast_ ? "fast::add_atomically" : "atomicAdd", offset,
+                      formulas_.reference(slope, Stage::pair));
     }
     return text;
   }
 
   const Graph& graph_;
   Formulas formulas_;
+  bool is_fast_;
   std::vector<NodeId> outputs_;
   std::vector<bool> live_;
   std::vector<bool> carried_;  ///< Read outside its own stage.

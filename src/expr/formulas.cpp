@@ -9,9 +9,6 @@
 namespace warpfit::expr {
 namespace {
 
-constexpr std::array kInputs{"score", "batch", "head", "query", "key"};
-#define WARPFIT_EXPR_NAME(name) #name,
-constexpr std::array kCalls{WARPFIT_EXPR_CALLS(WARPFIT_EXPR_NAME)};
 constexpr std::array kFast{Op::quotient, Op::exp,  Op::exp2, Op::sigmoid, Op::tanh, Op::log,
                            Op::log2,     Op::sqrt, Op::sin,  Op::cos,     Op::power};
 
@@ -26,8 +23,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kElement
                                                                                    {"unsigned short", "from_bf16"},
                                                                                    {"float", "float"},
                                                                                    {"double", "float"}}};
-
-const char* name_of(Op op) { return kCalls.at(static_cast<int>(op) - static_cast<int>(Op::load) - 1); }
 
 bool reads_score(const Node& node) { return (node.inputs & bit_of(Op::score)) != 0; }
 
@@ -101,9 +96,9 @@ std::string Formulas::load(const Node& node, std::span<const std::string> indice
 std::string Formulas::real_call(NodeId id) const {
   const Node& node = nodes_[id];
   // A fused multiply-add could put a pair on the other side of a bound than the analysis of its tile does.
-  if (exact_[id]) return node.op == Op::multiply ? "rounded_product" : name_of(node.op);
+  if (exact_[id]) return std::string(node.op == Op::multiply ? "rounded_product" : name_of(node.op));
   if (precision_ == Precision::exact || stage_of(node) == Stage::head || std::ranges::count(kFast, node.op) == 0) {
-    return name_of(node.op);
+    return std::string(name_of(node.op));
   }
   const bool coarse = node.op == Op::tanh && precision_ == Precision::coarse && reads_score(node);
   return fmt::format("fast::{}{}", coarse ? "coarse_" : "", name_of(node.op));
@@ -111,7 +106,7 @@ std::string Formulas::real_call(NodeId id) const {
 
 std::string Formulas::value(NodeId id) const {
   const Node& node = nodes_[id];
-  if (node.op <= Op::key) return kInputs.at(static_cast<int>(node.op));
+  if (node.op <= Op::key) return std::string(name_of(node.op));
   std::vector<std::string> operands;
   for (const NodeId operand : node.used()) operands.push_back(reference(operand, stage_of(node)));
   if (node.op == Op::load) return load(node, operands);
@@ -125,12 +120,10 @@ std::string Formulas::value(NodeId id) const {
     if (wide && type(node.operands[i]) == "int") operands[i] = fmt::format("Int({})", operands[i]);
   }
   if (node.op == Op::index) {
-    // An index that cannot be negative needs no wrapping.
     const Op source = nodes_[node.operands[0]].op;
-    const std::string limit = size(node, wide ? "Int" : "int");
-    if (source <= Op::key || (source == Op::absolute && !wide))
-      return fmt::format("minimum({}, {} - 1)", operands[0], limit);
-    return fmt::format("clamp_index({}, {})", operands[0], limit);
+    const bool needs_wrapping = wide || (source > Op::key && source != Op::absolute);
+    return fmt::format("{}({}, {})", needs_wrapping ? "clamp_index" : "clamp_natural", operands[0],
+                       size(node, wide ? "Int" : "int"));
   }
   if (!wide && divides_by_scalar(nodes_, node)) {
     return fmt::format("Divisor({}, a.words[{}]).{}({})", operands[1],

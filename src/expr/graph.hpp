@@ -13,6 +13,15 @@
 
 namespace warpfit::expr {
 
+#define WARPFIT_EXPR_NAME(name) #name,
+/// Generated source and stored reports both use these.
+inline constexpr auto kOpNames =
+    std::to_array<std::string_view>({"score", "batch", "head", "query", "key", "constant", "scalar", "index", "load",
+                                     WARPFIT_EXPR_CALLS(WARPFIT_EXPR_NAME)});
+#undef WARPFIT_EXPR_NAME
+
+[[nodiscard]] constexpr std::string_view name_of(Op op) { return kOpNames.at(static_cast<std::size_t>(op)); }
+
 /// An input's bit in `Node::inputs`.
 [[nodiscard]] constexpr std::uint8_t bit_of(Op input) { return 1U << static_cast<unsigned>(input); }
 inline constexpr std::uint8_t kAlongRow = bit_of(Op::score) | bit_of(Op::key);

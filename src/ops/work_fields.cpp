@@ -63,6 +63,12 @@ void WorkFields::flag(const std::string& name, bool& value) {
   value = at(name).get<bool>();
 }
 
+void WorkFields::text(const std::string& name, std::string& value) {
+  if (!reads_) at(name) = value;
+  if (!at(name).is_string()) refuse(name, "a string");
+  value = at(name).get<std::string>();
+}
+
 bool WorkFields::lists(const std::string& name, bool needed) const { return reads_ ? json_->contains(name) : needed; }
 
 void WorkFields::added_flag(const std::string& name, bool& value) {

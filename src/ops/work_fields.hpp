@@ -24,6 +24,7 @@ class WorkFields {
   /// A row count, rounded up to its bucket.
   void rows(const std::string& name, std::int64_t& value);
   void flag(const std::string& name, bool& value);
+  void text(const std::string& name, std::string& value);
   /// Whether to list a field that earlier releases lacked: in writing, if it is `needed`; in reading, if it is there.
   [[nodiscard]] bool lists(const std::string& name, bool needed) const;
   /// Such a field, which is false if it is absent.

@@ -8,8 +8,10 @@
 #include <numeric>
 
 #include "expr/evaluate.hpp"
+#include "expr/interval.hpp"
 #include "expr/patterns.hpp"
 #include "expr/random_graphs.hpp"
+#include "expr/text.hpp"
 #include "expr/tiles.hpp"
 #include "hardware/process.hpp"
 
@@ -210,6 +212,30 @@ TEST(ExprTiles, AnalysisIsExactForTheUsualMasks) {
     }
   }
   EXPECT_EQ(classify(causal, {0, 0, 1LL << 40, 1LL << 41, 0, 1LL << 40}), Coverage::full);
+}
+
+TEST(ExprText, GivesTheSameStructureBack) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    RandomGraphs random(seed);
+    const Structure structure = narrowed(seed % 2 == 0 ? random.mask(8) : random.score_mod(8), {});
+    ASSERT_EQ(structure_from(text_of(structure)), structure) << seed;
+  }
+}
+
+TEST(ExprText, KeepsItsStoredForm) {
+  const Captured ids(Array::contiguous(nullptr, Element::int64, {9}));
+  EXPECT_EQ(
+      structure_from("query i 0 0;index i 0 0 0;load l 0 5 1;key i 0 0;scalar i 0 0;add i 0 0 3 4;less b 0 0 2 5;"),
+      narrowed(ids(query()) < key() + scalar(3), {}));
+}
+
+TEST(ExprText, WhatIsDamagedIsRefused) {
+  for (const char* text :
+       {"", "query", "quarry i 0 0;", "query x 0 0;", "query f 0 0;", "negate i 0 0 0;", "key i 0 0;query i 0 0;",
+        "key i 0 0;index i 0 9 0;", "key i 0 0;index i 0 9 0;negate i 0 0 1;", "key i 0 0;load f 0 8 0;",
+        "load f 0 77;", "load f 3 8;", "score f 0 0;bit_and f 0 0 0 0;", "scalar i 200 0;"}) {
+    EXPECT_THAT(error_of([&] { (void)structure_from(text); }), HasSubstr("a stored function has")) << text;
+  }
 }
 
 TEST(ExprPatterns, BandsAreFoundHoweverTheyAreWritten) {

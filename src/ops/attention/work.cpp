@@ -3,6 +3,9 @@
 #include <array>
 #include <limits>
 
+#include "expr/evaluate.hpp"
+#include "expr/example.hpp"
+#include "expr/text.hpp"
 #include "ops/attention/describe.hpp"
 #include "warpfit/error.hpp"
 
@@ -13,11 +16,16 @@ constexpr auto kMaskKinds = std::to_array<std::string_view>({"none", "boolean", 
 constexpr auto kFloats = std::to_array<std::string_view>({"fp32", "fp16", "bf16"});
 constexpr std::int64_t kLargestHash = std::numeric_limits<std::int64_t>::max();
 
-/// 0 for a function that is absent.
-struct Hashes {
-  std::int64_t score_mod = 0;
-  std::int64_t mask_mod = 0;
-};
+/// False if the function is there by its hash alone, as in the reports of earlier releases. A hash of 0 is no function.
+bool list_function(WorkFields& fields, const std::string& name, std::optional<expr::Structure>& function) {
+  std::int64_t hash = function ? static_cast<std::int64_t>(function->hash() >> 1 | 1) : 0;
+  fields.size(name, hash, 0, kLargestHash);
+  if (!fields.lists(name + "_steps", function.has_value())) return hash == 0;
+  std::string steps = function ? text_of(*function) : "";
+  fields.text(name + "_steps", steps);
+  if (!function) function = expr::structure_from(steps);
+  return true;
+}
 
 void list_bucket(WorkFields& fields, const std::string& name, std::int64_t& size, std::int64_t least = 1) {
   fields.size(name, size, least, size_bucket(kLargestSize));
@@ -44,7 +52,8 @@ void list_gradients(WorkFields& fields, GradientLayouts& gradients) {
   fields.added_flag("deterministic", gradients.deterministic);
 }
 
-void list_fields(WorkFields& fields, AttentionProblem& problem, Hashes& hashes) {
+/// Whether they say enough to plan by.
+bool list_fields(WorkFields& fields, AttentionProblem& problem) {
   list_bucket(fields, "batch", problem.batch);
   list_bucket(fields, "q_length", problem.q_length);
   list_bucket(fields, "kv_length", problem.kv_length);
@@ -73,31 +82,34 @@ void list_fields(WorkFields& fields, AttentionProblem& problem, Hashes& hashes) 
   }
   fields.added_flag("blocks", problem.blocks);
   fields.added_flag("empty", problem.empty);
-  fields.size("score_mod", hashes.score_mod, 0, kLargestHash);
-  fields.size("mask_mod", hashes.mask_mod, 0, kLargestHash);
+  const bool has_score_mod = list_function(fields, "score_mod", problem.score_mod);
+  const bool has_mask_mod = list_function(fields, "mask_mod", problem.mask_mod);
   if (problem.gradients) list_gradients(fields, *problem.gradients);
+  return has_score_mod && has_mask_mod;
 }
 
 Job read_job(WorkFields& fields, AttentionProblem problem) {
-  Hashes hashes;
-  list_fields(fields, problem, hashes);
+  const bool is_whole = list_fields(fields, problem);
+  const auto example = [](const expr::Structure& function) {
+    std::vector<expr::Array> tensors = expr::example_tensors(function);
+    for (expr::Array& array : tensors) array.shape.fill(1);
+    return example_of(function, std::move(tensors));
+  };
+  if (problem.score_mod) check_score_mod(example(*problem.score_mod), kHost);
+  if (problem.mask_mod) check_mask_mod(example(*problem.mask_mod), kHost);
   if (problem.kv_heads == 0 ? problem.heads != 0 : problem.heads % problem.kv_heads != 0) {
     throw Error(ErrorKind::bad_value, "kv_heads does not divide heads; expected a whole number of heads for each");
   }
-  if (hashes.score_mod == 0 && hashes.mask_mod == 0) return job_for(problem);
+  if (is_whole) return job_for(problem);
   return [](const Device&, const Toolchain&, Sizes) { return std::vector<planning::Request>{}; };
 }
 
 }  // namespace
 
 std::string work_of(const AttentionProblem& problem) {
-  const auto hash = [](const std::optional<expr::Structure>& function) {
-    return function ? static_cast<std::int64_t>(function->hash() >> 1 | 1) : 0;
-  };
   WorkFields fields = WorkFields::writing(problem.gradients ? kAttentionBackward : kAttention);
   AttentionProblem listed = problem;
-  Hashes hashes{hash(problem.score_mod), hash(problem.mask_mod)};
-  list_fields(fields, listed, hashes);
+  list_fields(fields, listed);
   return fields.json();
 }
 

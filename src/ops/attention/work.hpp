@@ -9,10 +9,9 @@
 
 namespace warpfit::ops {
 
-/// A score or mask function is recorded only by its hash.
 [[nodiscard]] std::string work_of(const AttentionProblem& problem);
 
-/// A problem that had a score or mask function gives no request, since its hash cannot be planned.
+/// A problem whose score or mask function was recorded only by its hash gives no request.
 [[nodiscard]] Job read_attention_job(WorkFields& fields, const std::optional<Device>& ran_on);
 [[nodiscard]] Job read_attention_backward_job(WorkFields& fields, const std::optional<Device>& ran_on);
 
