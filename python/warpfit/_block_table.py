@@ -3,7 +3,7 @@
 Users may write or edit the lists, so a function alone does not say what a mask keeps.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,19 +22,21 @@ if TYPE_CHECKING:  # torch loads this module only on request, and so do we.
     from torch.nn.attention.flex_attention import BlockMask
 
 # A comparison waits for the GPU, which a loop that makes a new mask for each step must not keep doing.
-_MOST_COMPARISONS = 8
-_comparisons: Counter[str] = Counter()
+_MOST_COMPARISONS = 64  # For one function.
+_MOST_REPEATS = 4  # With the same numbers and shape too.
+_comparisons: defaultdict[str, list[object]] = defaultdict(list)
 
 
 def _find_origin(mask: "BlockMask", shape: tuple[int, ...], device: torch.device) -> None:
     """Only a band gains enough from losing its table to be worth the wait."""
     origins[mask] = None
     mask_mod = trace(None, mask.mask_mod, device)
-    if mask_mod.captured or _comparisons[mask_mod.program] >= _MOST_COMPARISONS or not _core.is_band(mask_mod):
+    if mask_mod.captured or not _core.is_band(mask_mod) or state_of(mask, mask_mod) is None:
         return
-    if state_of(mask, mask_mod) is None:
+    made, this = _comparisons[mask_mod.program], (mask_mod, shape)
+    if len(made) >= _MOST_COMPARISONS or made.count(this) >= _MOST_REPEATS:
         return
-    _comparisons[mask_mod.program] += 1
+    made.append(this)
     exact = create_block_mask(mask.mask_mod, 1, 1, shape[2], shape[3], device, mask.BLOCK_SIZE)
     table = _table(mask, shape).view(torch.uint8)
     if ((table == PARTIAL) | (table == _table(exact, (1, 1, *shape[2:])).view(torch.uint8))).all():

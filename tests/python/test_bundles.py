@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 import warpfit
 from reference import run_python
@@ -47,6 +48,14 @@ def test_a_report_from_the_cpu_is_precompiled_with_each_gpus_own_default(tmp_pat
     plans = precompile("--from", tmp_path / "report.json", "--gpu", "t4,l4", "-o", tmp_path / "b")["plans"]
     assert {plan["gpu"] for plan in plans if "quantize_input" in plan["problem"]} == {"L4"}
     assert {plan["family"] for plan in plans if plan["op"] == "linear"} == {"mma"}
+
+
+def test_a_report_holds_enough_of_a_flex_call_to_precompile_it(tmp_path):
+    x, ids = torch.ones(1, 1, 300, 64, dtype=torch.float16), torch.arange(300) // 100
+    warpfit.attention(x, x, x, score_mod=lambda s, b, h, q, k: s + k / 3, mask_mod=lambda b, h, q, k: ids[q] == ids[k])
+    warpfit.report().save(tmp_path / "report.json")
+    plans = precompile("--from", tmp_path / "report.json", "--gpu", "t4", "-o", tmp_path / "b")["plans"]
+    assert {(plan["family"], plan["problem"].endswith("score_mod, mask_mod")) for plan in plans} == {("mma", True)}
 
 
 @pytest.mark.gpu
