@@ -71,5 +71,5 @@ def test_attention_agrees_with_the_reference(options):
 
 def test_absurd_attention_and_two_operations_are_refused():
     attention = ["attention", "--heads", 64, "--head-dim", 128, "--seq"]
-    assert "at most" in refusal("run", *attention, 2**31 - 1)
+    assert "at most" in refusal("run", *attention, 10**7)
     assert "expected one operation" in refusal("run", *attention, 8, *linear(8, 8, 8))

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <clocale>
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <regex>
 
@@ -11,6 +12,7 @@
 #include "hardware/process.hpp"
 #include "jit/image.hpp"
 #include "jit/parallel.hpp"
+#include "ops/attention/describe.hpp"
 #include "ops/linear/work.hpp"
 
 namespace warpfit::testing {
@@ -56,6 +58,21 @@ std::vector<ops::Job> usual_calls(const Device& device) {
           ops::job_for({.m = 1024, .n = 2048, .k = 7168, .dtype = dtype, .format = Format::fp8})};
 }
 
+/// Small tiles compile quickly, and the functions bring in generated code.
+std::vector<ops::Job> usual_attention() {
+  using namespace expr;
+  ops::AttentionShape shape{.batch = 8,
+                            .heads = 16,
+                            .seq = 2048,
+                            .head_dim = 64,
+                            .dtype = DType::fp16,
+                            .score_mod = score() + (key() - query()) * scalar(0.5),
+                            .mask_mod = key() < scalar(96) || key() <= query()};
+  const ops::Job forward = ops::job_for(shape);
+  shape.backward = true;
+  return {forward, ops::job_for(shape)};
+}
+
 /// Empty where only the built-in kernels run.
 std::string_view expected_family(const Device& device, Version nvrtc) {
   const bool is_dropped = device.capability < Version{7, 5} && nvrtc.major >= 13;
@@ -70,7 +87,7 @@ int number_in(const std::string& log, const char* pattern) {
 
 struct Use {
   std::string name;
-  int threads;             ///< 0 for a pass before the main kernel.
+  int threads;             ///< 0 unless it is linear's main kernel.
   int spare_shared_bytes;  ///< What the launch leaves for static shared memory.
 };
 
@@ -78,6 +95,7 @@ struct Image {
   jit::Source source;
   Target target;
   std::vector<Use> uses;
+  bool may_spill = false;
 };
 
 void compile_and_check(const Image& image) {
@@ -87,7 +105,9 @@ void compile_and_check(const Image& image) {
   if (image.target.is_ptx()) {
     log += jit::compile(image.source, {"sm" + image.target.name.substr(image.target.name.find('_'))}).log;
   }
-  EXPECT_THAT(log, ::testing::HasSubstr(" 0 bytes spill stores, 0 bytes spill loads"));
+  EXPECT_THAT(log,
+              ::testing::HasSubstr(image.may_spill ? " spill loads" : " 0 bytes spill stores, 0 bytes spill loads"));
+  EXPECT_THAT(log, ::testing::Not(::testing::ContainsRegex("C75[0-9][0-9]")));
   const int registers = number_in(log, R"(Used (\d+) registers)");
   EXPECT_GT(registers, 0) << log;
   for (const Use& use : image.uses) {
@@ -103,10 +123,12 @@ void expect_fit(const Choice& choice, const Device& device) {
   EXPECT_THAT(hardware::all_targets(device, {}), ::testing::Contains(Target{*choice.target}));
 }
 
-std::vector<Image> planned_images(Version nvrtc) {
+using Calls = std::function<std::vector<ops::Job>(const Device&)>;
+
+std::vector<Image> planned_images(Version nvrtc, const Calls& calls) {
   std::map<std::string, Image> images;
   for (const Device& device : architectures()) {
-    for (const planning::Request& request : ops::requests_for(usual_calls(device), device, {.nvrtc = nvrtc})) {
+    for (const planning::Request& request : ops::requests_for(calls(device), device, {.nvrtc = nvrtc})) {
       const std::string call = device.name + ", " + request.problem;
       SCOPED_TRACE(call);
       std::vector<planning::Option> ours = planning::rank(request).options;
@@ -119,8 +141,9 @@ std::vector<Image> planned_images(Version nvrtc) {
       const Choice& best = ours[0].choice;
       const std::vector<jit::Source> sources = ours[0].configuration->sources();
       for (const jit::Source& source : sources) {
-        const bool is_main = &source == &sources.back();
+        const bool is_main = request.op == "linear" && &source == &sources.back();
         Image& image = images.try_emplace(*best.target + source.text, Image{source, {*best.target}}).first->second;
+        image.may_spill = request.op != "linear";  // Images has attention's limits, under one compiler.
         image.uses.push_back({call + ", " + best.config + ", " + source.entry, is_main ? best.threads : 0,
                               device.shared_bytes_per_block - (is_main ? best.shared_bytes : 0)});
       }
@@ -132,23 +155,43 @@ std::vector<Image> planned_images(Version nvrtc) {
   return listed;
 }
 
-class CompilerMatrix : public ::testing::TestWithParam<std::string> {};
+class CompilerMatrix : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (nvrtc_library(GetParam()).empty())
+      GTEST_SKIP() << "NVRTC " << GetParam() << " is not installed; ./test installs it";
+  }
 
-TEST_P(CompilerMatrix, EveryArchitectureGetsAPlanThatCompilesAndFits) {
-  const fs::path library = nvrtc_library(GetParam());
-  if (library.empty()) GTEST_SKIP() << "NVRTC " << GetParam() << " is not installed; ./test installs it";
-  in_fresh_process([&] {
-    set_variable("WARPFIT_NVRTC", library);
-    set_variable("WARPFIT_BUNDLE", "off");
-    const Version nvrtc = hardware::parse_version(GetParam(), "nvrtc");
-    ASSERT_EQ(Toolchain::installed().nvrtc, nvrtc);
-    const std::vector<Image> images = planned_images(nvrtc);
-    ASSERT_GT(images.size(), architectures().size());
-    auto* const locale = uselocale(nullptr);
-    (void)jit::compile(images.front().source, images.front().target);
-    EXPECT_EQ(uselocale(nullptr), locale);
-    jit::in_parallel(images.size(), [&](std::size_t i) { compile_and_check(images[i]); });
-  });
+  /// Plans for every architecture, and compiles the images whose target matches.
+  static void plan_and_compile(const Calls& calls, const std::string& targets) {
+    in_fresh_process([&] {
+      set_variable("WARPFIT_NVRTC", nvrtc_library(GetParam()));
+      set_variable("WARPFIT_BUNDLE", "off");
+      const Version nvrtc = hardware::parse_version(GetParam(), "nvrtc");
+      ASSERT_EQ(Toolchain::installed().nvrtc, nvrtc);
+      std::vector<Image> images = planned_images(nvrtc, calls);
+      ASSERT_GT(images.size(), architectures().size());
+      std::erase_if(images, [&](const Image& it) { return !std::regex_search(it.target.name, std::regex(targets)); });
+      ASSERT_FALSE(images.empty());
+      auto* const locale = uselocale(nullptr);
+      compile_and_check(images.back());
+      EXPECT_EQ(uselocale(nullptr), locale);
+      jit::in_parallel(images.size() - 1, [&](std::size_t i) { compile_and_check(images[i]); });
+    });
+  }
+};
+
+TEST_P(CompilerMatrix, EveryArchitectureGetsAPlanThatCompilesAndFits) { plan_and_compile(usual_calls, ""); }
+
+TEST_P(CompilerMatrix, AttentionFitsEveryArchitectureAndCompilesForOne) {
+  const std::map<std::string, std::string> targets{
+      {"12.4", "sm_90"}, {"12.9", "sm_70"}, {"13.0", "sm_120"}, {"13.4", "sm_100"}};
+  plan_and_compile([](const Device&) { return usual_attention(); }, targets.at(GetParam()));
+}
+
+// Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
+TEST_P(CompilerMatrix, DISABLED_AttentionCompilesForEveryArchitecture) {
+  plan_and_compile([](const Device&) { return usual_attention(); }, "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvrtc, CompilerMatrix, ::testing::Values("12.4", "12.9", "13.0", "13.4"),

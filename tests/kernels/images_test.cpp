@@ -1,14 +1,11 @@
-// Compiles the tensor-core families' kernels for their targets, which needs no GPU, and reads what ptxas says of them.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <regex>
 #include <set>
 #include <string>
 
-#include "in_parallel.hpp"
-#include "jit/image.hpp"
+#include "kernels/kernel_set.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/linear/families.hpp"
 
@@ -29,60 +26,9 @@ constexpr Layout kTransposed{DType::bf16, Order::column_major, 16};
 constexpr Layout kUnaligned{DType::bf16, Order::row_major, 2};
 constexpr OperandLayout kBlocks{kFp8, Scaling::block_128x128};
 
-const Device& hopper() {
-  static const Device device = Device::named("h100");
-  return device;
-}
+using Kernels = KernelSet<LinearProblem, ops::LinearCall>;
 
-hardware::Target target_of(const ops::LinearFamily& family, const Device& device) {
-  // Volta's kernels are assembled for Turing, which every compiler knows.
-  const Device gpu = device.features.has(Feature::load_matrix) ? device : Device::named("t4");
-  return std::get<hardware::Target>(hardware::choose_target(gpu, {Toolchain::installed().nvrtc}, family.needs));
-}
-
-/// What is wrong with the kernel, or nothing.
-std::string faults_of(const jit::Source& source,
-                      const hardware::Target& target = target_of(ops::wgmma_linear(), hopper())) {
-  const std::string log = jit::compile(source, target).log;
-  // C75xx are ptxas's notes on a serialised wgmma or an ignored setmaxnreg.
-  static const std::regex fault(R"([1-9]\d* bytes (stack frame|spill)|C75\d\d|warning)");
-  return std::regex_search(log, fault) || log.find("bytes spill stores") == std::string::npos ? log : "";
-}
-
-/// Kernels by their text, with the name of a configuration that uses each.
-class Kernels {
- public:
-  Kernels() : Kernels(ops::wgmma_linear(), hopper()) {}
-  Kernels(const ops::LinearFamily& family, Device device)
-      : family_(family), device_(std::move(device)), target_(target_of(family_, device_)) {}
-
-  /// Adds the configurations whose name matches `pattern`.
-  void add(const LinearProblem& problem, const std::string& pattern) {
-    const std::regex wanted(pattern);
-    const auto offer = family_.offer(problem, device_);
-    for (const auto& candidate : std::get<planning::Candidates<ops::LinearCall>>(offer)) {
-      const std::string config = candidate->summary().config;
-      if (!std::regex_search(config, wanted)) continue;
-      for (const jit::Source& source : candidate->sources()) {
-        if (texts_.insert(source.text).second) kernels_.emplace_back(in_words(problem) + ": " + config, source);
-      }
-    }
-  }
-
-  void expect_clean() const {
-    ASSERT_FALSE(kernels_.empty());
-    in_parallel(kernels_, [&](const auto& kernel) {
-      EXPECT_EQ(faults_of(kernel.second, target_), "") << device_.name << ", " << kernel.first;
-    });
-  }
-
- private:
-  ops::LinearFamily family_;
-  Device device_;
-  hardware::Target target_;
-  std::set<std::string> texts_;
-  std::vector<std::pair<std::string, jit::Source>> kernels_;
-};
+std::string faults_of(const jit::Source& source) { return faults_in(source, target_of(ops::wgmma_linear(), hopper())); }
 
 LinearProblem product(std::int64_t m, const OperandLayout& x, const OperandLayout& weight, bool rounds = false) {
   return {.m = m, .n = 4096, .k = 4096, .x = x, .weight = weight, .out = kBf16, .quantize_input = rounds};
@@ -114,15 +60,8 @@ std::vector<LinearProblem> with_each_epilogue(const LinearProblem& plain) {
           with(kUnaligned, Activation::silu, false, {}), with(kTransposed, Activation::relu, true, kUnaligned)};
 }
 
-class Images : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!Toolchain::installed().nvrtc) GTEST_SKIP() << "no compiler";
-  }
-};
-
 TEST_F(Images, EveryTileCompilesCleanly) {
-  Kernels kernels;
+  Kernels kernels(ops::wgmma_linear(), hopper());
   for (const std::int64_t m : {8, 16, 64, 4096}) {
     for (const LinearProblem& problem : products(m))
       kernels.add(problem, m == 4096 ? "cluster 2x2|split 128" : "split");
@@ -131,7 +70,7 @@ TEST_F(Images, EveryTileCompilesCleanly) {
 }
 
 TEST_F(Images, TheTilesForAwkwardRowCountsCompileCleanly) {
-  Kernels kernels;
+  Kernels kernels(ops::wgmma_linear(), hopper());
   const LinearProblem plain = product(192, {kBf16}, {kBf16});
   kernels.add(plain, "ping-pong, cluster 1x2");
   for (const LinearProblem& problem : with_each_epilogue(plain))
@@ -141,7 +80,7 @@ TEST_F(Images, TheTilesForAwkwardRowCountsCompileCleanly) {
 
 TEST_F(Images, TheTilesWithTheFewestSpareRegistersTakeEveryEpilogueAndLayout) {
   const std::string tightest = "(128x256|128x192 ping-pong|256x144), cluster 2x1|split (16x192|128x128),";
-  Kernels kernels;
+  Kernels kernels(ops::wgmma_linear(), hopper());
   for (const LinearProblem& plain : {product(4096, {kBf16}, {kBf16}), product(16, {kBf16}, kBlocks)}) {
     for (const LinearProblem& problem : with_each_epilogue(plain)) kernels.add(problem, tightest);
   }
@@ -154,7 +93,7 @@ TEST_F(Images, TheTilesWithTheFewestSpareRegistersTakeEveryEpilogueAndLayout) {
 
 // Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
 TEST_F(Images, DISABLED_EveryTileTakesEveryEpilogueAndLayout) {
-  Kernels kernels;
+  Kernels kernels(ops::wgmma_linear(), hopper());
   for (const std::int64_t m : {8, 16, 64, 4096}) {
     const std::string tiles = m == 4096 ? "cluster 2x1|split 128" : "split";
     for (const LinearProblem& problem : rare_products(m)) kernels.add(problem, tiles);
