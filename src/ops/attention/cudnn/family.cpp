@@ -41,8 +41,8 @@ Axes strides_of(const HeadGrid& grid) {
   return strides;
 }
 
-/// The grids before `kLse`. Null where a forward call has none.
-std::array<const HeadGrid*, kLse> grids_of(const AttentionCall& call) {
+/// The grids before `slot::lse`. Null where a forward call has none.
+std::array<const HeadGrid*, slot::lse> grids_of(const AttentionCall& call) {
   if (!call.gradients) return {&call.q, &call.k, &call.v, &call.out};
   const AttentionGradients& all = *call.gradients;
   return {&call.q, &call.k, &call.v, &call.out, &all.out, &all.q.value(), &all.k.value(), &all.v.value()};
@@ -67,10 +67,10 @@ Signature signature_of(const AttentionCall& call) {
   require(!call.lse || (strides_of(*call.lse) == Form::dense(call.lse->shape).strides &&
                         reinterpret_cast<std::uintptr_t>(call.lse->data) % 16 == 0),
           "an lse that is not dense and aligned");
-  for (std::size_t slot = 0; const HeadGrid* grid : grids_of(call)) {
+  for (std::size_t index = 0; const HeadGrid* grid : grids_of(call)) {
     if (grid == nullptr) break;
-    signature.shapes.at(slot) = grid->shape;
-    signature.strides.at(slot++) = strides_of(*grid);
+    signature.shapes.at(index) = grid->shape;
+    signature.strides.at(index++) = strides_of(*grid);
   }
   return signature;
 }
@@ -150,13 +150,13 @@ class CudnnAttention final : public AttentionCandidate {
     const Graph& graph = graphs.get(signature_of(call), session, scratch.engine_bytes, !has_run_.exchange(true));
 
     auto scale = static_cast<float>(call.scale);
-    std::array<void*, kSlots> arguments{};
+    std::array<void*, slot::count> arguments{};
     std::ranges::transform(grids_of(call), arguments.begin(),
                            [](const HeadGrid* it) { return it ? it->data : nullptr; });
-    arguments[kLse] = call.lse ? call.lse->data : scratch.statistics;
-    arguments[kMeans] = scratch.statistics;
-    arguments[kGradQSums] = scratch.grad_q_sums;
-    arguments[kScale] = &scale;
+    arguments[slot::lse] = call.lse ? call.lse->data : scratch.statistics;
+    arguments[slot::means] = scratch.statistics;
+    arguments[slot::grad_q_sums] = scratch.grad_q_sums;
+    arguments[slot::scale] = &scale;
     graph.run(session, arguments, scratch.engines, stream);
   }
 

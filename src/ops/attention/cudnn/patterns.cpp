@@ -10,12 +10,12 @@ class Pattern {
  public:
   explicit Pattern(const Signature& signature)
       : signature_(signature),
-        pairs_(Form::dense(with_columns(signature.shapes[kK][2]))),
+        pairs_(Form::dense(with_columns(signature.shapes[slot::k][2]))),
         rows_(Form::dense(with_columns(1))),
-        q_(argument(kQ)),
-        transposed_k_(graph_.argument(kK, form_of(kK).transposed())),
-        lse_(graph_.argument(kLse, rows_)),
-        scale_(graph_.scalar(kScale)) {}
+        q_(argument(slot::q)),
+        transposed_k_(graph_.argument(slot::k, form_of(slot::k).transposed())),
+        lse_(graph_.argument(slot::lse, rows_)),
+        scale_(graph_.scalar(slot::scale)) {}
 
   Graph forward() && {
     const Value scores = masked(scaled_scores());
@@ -25,43 +25,43 @@ class Pattern {
     graph_.pointwise(CUDNN_POINTWISE_ADD, {largest, apply(CUDNN_POINTWISE_LOG, {sums})}, lse_);
     const Value probabilities =
         graph_.pointwise(CUDNN_POINTWISE_DIV, {weights, sums}, graph_.temporary(pairs_.as(signature_.type)));
-    graph_.product(probabilities, argument(kV), argument(kOut));
+    graph_.product(probabilities, argument(slot::v), argument(slot::out));
     return std::move(graph_);
   }
 
   Graph backward() && {
-    const Value grad_out = argument(kGradOut);
-    const Value terms = graph_.pointwise(CUDNN_POINTWISE_MUL, {grad_out, argument(kOut)},
+    const Value grad_out = argument(slot::grad_out);
+    const Value terms = graph_.pointwise(CUDNN_POINTWISE_MUL, {grad_out, argument(slot::out)},
                                          graph_.temporary(Form::dense(grad_out.form.shape)));
     const Value totals = graph_.reduce(CUDNN_REDUCE_TENSOR_ADD, terms, graph_.temporary(rows_));
     const Value means =
-        graph_.pointwise(CUDNN_POINTWISE_MUL, {totals, graph_.constant(1.0F)}, graph_.argument(kMeans, rows_));
+        graph_.pointwise(CUDNN_POINTWISE_MUL, {totals, graph_.constant(1.0F)}, graph_.argument(slot::means, rows_));
     const Value probabilities =
         apply(CUDNN_POINTWISE_EXP, {masked(apply(CUDNN_POINTWISE_SUB, {scaled_scores(), lse_}))});
-    add_key_gradient(probabilities, grad_out, kGradV);
+    add_key_gradient(probabilities, grad_out, slot::grad_v);
 
     const Value by_probabilities =
-        graph_.product(grad_out, graph_.argument(kV, form_of(kV).transposed()), graph_.temporary(pairs_));
+        graph_.product(grad_out, graph_.argument(slot::v, form_of(slot::v).transposed()), graph_.temporary(pairs_));
     const Value by_scores =
         apply(CUDNN_POINTWISE_MUL, {apply(CUDNN_POINTWISE_SUB, {by_probabilities, means}), probabilities});
     const Value by_dots = apply(CUDNN_POINTWISE_MUL, {by_scores, scale_});
-    add_key_gradient(by_dots, q_, kGradK);
+    add_key_gradient(by_dots, q_, slot::grad_k);
     const Value sums = graph_.product(by_dots, graph_.transpose(transposed_k_, CUDNN_DATA_FLOAT),
-                                      graph_.argument(kGradQSums, Form::dense(q_.form.shape)));
-    graph_.pointwise(CUDNN_POINTWISE_IDENTITY, {sums}, argument(kGradQ));
+                                      graph_.argument(slot::grad_q_sums, Form::dense(q_.form.shape)));
+    graph_.pointwise(CUDNN_POINTWISE_IDENTITY, {sums}, argument(slot::grad_q));
     return std::move(graph_);
   }
 
  private:
   [[nodiscard]] Axes with_columns(std::int64_t columns) const {
-    Axes shape = signature_.shapes[kQ];
+    Axes shape = signature_.shapes[slot::q];
     shape[3] = columns;
     return shape;
   }
-  [[nodiscard]] Form form_of(Slot slot) const {
-    return {signature_.shapes.at(slot), signature_.strides.at(slot), signature_.type};
+  [[nodiscard]] Form form_of(slot::Index index) const {
+    return {signature_.shapes.at(index), signature_.strides.at(index), signature_.type};
   }
-  Value argument(Slot slot) { return graph_.argument(slot, form_of(slot)); }
+  Value argument(slot::Index index) { return graph_.argument(index, form_of(index)); }
   Value apply(Constant mode, std::initializer_list<Value> operands) { return graph_.pointwise(mode, operands); }
 
   Value scaled_scores() {
@@ -101,9 +101,9 @@ class Pattern {
   }
 
   /// pairs^T @ rows, summed over each group of heads.
-  void add_key_gradient(const Value& pairs, const Value& rows, Slot slot) {
+  void add_key_gradient(const Value& pairs, const Value& rows, slot::Index index) {
     const Value transposed = graph_.transpose(pairs, signature_.type);
-    const Value gradient = argument(slot);
+    const Value gradient = argument(index);
     Axes ungrouped = gradient.form.shape;
     ungrouped[1] = pairs_.shape[1];
     if (ungrouped == gradient.form.shape) {

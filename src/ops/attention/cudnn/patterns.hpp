@@ -9,22 +9,9 @@
 namespace warpfit::ops::cudnn {
 
 /// The arguments of attention's graphs. The last two tensors are FP32 scratch of a backward call.
-// NOLINTNEXTLINE(cppcoreguidelines-use-enum-class): they are indices.
-enum Slot : std::uint8_t {
-  kQ,
-  kK,
-  kV,
-  kOut,
-  kGradOut,
-  kGradQ,
-  kGradK,
-  kGradV,
-  kLse,
-  kMeans,
-  kGradQSums,
-  kScale,
-  kSlots
-};
+namespace slot {
+enum Index : std::uint8_t { q, k, v, out, grad_out, grad_q, grad_k, grad_v, lse, means, grad_q_sums, scale, count };
+}  // namespace slot
 
 /// All that a graph depends on.
 struct Signature {
@@ -34,8 +21,8 @@ struct Signature {
   bool top_left = false;
   std::optional<std::int32_t> left{};
   std::optional<std::int32_t> right{};
-  std::array<Axes, kLse> shapes{};
-  std::array<Axes, kLse> strides{};
+  std::array<Axes, slot::lse> shapes{};
+  std::array<Axes, slot::lse> strides{};
   auto operator<=>(const Signature&) const = default;
 };
 

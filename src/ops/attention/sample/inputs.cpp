@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
 #include "expr/example.hpp"
+#include "kernels/built_in/numbers.hpp"
 #include "ops/tensor.hpp"
 #include "warpfit/error.hpp"
 
@@ -44,34 +45,34 @@ AttentionCall call_with_numbers(const AttentionProblem& problem, const Window& w
 
 /// Integers climb in small steps, as documents' numbers do. No value is 0 or below, since functions divide by them and
 /// take their logarithms.
-void append_captured(std::vector<std::byte>& bytes, expr::Element element, std::int64_t index, Random& random) {
+std::vector<std::byte> captured_element(expr::Element element, std::int64_t index, Random& random) {
   using expr::Element;
-  const auto append = [&](auto value, std::size_t size) {
-    bytes.resize(bytes.size() + size);
-    std::memcpy(&bytes[bytes.size() - size], &value, size);
+  const auto bytes_of = [](auto value) {
+    const auto bytes = std::as_bytes(std::span(&value, 1));
+    return std::vector(bytes.begin(), bytes.end());
   };
   const std::int64_t integer = 1 + index / 97 % 8;
   const float real = static_cast<float>(1 + random.below(8)) / 16;
   switch (element) {
     case Element::boolean:
-      return append(random.below(4) != 0, 1);
+      return bytes_of(random.below(4) != 0);
     case Element::uint8:
     case Element::int8:
-      return append(integer, 1);
+      return bytes_of(static_cast<std::int8_t>(integer));
     case Element::int16:
-      return append(integer, 2);
+      return bytes_of(static_cast<std::int16_t>(integer));
     case Element::int32:
-      return append(integer, 4);
+      return bytes_of(static_cast<std::int32_t>(integer));
     case Element::int64:
-      return append(integer, 8);
+      return bytes_of(integer);
     case Element::fp16:
+      return bytes_of(static_cast<std::uint16_t>(kernels::to_fp16(real)));
     case Element::bf16:
-      append(std::uint16_t{}, 2);
-      return encode(element == Element::fp16 ? DType::fp16 : DType::bf16, real, &bytes[bytes.size() - 2]);
+      return bytes_of(static_cast<std::uint16_t>(kernels::to_bf16(real)));
     case Element::fp32:
-      return append(real, 4);
-    case Element::fp64:
-      return append(double{real}, 8);
+      return bytes_of(real);
+    default:
+      return bytes_of(double{real});
   }
 }
 
@@ -194,7 +195,9 @@ void AttentionInputs::add_function(const expr::Structure& structure, const expr:
   for (expr::Array& array : on_device) {
     const std::int64_t count = shape_captured(array);
     std::vector<std::byte> bytes;
-    for (std::int64_t index = 0; index < count; ++index) append_captured(bytes, array.element, index, random_);
+    for (std::int64_t index = 0; index < count; ++index) {
+      std::ranges::copy(captured_element(array.element, index, random_), std::back_inserter(bytes));
+    }
     const TwinGrids values = maker_.repeating(gapless(DType::boolean), {1, 1, 1, std::ssize(bytes)}, bytes);
     on_host.emplace_back(array).data = values.reference.data;
     array.data = values.tested.data;

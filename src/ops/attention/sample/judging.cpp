@@ -13,6 +13,12 @@ constexpr std::int64_t kKeysOfAPiece = 32;
 constexpr std::int64_t kOtherRows = 96;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+/// Infinite for a NaN, and 0 between equal infinities.
+double distance(double value, double expected) {
+  if (std::isnan(value)) return kInfinity;
+  return value == expected ? 0 : std::abs(value - expected);
+}
+
 void put_in_order(std::vector<RowPlace>& rows) {
   std::ranges::sort(rows);
   rows.erase(std::ranges::unique(rows).begin(), rows.end());
@@ -64,16 +70,15 @@ void AttentionSample::judge(const Result& result, Accuracy& accuracy) const {
   std::int64_t worst = 0;
   for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
     const bool is_reached = std::ranges::binary_search(reached, rows[i]);
+    const bool is_known = is_reached || problem_.gradients.has_value();
     // A score function may give NaN for queries that the reference has not seen.
     const bool may_be_nan = problem_.score_mod && !(is_reached && (result.name == "out" || result.name == "grad_q"));
     cpu::read_row(grid, rows[i].batch, rows[i].head, rows[i].row, 0, expected);
     for (std::int64_t j = 0; j < grid.columns(); ++j) {
       const double value = values[i * grid.columns() + j];
-      const bool is_known = is_reached || problem_.gradients.has_value();
       if (may_be_nan && !std::isfinite(value)) continue;
       if (problem_.score_mod && !std::isfinite(expected[j])) continue;
-      double difference = std::isnan(value) ? kInfinity : 0;
-      if (is_known && difference == 0 && value != expected[j]) difference = std::abs(value - expected[j]);
+      const double difference = distance(value, is_known ? expected[j] : value);
       if (std::isfinite(expected[j])) scale = std::max(scale, std::abs(expected[j]));
       accuracy.checked_outputs += is_known ? 1 : 0;
       if (difference > largest_difference) {

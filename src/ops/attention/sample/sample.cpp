@@ -143,9 +143,10 @@ void AttentionSample::set_up_backward() {
   };
   reference.gradients = {.out = grad_out.reference, .lse = if_read(grad_lse.reference)};
   const HeadGrid sparse_grad_lse = constant(kFloats, statistics, 0);
-  AttentionGradients& sparse = tested.gradients.emplace(AttentionGradients{.out = constant(layouts.out, values, 0),
-                                                                           .lse = if_read(sparse_grad_lse),
-                                                                           .deterministic = layouts.deterministic});
+  const AttentionGradients& sparse =
+      tested.gradients.emplace(AttentionGradients{.out = constant(layouts.out, values, 0),
+                                                  .lse = if_read(sparse_grad_lse),
+                                                  .deterministic = layouts.deterministic});
   tested.out = inputs_.between(problem_.out, values, -0.5F, 0.5F).tested;
   tested.lse = constant(kFloats, statistics, 1e30F);  // So other queries have no probabilities, whatever their scores.
   for (const cpu::Piece& piece : pieces_) {
