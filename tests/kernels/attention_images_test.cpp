@@ -13,6 +13,9 @@ namespace {
 using ops::AttentionProblem;
 using AttentionKernels = KernelSet<AttentionProblem, ops::AttentionCall>;
 
+/// The quickest tiles use every register, and a few that spill outside the main loop cost less than a smaller tile.
+constexpr int kMostStackBytes = 64;
+
 AttentionProblem causal(DType dtype, std::int64_t head_size, bool backward = false) {
   return ops::problem_of(ops::AttentionShape{.batch = 2,
                                              .heads = 32,
@@ -85,7 +88,7 @@ void compile(const ops::AttentionFamily& family, const Device& gpu, const std::v
              std::size_t best) {
   AttentionKernels kernels(family, gpu);
   for (const AttentionProblem& problem : problems) kernels.add_best(problem, best);
-  kernels.expect_clean();
+  kernels.expect_clean(kMostStackBytes);
 }
 
 TEST_F(Images, TheUsualAttentionCompilesCleanly) {

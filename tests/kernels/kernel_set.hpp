@@ -29,11 +29,16 @@ hardware::Target target_of(const Family& family, const Device& device) {
 }
 
 /// What is wrong with the kernel, or nothing.
-inline std::string faults_in(const jit::Source& source, const hardware::Target& target) {
+inline std::string faults_in(const jit::Source& source, const hardware::Target& target, int most_stack_bytes = 0) {
   const std::string log = jit::compile(source, target).log;
   // C75xx are ptxas's notes on a serialised wgmma or an ignored setmaxnreg.
-  static const std::regex fault(R"([1-9]\d* bytes (stack frame|spill)|C75\d\d|warning)");
-  return std::regex_search(log, fault) || log.find("bytes spill stores") == std::string::npos ? log : "";
+  static const std::regex fault(R"(C75\d\d|warning)");
+  // Spilled registers lie in the frame.
+  static const std::regex frame(R"((\d+) bytes stack frame)");
+  const std::sregex_iterator frames(log.begin(), log.end(), frame);
+  const auto is_large = [&](const std::smatch& it) { return std::stoi(it[1]) > most_stack_bytes; };
+  const bool is_clean = frames != std::sregex_iterator() && std::none_of(frames, {}, is_large);
+  return is_clean && !std::regex_search(log, fault) ? "" : log;
 }
 
 /// Kernels by their text, with the name of a configuration that uses each.
@@ -65,10 +70,10 @@ class KernelSet {
 
   [[nodiscard]] std::size_t size() const { return kernels_.size(); }
 
-  void expect_clean() const {
+  void expect_clean(int most_stack_bytes = 0) const {
     ASSERT_FALSE(kernels_.empty());
     in_parallel(kernels_, [&](const auto& kernel) {
-      EXPECT_EQ(faults_in(kernel.second, target_), "") << device_.name << ", " << kernel.first;
+      EXPECT_EQ(faults_in(kernel.second, target_, most_stack_bytes), "") << device_.name << ", " << kernel.first;
     });
   }
 

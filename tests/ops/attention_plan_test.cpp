@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/attention/cudnn/constants.hpp"
+#include "ops/attention/cudnn/patterns.hpp"
 #include "ops/attention/describe.hpp"
 #include "ops/attention/families.hpp"
 #include "plan/plan.hpp"
@@ -105,6 +105,27 @@ TEST(AttentionRanking, CudnnLeavesUsWhatItWouldDoDifferentlyOrSlowly) {
   expect_refusal([](AttentionProblem& it) { it.kv_length = 64; }, "more queries than keys");
   expect_refusal([](AttentionProblem& it) { it.v.alignment = 2; }, "2-byte aligned");
   expect_refusal([](AttentionProblem& it) { it.head_size = 256; }, "up to 128");
+}
+
+TEST(Cudnn, AcceptsEachOperationOfOurGraphs) {
+  try {
+    std::ignore = cudnn::loaded_version();
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  cudnn::Signature signature{.type = cudnn::CUDNN_DATA_HALF, .left = 20, .right = 3};
+  for (std::size_t index = 0; index < signature.shapes.size(); ++index) {
+    using namespace cudnn::slot;
+    const bool of_keys = index == k || index == v || index == grad_k || index == grad_v;
+    signature.shapes.at(index) = {2, of_keys ? 2 : 8, of_keys ? 300 : 200, 64};
+    signature.strides.at(index) = cudnn::Form::dense(signature.shapes.at(index)).strides;
+  }
+  for (const bool backward : {false, true}) {
+    signature.backward = backward;
+    EXPECT_NO_THROW(std::ignore = cudnn::attention_graph(signature));
+  }
+  signature.shapes[cudnn::slot::k][3] = 32;
+  EXPECT_THROW(std::ignore = cudnn::attention_graph(signature), Error);
 }
 
 TEST(Cudnn, OurConstantsAreThoseOfItsHeader) {
