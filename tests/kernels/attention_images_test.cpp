@@ -13,7 +13,7 @@ namespace {
 using ops::AttentionProblem;
 using AttentionKernels = KernelSet<AttentionProblem, ops::AttentionCall>;
 
-/// The quickest tiles use every register, and a few that spill outside the main loop cost less than a smaller tile.
+/// The quickest tiles use every register, and a few spilled ones cost less than a smaller tile.
 constexpr int kMostStackBytes = 64;
 
 AttentionProblem causal(DType dtype, std::int64_t head_size, bool backward = false) {
@@ -85,14 +85,17 @@ std::vector<AttentionProblem> many_problems(DType dtype) {
 DType dtype_for(const Device& gpu) { return gpu.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16; }
 
 void compile(const ops::AttentionFamily& family, const Device& gpu, const std::vector<AttentionProblem>& problems,
-             std::size_t best) {
+             std::size_t best, int most_stack_bytes = kMostStackBytes) {
   AttentionKernels kernels(family, gpu);
   for (const AttentionProblem& problem : problems) kernels.add_best(problem, best);
-  kernels.expect_clean(kMostStackBytes);
+  kernels.expect_clean(most_stack_bytes);
 }
 
 TEST_F(Images, TheUsualAttentionCompilesCleanly) {
-  compile(ops::wgmma_attention(), hopper(), usual_problems(DType::bf16), 1);
+  std::vector plain = usual_problems(DType::bf16);
+  std::erase_if(plain, [](const AttentionProblem& it) { return it.score_mod || it.kv_lengths; });
+  compile(ops::wgmma_attention(), hopper(), plain, 1, 0);
+  compile(ops::wgmma_attention(), hopper(), {flex(false, DType::bf16), flex(true, DType::bf16)}, 1);
   for (const Device& gpu : {Device::named("t4"), Device::named("a100")}) {
     compile(ops::mma_attention(), gpu, usual_problems(dtype_for(gpu)), 1);
   }

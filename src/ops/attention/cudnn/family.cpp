@@ -62,6 +62,8 @@ Signature signature_of(const AttentionCall& call) {
                       .left = side(call.left),
                       .right = side(call.right)};
   require(queries <= keys || (!signature.left && (!signature.right || signature.top_left)), "queries that keep no key");
+  require(!call.gradients || keys % 128 == 0 || differentiates_partial_tiles(),
+          "gradients unless the keys are a multiple of 128, before version 9.15.1");
   require(call.k.batch() == call.q.batch(), "keys that sequences share");
   require(call.scale > 0, "a scale of 0 or less");
   require(!call.lse || (strides_of(*call.lse) == Form::dense(call.lse->shape).strides &&

@@ -13,8 +13,8 @@
 namespace warpfit::ops::cudnn {
 namespace {
 
-/// Earlier ones compute wrong gradients unless the keys fill whole tiles.
-constexpr std::size_t kOldestVersion = 91501;
+/// Earlier ones restrict windows, and mask with a finite number.
+constexpr std::size_t kOldestVersion = 91002;
 
 using Status = int;
 
@@ -82,6 +82,8 @@ struct SharedHandle {
 }  // namespace
 
 std::string loaded_version() { return version_in_words(functions().version()); }
+
+bool differentiates_partial_tiles() { return functions().version() > 91500; }
 
 Descriptor::Descriptor(Constant kind) {
   void* raw = nullptr;

@@ -14,6 +14,8 @@ namespace warpfit::ops::cudnn {
 
 /// Loads the library on first use, and gives its version. Throws an `unsupported` error if it is missing or too old.
 [[nodiscard]] std::string loaded_version();
+/// Whether gradients are right if the number of keys is not a multiple of 128.
+[[nodiscard]] bool differentiates_partial_tiles();
 
 /// One of the backend API's objects. What cuDNN refuses throws an `unsupported` error.
 class Descriptor {
