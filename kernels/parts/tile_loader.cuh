@@ -20,8 +20,8 @@ struct EvenRows {
 
 /// A block's threads copy rows from global memory to a tile. The tile must be free from `start` on, and may be read
 /// after `finish`, a wait for the copies, and a barrier. Rows that are `Stored` as E4M3 are decoded on the way to a
-/// 16-bit tile, and must then be multiplied by `kDecodedUnit`. What is copied `Once` is the first to leave L2.
-template <Features F, TileShape T, int Threads, Type Stored = T.type, bool Once = false>
+/// 16-bit tile, and must then be multiplied by `kDecodedUnit`.
+template <Features F, TileShape T, int Threads, Type Stored = T.type>
 class TileLoader {
  public:
   /// Otherwise the rows wait in registers, and the tile need not be free until `finish`.
@@ -104,8 +104,7 @@ class TileLoader {
         // A predicated load would be followed by moves, which wait for it.
         held_[pass][run] = load_vector(sources[pass] + (has_column(run) ? byte : 0));
       } else if (takes_part(pass)) {
-        copy_vector_or_zeros_async<Once>(destination(pass, run), sources[pass] + byte,
-                                         row(pass) < rows && has_column(run));
+        copy_vector_or_zeros_async(destination(pass, run), sources[pass] + byte, row(pass) < rows && has_column(run));
       }
     }
   }

@@ -47,7 +47,8 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
 }
 
 /// The same for a tensor of five axes, the contiguous one first.
-__device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, const int (&corner)[5], Barrier barrier) {
+__device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, const int (&corner)[5],
+                                         Barrier barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(destination),
@@ -57,9 +58,10 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
 
 /// Addresses and size are multiples of 16 bytes, here and in `add_floats_async`.
 __device__ __forceinline__ void load_bytes(u32 destination, const void* source, int bytes, Barrier barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
-               "l"(source), "r"(bytes), "r"(barrier.address)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
+      "l"(source), "r"(bytes), "r"(barrier.address)
+      : "memory");
 }
 
 /// Adds atomically. It counts as a `store_box` for `wait_for_stored_boxes`.
@@ -114,19 +116,13 @@ __device__ __forceinline__ void copy_vector_async(u32 destination, const void* s
                : "memory");
 }
 
-/// Takes fewer instructions than a count of bytes does.
-template <bool Once = false>
+/// Takes fewer instructions than a count of bytes does. It has no cache policy, since ptxas 13.0 turns such a copy to
+/// an address with a uniform part into an illegal instruction.
 __device__ __forceinline__ void copy_vector_or_zeros_async(u32 destination, const void* source, bool copies) {
-#define WARPFIT_COPY "{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global"
-  const auto flag = static_cast<int>(copies);
-  if constexpr (Once) {
-    asm volatile(WARPFIT_COPY ".L2::cache_hint.L2::128B [%0], [%1], 16, p, %3; }" ::"r"(destination), "l"(source),
-                 "r"(flag), "l"(CachePolicy::read_once().bits)
-                 : "memory");
-  } else {
-    asm volatile(WARPFIT_COPY ".L2::128B [%0], [%1], 16, p; }" ::"r"(destination), "l"(source), "r"(flag) : "memory");
-  }
-#undef WARPFIT_COPY
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(
+                   destination),
+               "l"(source), "r"(static_cast<int>(copies))
+               : "memory");
 }
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

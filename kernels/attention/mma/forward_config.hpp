@@ -24,7 +24,6 @@ struct ForwardConfig {
   int stages = 1;
   int fold = 1;  ///< Row r is query r / fold, of the block's head r % fold. It divides the group.
   bool holds_q = false;
-  bool reads_once = false;  ///< No other block reads the same keys.
   bool paged = false;
   int head_size = 0;  ///< Where these three are 0, the launch tells them.
   int value_size = 0;

@@ -114,8 +114,8 @@ class KeyFeed {
   const u8* k_;
   const u8* v_;
   u32 buffer_ = kLastBuffer;  ///< That is being read.
-  TileLoader<C.has, C.k_tile(), C.threads(), C.kv, C.reads_once> k_loader_;
-  TileLoader<C.has, C.v_tile(), C.threads(), C.kv, C.reads_once> v_loader_;
+  TileLoader<C.has, C.k_tile(), C.threads(), C.kv> k_loader_;
+  TileLoader<C.has, C.v_tile(), C.threads(), C.kv> v_loader_;
 };
 
 }  // namespace warpfit::kernels

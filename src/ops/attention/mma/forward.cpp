@@ -22,11 +22,11 @@ using kernels::Type;
 std::string literal(const ForwardConfig& c) {
   return fmt::format(
       "{{.has = {}, .q = {}, .kv = {}, .multiplied = {}, .out = {}, .depth = {}, .width = {}, .rows = {}, .keys = {}, "
-      ".warp_rows = {}, .warp_keys = {}, .stages = {}, .fold = {}, .holds_q = {}, .reads_once = {}, .paged = {}, "
+      ".warp_rows = {}, .warp_keys = {}, .stages = {}, .fold = {}, .holds_q = {}, .paged = {}, "
       ".head_size = {}, .value_size = {}, .page_size = {}}}",
       ops::literal(c.has), ops::literal(c.q), ops::literal(c.kv), ops::literal(c.multiplied), ops::literal(c.out),
-      c.depth, c.width, c.rows, c.keys, c.warp_rows, c.warp_keys, c.stages, c.fold, c.holds_q, c.reads_once, c.paged,
-      c.head_size, c.value_size, c.page_size);
+      c.depth, c.width, c.rows, c.keys, c.warp_rows, c.warp_keys, c.stages, c.fold, c.holds_q, c.paged, c.head_size,
+      c.value_size, c.page_size);
 }
 
 std::string in_words(const ForwardKernel& kernel, const AttentionProblem& problem) {

@@ -119,8 +119,6 @@ std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool gene
   c.warp_keys = tile.warp_keys;
   c.stages = tile.stages;
   c.fold = general ? 1 : fold_of(c.rows, p);
-  c.reads_once = !general && c.copies_async() && c.fold * p.kv_heads == p.heads && p.q_length <= c.tiling().queries &&
-                 c.width >= p.value_size;
   for (const bool holds_q : {true, false}) {
     c.holds_q = holds_q;
     const int registers = registers_of(c, p);
