@@ -63,6 +63,13 @@ class RunningSoftmax {
     return correction;
   }
 
+  /// The quick way keeps the maximum as it is: a weight is 2^(score * unit + `offset`), and their sum goes to `add`.
+  /// Weights may then exceed 1, and the caller must check that they stay in range.
+  [[nodiscard]] __device__ __forceinline__ float offset(float unit) const { return Boost - (top_ * unit); }
+  __device__ __forceinline__ void add(float weights) { sum_ += weights; }
+  /// Whether there is a maximum yet, and its product with the unit is exact enough.
+  [[nodiscard]] __device__ __forceinline__ bool is_settled() const { return fabsf(top_) < (Modified ? 4096 : infinity()); }
+
   [[nodiscard]] __device__ __forceinline__ float2 state() const { return {top_, sum_}; }
 
   /// Takes in the `state` that other keys gave. Returns what this one's sums, and that one's, must be multiplied by.

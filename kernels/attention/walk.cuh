@@ -34,11 +34,17 @@ class TileWalk {
     left_ = min(each, left_ - skipped);
   }
 
+  /// Starts from the last tile instead, where scores that favour near keys are largest.
+  __device__ __forceinline__ void descend() {
+    first_ += (left_ - 1) * kInner;
+    stride_ = -kInner;
+  }
+
   [[nodiscard]] __device__ __forceinline__ bool done() const { return left_ == 0; }
   [[nodiscard]] __device__ __forceinline__ int first() const { return first_; }
   [[nodiscard]] __device__ __forceinline__ bool masked() const { return first_ < whole_from_ || first_ > whole_to_; }
   __device__ __forceinline__ void advance() {
-    first_ += kInner;
+    first_ += stride_;
     --left_;
   }
 
@@ -47,6 +53,7 @@ class TileWalk {
   static constexpr int kOuter = T.outer();
 
   int first_;
+  int stride_ = kInner;
   int left_;
   int whole_from_;
   int whole_to_;

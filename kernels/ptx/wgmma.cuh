@@ -16,6 +16,11 @@ class MatrixDescriptor {
   __device__ __forceinline__ explicit MatrixDescriptor(u32 address, u32 box_bytes = 8192)
       : low_(((address & 0x3ffffU) >> 4) | ((box_bytes >> 4) << 16)) {}
 
+  /// The same in one instruction, for a block that is in no cluster: its addresses have no upper bits to clear.
+  __device__ __forceinline__ static MatrixDescriptor unclustered(u32 address, u32 box_bytes = 8192) {
+    return MatrixDescriptor(0, box_bytes).advanced(address);
+  }
+
   /// Only the low word changes, which keeps the arithmetic to one uniform add.
   [[nodiscard]] __device__ __forceinline__ MatrixDescriptor advanced(u32 bytes) const {
     MatrixDescriptor moved = *this;

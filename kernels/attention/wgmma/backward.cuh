@@ -44,27 +44,28 @@ class WgmmaBackward : BackwardParts<C> {
   using Pairs = float[2 * kLine];
   using Operand = u32[kSteps][4];
 
-  __device__ __forceinline__ WgmmaBackward(const AttentionParams& p, int warp) : p_(p), warp_(warp), crossing_(warp) {}
+  __device__ __forceinline__ WgmmaBackward(const AttentionParams& p, int warp) : p_(p), warp_(warp), crossing_(warp), turns_(warp) {}
 
   __device__ __forceinline__ void consume() {
     wait_for_previous_kernel();
-    for (Step step = next_step(); !step.is(Step::kStop); step = next_step(), ++number_) {
+    for (Step step = next_step(); !step.is(Step::kStop); ++number_) {
       this->outer_ring = this->outer_ring.after(number_);
       this->outer_ring.wait_until_full();
       if constexpr (!C.keys_outside) read_row_statistics();
       zero(first_sums_);
       zero(second_sums_);
-      for (bool due = false;; due = true, step = next_step()) {
-        take_step(step, due);
-        if (step.is(Step::kLast)) break;
+      for (bool due = false, ended = false; !ended; due = true) {
+        ended = step.is(Step::kLast);
+        step = take_step(step, due);
       }
       finish_job();
     }
+    turns_.close();
     if constexpr (C.sums_grad_q) Crossing::close();
   }
 
   [[nodiscard]] __device__ __forceinline__ Job current_job() const {
-    return Mail::template job<V.ragged>(p_.sequences, number_);
+    return Mail::job(number_);
   }
 
   __device__ __forceinline__ Step next_step() const {
@@ -128,11 +129,13 @@ class WgmmaBackward : BackwardParts<C> {
     for (int step = 0; step < kSteps; ++step) Mma::run(sums, operand[step], inner.across(step), true);
   }
 
-  __device__ __forceinline__ void take_step(Step step, bool due) {
+  __device__ __forceinline__ Step take_step(Step step, bool due) {
     Pairs dots;
     Pairs gradients;
+    if ((C.x & 3) == 1 || !due) turns_.await();
     multiply_rows(dots, this->first_outer(), this->first_inner());
     if constexpr (C.first_gradient) multiply_rows(gradients, this->second_outer(), this->second_inner());
+    turns_.pass();
 
     const Job job = current_job();
     const int head = Parts::query_head(p_, job, step.head());
@@ -172,7 +175,7 @@ class WgmmaBackward : BackwardParts<C> {
           rules.train(dots[i], outer + (8 * h), inner + line_offset(j), exists ? gradient : 0);
         }
         // A hidden pair's slope may be infinite.
-        gradients[i] = V.score_mod && weights[i] == 0 ? 0 : gradient * slopes[i];
+        gradients[i] = V.score_mod && !(fabsf(slopes[i]) < infinity()) && weights[i] == 0 ? 0 : gradient * slopes[i];
       });
       round(first_operand, gradients);
     }
@@ -182,31 +185,39 @@ class WgmmaBackward : BackwardParts<C> {
     }
 
     typename Crossing::Sums query_sums;
-    if constexpr (C.sums_grad_q) crossing_.multiply(query_sums, this->first_outer(), due);
+    if constexpr (C.sums_grad_q && (C.x & 4)) crossing_.publish(first_operand);
+    turns_.await();
+    if constexpr (C.sums_grad_q) crossing_.multiply(query_sums, this->first_outer(), due, C.x & 4 ? 1 : 0);
     if constexpr (C.second_gradient) accumulate<SecondMma>(second_sums_, second_operand, this->second_inner());
     if constexpr (C.first_gradient) accumulate<FirstMma>(first_sums_, first_operand, this->first_inner());
     commit_mma();
+    if ((C.x & 3) == 1 || step.is(Step::kLast)) turns_.pass();
     if constexpr (C.sums_grad_q) {
-      crossing_.publish(first_operand);
+      if constexpr (!(C.x & 4)) crossing_.publish(first_operand);
       wait_for_mma<1>();
       pin(query_sums);
       if (due) crossing_.add(query_sums, 1);
       crossing_.aim(p_, job, head, step.first);
     }
+    const int stage = this->inner_ring.stage();
+    this->inner_ring.advance();
+    Step next;
+    if constexpr (C.stages > 2 && (C.x & 8)) next = next_step();
     wait_for_mma<0>();
     if constexpr (C.first_gradient) pin(first_sums_);
     if constexpr (C.first_gradient) pin(first_operand);
     if constexpr (C.second_gradient) pin(second_sums_);
     if constexpr (C.second_gradient) pin(second_operand);
-    this->inner_ring.release(this->inner_ring.stage());
-    this->inner_ring.advance();
+    this->inner_ring.release(stage);
+    if constexpr (!(C.stages > 2 && (C.x & 8))) next = next_step();
+    return next;
   }
 
   __device__ __forceinline__ void finish_job() {
     const Job job = current_job();
     if constexpr (C.sums_grad_q) {
       typename Crossing::Sums query_sums;
-      crossing_.multiply(query_sums, this->first_outer(), true);
+      crossing_.multiply(query_sums, this->first_outer(), true, 0);
       wait_for_mma<0>();
       pin(query_sums);
       release_outer();
@@ -229,6 +240,7 @@ class WgmmaBackward : BackwardParts<C> {
   int warp_;
   u32 number_ = 0;
   Crossing crossing_;
+  Turns<WgmmaBackwardConfig::kConsumers, (C.x & 3) != 0> turns_;
   float2 shifts_{};  ///< Of the thread's two queries, if they are outside.
   float2 means_{};
   float first_sums_[C.first_depth / 2];

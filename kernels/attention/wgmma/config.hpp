@@ -24,6 +24,7 @@ struct WgmmaForwardConfig {
   int q_stages = 1;
   bool q_in_registers = false;
   bool takes_turns = false;  ///< Warpgroups issue their products strictly one after another.
+  int x = 0;
 
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
   [[nodiscard]] constexpr int queries() const { return consumers * kMmaRows; }
@@ -54,6 +55,7 @@ struct WgmmaBackwardConfig {
   int stages = 2;
   int outer_stages = 1;
   bool stages_sums = true;  ///< Sums for grad_q leave through shared memory.
+  int x = 0;
 
   static constexpr int kConsumers = 2;
   static constexpr int kOuter = kConsumers * kMmaRows;

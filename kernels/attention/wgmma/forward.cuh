@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention/wgmma/forward_producer.cuh"
+#include "kernels/attention/wgmma/weigher.cuh"
 
 // Each consumer warpgroup has 64 queries. It issues one tile's scores together with the last tile's weighted values,
 // and works out the softmax while those run. Jobs follow each other in that same loop, so the tensor cores do not rest
@@ -32,16 +33,27 @@ class WgmmaForward : ForwardParts<C> {
   using Parts = ForwardParts<C>;
   using Mail = typename Parts::Mail;
   using Rules = Scoring<V, ScoreMod, MaskMod, Parts::kTiling>;
+  using Softmax = Weigher<C, V, Rules>;
   static constexpr bool kFp8 = C.is_fp8();
-  /// E4M3 has more range above 1 than weights need, and too little below.
-  using Softmax = RunningSoftmax<V.modifies(), kFp8 ? 8 : 0>;
   static constexpr int kConsumerWarps = 4 * C.consumers;
   static constexpr int kLine = C.keys / 4;
   static constexpr int kScoreSteps = Parts::QTile::kStepsAlong;
   static constexpr int kValueSteps = C.keys * kBytes<C.input> / 32;
   static constexpr int kSums = C.width / 2;
 
-  __device__ __forceinline__ WgmmaForward(const AttentionParams& p, int warp) : p_(p), warp_(warp) {
+  struct Tile {
+    __device__ __forceinline__ Tile(Step step, int query) : step(step), query(query) {}
+    [[nodiscard]] __device__ __forceinline__ typename Softmax::Place at() const {
+      return {query, step.first + (2 * (lane_index() % 4))};
+    }
+
+    Step step;
+    int query;
+    typename Softmax::Scores scores;
+    typename Softmax::Bits undropped;
+  };
+
+  __device__ __forceinline__ WgmmaForward(const AttentionParams& p, int warp) : p_(p), warp_(warp), turns_(warp) {
     zero(sums_);
     zero(tile_sums_);
 #pragma unroll
@@ -50,84 +62,86 @@ class WgmmaForward : ForwardParts<C> {
 
   __device__ __forceinline__ void consume() {
     wait_for_previous_kernel();
-    if (C.takes_turns && warp_ / 4 == C.consumers - 1) pass_turn();
-    Softmax softmax[2];
     RowResult results[2] = {};
-    float corrections[2] = {};
-    bool starts = true;   // This tile is its job's first.
-    bool started = true;  // The last one was.
-    bool pending = false;
-    for (Step next = next_step(); !next.is(Step::kStop);) {
-      const Step step = next;
-      if (starts) begin_job();
-
-      float scores[2 * kLine];
-      await_turn();
-      multiply_keys(scores);
-      if (pending) this->v_ring.wait_until_full();
-      multiply_values(!started);
-      pass_turn();
-
-      const Job job = Mail::template job<V.ragged>(p_.sequences, jobs_ - 1);
-      const Rules rules(p_, job.tile.sequence, job.head, descale_);
+    next_ = next_step();
+    while (!next_.is(Step::kStop)) {
+      begin_job();
+      const Job job = Mail::job(jobs_);
+      const Rules rules(p_, job.tile.sequence, job.head, descale_of_scores(job));
       const PositiveUnit unit(rules.unit());
       const int query = job.tile.first + (16 * warp_) + (lane_index() / 4);
-      const int key = step.first + (2 * (lane_index() % 4));
-      const bool masked = step.is(Step::kMasked) || unit.negates;
-      LineBits<kLine> kept[2] = {};
-      if (masked) rules.kept(query, key, kept);
-      LineBits<kLine> undropped[2] = {};
-      if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), query, key, undropped);
-
-      wait_for_mma<1>();
-      pin(scores);
-      this->k_ring.release(this->k_ring.stage());
-      this->k_ring.advance();
-      if (!C.q_in_registers && step.is(Step::kLast)) release_queries();
-
-      float lines[2][kLine];
-      each_pair([&](int h, int j) {
-        lines[h][j] = rules.score(scores[sum_index(h, j)], query + (8 * h), key + line_offset(j)).score;
-      });
-      if (masked) {
-        if (unit.negates) each_pair([&](int h, int j) { lines[h][j] = -lines[h][j]; });
-        each_pair([&](int h, int j) { lines[h][j] = kept[h].has(j) ? lines[h][j] : -infinity(); });
-      }
-      const float fresh[2] = {softmax[0].absorb(lines[0], unit.size), softmax[1].absorb(lines[1], unit.size)};
-      if constexpr (V.dropout) each_pair([&](int h, int j) { lines[h][j] = undropped[h].has(j) ? lines[h][j] : 0; });
-      pin(lines);
-      // This wait's loop also stops ptxas from moving the wait for the values to before the softmax.
-      next = next_step();
-
-      finish_values(pending, corrections, started);
-      round_weights(lines);
-      if (!starts) {
-        if constexpr (!kFp8) {
-#pragma unroll
-          for (int i = 0; i < kSums; ++i) sums_[i] *= fresh[i / 2 % 2];
+      Softmax softmax(!(C.x & 1) && p_.max_scores.data == nullptr);
+      for (bool starts = true, ended = false; !ended; starts = false) {
+        Tile tile{next_, query};
+        const bool masked = tile.step.is(Step::kMasked) || unit.negates;
+        typename Softmax::Bits kept = {};
+        if (masked) {
+          kept[0] = rules.template kept<kLine>(query, tile.at().key);
+          kept[1] = rules.template kept<kLine>(query + 8, tile.at().key);
         }
-      } else if (pending) {
-        write(jobs_ - 2, results);
-      }
-      corrections[0] = fresh[0];
-      corrections[1] = fresh[1];
-      started = starts;
-      starts = step.is(Step::kLast);
-      pending = true;
-      if (starts) {
-#pragma unroll
-        for (int h = 0; h < 2; ++h) {
-          results[h] = softmax[h].result(unit.size);
-          softmax[h] = {};
+        multiply(tile, rules, !starts || jobs_ > 0);
+        if (starts && jobs_ > 0) write(jobs_ - 1, results);
+        rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, masked));
+        if (kFp8 && starts) zero(sums_);
+        accumulates_ = !starts;
+        ended = tile.step.is(Step::kLast);
+        // Whole tiles have a short loop of their own.
+        while (!ended && !next_.is(Step::kMasked) && !unit.negates) {
+          Tile whole{next_, query};
+          multiply(whole, rules, true);
+          if (!softmax.is_calm() ||
+              !softmax.try_quickly(weights_, whole.scores, rules, unit.size, whole.at(), whole.undropped)) {
+            rescale(softmax.weigh(weights_, whole.scores, rules, unit, whole.at(), whole.undropped, kept, false));
+          }
+          accumulates_ = true;
+          ended = whole.step.is(Step::kLast);
+          tick(7);
         }
       }
+      softmax.finish(results, unit.size);
+      ++jobs_;
     }
-    if (C.takes_turns && warp_ < 4) await_turn();
-    if (!pending) return;
+    turns_.close();
+    if (jobs_ == 0) return;
     this->v_ring.wait_until_full();
-    multiply_values(!started);
-    finish_values(true, corrections, started);
+    multiply_values();
+    finish_values(true);
     write(jobs_ - 1, results);
+    if constexpr (C.x & 8) if (p_.sequences.q_rows >= 2048 && blockIdx.x == 5 && threadIdx.x == 0) { __nanosleep(200000); 
+#pragma unroll
+      for (int i = 0; i < 8; ++i) static_cast<float*>(p_.lse.data)[i] = clk[i]; }
+  }
+  u32 clk[8] = {0,0,0,0,0,0,0,0}; u32 t0 = 0;
+  __device__ __forceinline__ void tick(int i) { if constexpr (C.x & 8) { u32 t; asm volatile("mov.u32 %0, %%clock;" : "=r"(t) :: "memory"); if (t0) clk[i] += t - t0; t0 = t; } }
+
+  __device__ __forceinline__ void rescale(float2 factors) {
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) sums_[i] *= i / 2 % 2 == 0 ? factors.x : factors.y;
+  }
+
+  /// This tile's scores, and the last one's values if any are `pending`.
+  __device__ __forceinline__ void multiply(Tile& tile, const Rules& rules, bool pending) {
+    if (pending) this->v_ring.wait_until_full();
+    tick(0);
+    turns_.await();
+    tick(1);
+    multiply_keys(tile.scores);
+    tick(2);
+    multiply_values();
+    turns_.pass();
+    tick(3);
+    if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), tile.query, tile.at().key, tile.undropped);
+    const int k_stage = this->k_ring.stage();
+    this->k_ring.advance();
+    next_ = next_step();
+    tick(4);
+    wait_for_mma<1>();
+    pin(tile.scores);
+    tick(5);
+    this->k_ring.release(k_stage);
+    if (!C.q_in_registers && tile.step.is(Step::kLast)) release_queries();
+    finish_values(pending);
+    tick(6);
   }
 
   __device__ __forceinline__ Step next_step() const {
@@ -135,34 +149,15 @@ class WgmmaForward : ForwardParts<C> {
     return Mail::step(this->k_ring.stage());
   }
 
-  template <class Visit>
-  __device__ __forceinline__ static void each_pair(const Visit& visit) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-#pragma unroll
-      for (int j = 0; j < kLine; ++j) visit(h, j);
-    }
-  }
-
-  __device__ __forceinline__ void await_turn() const {
-    if constexpr (C.takes_turns) named_sync(1 + (warp_ / 4), 2 * kWarpgroup);
-  }
-  __device__ __forceinline__ void pass_turn() const {
-    if constexpr (C.takes_turns) named_arrive(warp_ / 4 == C.consumers - 1 ? 1 : 2 + (warp_ / 4), 2 * kWarpgroup);
+  [[nodiscard]] __device__ __forceinline__ float descale_of_scores(const Job& job) const {
+    if (p_.k_descale.data == nullptr && p_.q_descale.data == nullptr) return 1;
+    const int kv_head = job.head / p_.group;
+    return descale_of(p_.q_descale, job.tile.sequence.index, kv_head) *
+           descale_of(p_.k_descale, job.tile.sequence.index, kv_head);
   }
 
   __device__ __forceinline__ void begin_job() {
     this->q_ring.wait_until_full();
-    if constexpr (kFp8) {
-      const Job job = Mail::template job<V.ragged>(p_.sequences, jobs_);
-      const int kv_head = job.head / p_.group;
-      descale_ = descale_of(p_.q_descale, job.tile.sequence.index, kv_head) *
-                 descale_of(p_.k_descale, job.tile.sequence.index, kv_head);
-    } else if (p_.k_descale.data != nullptr) {
-      const Job job = Mail::template job<V.ragged>(p_.sequences, jobs_);
-      descale_ = descale_of(p_.k_descale, job.tile.sequence.index, job.head / p_.group);
-    }
-    ++jobs_;
     if constexpr (C.q_in_registers) {
 #pragma unroll
       for (int step = 0; step < kScoreSteps; ++step) {
@@ -193,7 +188,7 @@ class WgmmaForward : ForwardParts<C> {
   }
 
   /// Before the block's first tile it multiplies rubbish, which the next call overwrites.
-  __device__ __forceinline__ void multiply_values(bool accumulates) {
+  __device__ __forceinline__ void multiply_values() {
     float (&sums)[kSums] = kFp8 ? tile_sums_ : sums_;
     pin(sums);
     pin(weights_);
@@ -201,13 +196,12 @@ class WgmmaForward : ForwardParts<C> {
 #pragma unroll
     for (int step = 0; step < kValueSteps; ++step) {
       ValueMma::run(sums, weights_[step], kFp8 ? this->v().along(step) : this->v().across(step),
-                    step > 0 || (!kFp8 && accumulates));
+                    step > 0 || (!kFp8 && accumulates_));
     }
     commit_mma();
   }
 
-  /// The tensor cores truncate FP8 sums, so those move to true FP32 after every tile, in place of the rescaling.
-  __device__ __forceinline__ void finish_values(bool pending, const float (&corrections)[2], bool started) {
+  __device__ __forceinline__ void finish_values(bool pending) {
     wait_for_mma<0>();
     pin(kFp8 ? tile_sums_ : sums_);
     pin(weights_);
@@ -215,30 +209,15 @@ class WgmmaForward : ForwardParts<C> {
       this->v_ring.release(this->v_ring.stage());
       this->v_ring.advance();
     }
+    // The tensor cores truncate FP8 sums, so those move to true FP32 after every tile.
     if constexpr (kFp8) {
-      if (started) zero(sums_);
 #pragma unroll
-      for (int i = 0; i < kSums; ++i) sums_[i] = fmaf(sums_[i], corrections[i / 2 % 2], tile_sums_[i]);
-    }
-  }
-
-  __device__ __forceinline__ void round_weights(const float (&lines)[2][kLine]) {
-#pragma unroll
-    for (int step = 0; step < kValueSteps; ++step) {
-#pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        const float* w = &lines[word % 2][((2 * step) + (word / 2)) * (4 / kBytes<C.input>)];
-        if constexpr (kFp8) {
-          weights_[step][word] = narrow_to_e4m3(w[0], w[1], w[2], w[3]);
-        } else {
-          weights_[step][word] = narrow_pair<C.input>(w[0], w[1]);
-        }
-      }
+      for (int i = 0; i < kSums; ++i) sums_[i] += tile_sums_[i];
     }
   }
 
   __device__ __forceinline__ void write(u32 number, RowResult (&results)[2]) const {
-    const Job job = Mail::template job<V.ragged>(p_.sequences, number);
+    const Job job = Mail::job(number);
     float gain = V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
     if (p_.v_descale.data != nullptr) gain *= descale_of(p_.v_descale, job.tile.sequence.index, job.head / p_.group);
     Parts::add_sink(p_, job, results[0]);
@@ -253,8 +232,10 @@ class WgmmaForward : ForwardParts<C> {
 
   const AttentionParams& p_;
   int warp_;
-  u32 jobs_ = 0;  ///< That have begun.
-  float descale_ = 1;
+  Turns<C.consumers, C.takes_turns> turns_;
+  u32 jobs_ = 0;              ///< That have had all their scores.
+  Step next_{};
+  bool accumulates_ = false;  ///< The weights are not their job's first.
   u32 queries_[kScoreSteps][4];
   u32 weights_[kValueSteps][4];
   float sums_[kSums];

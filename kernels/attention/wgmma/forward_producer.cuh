@@ -30,9 +30,10 @@ class ForwardProducer : ForwardParts<C> {
         write_nothing(job);
         continue;
       }
-      load_queries(job, number++);
+      if constexpr (!V.mapped()) walk.descend();
+      if constexpr (kQueriesFirst) load_queries(job, number++);
       const int kv_head = job.head / p.group;
-      while (!walk.done()) {
+      for (bool starts = true; !walk.done(); starts = false) {
         Step step{walk.first(), walk.masked() ? Step::kMasked : 0};
         walk.advance();
         if (walk.done()) {
@@ -43,6 +44,7 @@ class ForwardProducer : ForwardParts<C> {
         const RowSource keys{sequence.index, kv_head, sequence.keys.first + step.first, sequence.keys.count - step.first};
         load_keys(keys, step);
         load_values();
+        if (!kQueriesFirst && starts) load_queries(job, number++);
         values_ = keys;
         value_column_ = Parts::first_column(p, job);
         if (kFp8 && V.ragged && p.sequences.kv_offsets.data != nullptr) {
@@ -63,6 +65,8 @@ class ForwardProducer : ForwardParts<C> {
   using Parts = ForwardParts<C>;
   using Mail = typename Parts::Mail;
   static constexpr bool kFp8 = C.is_fp8();
+  /// Otherwise they have no room until the last job's last scores are in, and consumers look at the next keys before that.
+  static constexpr bool kQueriesFirst = C.q_in_registers || C.q_stages > 1;
 
   __device__ __forceinline__ void write_nothing(const Job& job) const {
     const AttentionParams& p = params_.call;
@@ -89,7 +93,7 @@ class ForwardProducer : ForwardParts<C> {
     this->k_ring.wait_until_empty();
     if (elect_one()) {
       Mail::post(this->k_ring.stage(), step);
-      this->k_ring.full().arrive_expecting(Parts::KTile::kSize);
+      this->k_ring.full().arrive_expecting(Parts::KTile::kSize / (C.x & 2 && params_.call.sequences.q_rows >= 2048 ? 2 : 1));
     }
     load_rows(this->k(), params_.k, keys, this->k_ring.full(), 0);
     this->k_ring.advance();
@@ -98,7 +102,7 @@ class ForwardProducer : ForwardParts<C> {
   __device__ __forceinline__ void load_values() {
     if (values_.count == 0) return;
     this->v_ring.wait_until_empty();
-    if (elect_one()) this->v_ring.full().arrive_expecting(Parts::VTile::kSize);
+    if (elect_one()) this->v_ring.full().arrive_expecting(Parts::VTile::kSize / (C.x & 2 && params_.call.sequences.q_rows >= 2048 ? 2 : 1));
     if constexpr (kFp8) {
       // As in `HeadTile`, but the two axes are along the rows, in atoms of keys.
       const int count = min(ceil_div(values_.count, kRowAtom) * kRowAtom, C.keys);
@@ -117,6 +121,7 @@ class ForwardProducer : ForwardParts<C> {
   __device__ __forceinline__ void load_rows(const Tile& tile, const TensorMap& map, RowSource rows, Barrier barrier,
                                             int column) const {
     if constexpr (C.page_rows == 0) {
+      if (C.x & 2 && params_.call.sequences.q_rows >= 2048) { if (elect_one()) HeadTile<C.input, C.keys, 64>(tile.address()).load(map, rows, barrier, column); } else
       if (elect_one()) tile.load(map, rows, barrier, column);
     } else {
       // Each lane brings a piece of one page.

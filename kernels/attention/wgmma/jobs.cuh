@@ -55,6 +55,29 @@ class JobQueue {
   u32 next_ = blockIdx.x;
 };
 
+/// Makes the warpgroups issue their products one after another, so that each works out its softmax during the others'.
+template <int Consumers, bool Taken>
+class Turns {
+ public:
+  __device__ __forceinline__ explicit Turns(int warp) : consumer_(warp / 4) {
+    if (consumer_ == Consumers - 1) pass();
+  }
+
+  __device__ __forceinline__ void await() const {
+    if constexpr (Taken) named_sync(1 + consumer_, 2 * kWarpgroup);
+  }
+  __device__ __forceinline__ void pass() const {
+    if constexpr (Taken) named_arrive(consumer_ == Consumers - 1 ? 1 : 2 + consumer_, 2 * kWarpgroup);
+  }
+  /// Takes up the last `pass`.
+  __device__ __forceinline__ void close() const {
+    if (consumer_ == 0) await();
+  }
+
+ private:
+  int consumer_;
+};
+
 /// What comes with a stage of inner tiles.
 struct Step {
   static constexpr u32 kMasked = 1;
@@ -88,12 +111,7 @@ struct Mailbox {
   }
 
   __device__ __forceinline__ static void post(u32 number, const Job& job) { job_at(number) = job; }
-  template <bool Ragged>
-  __device__ __forceinline__ static Job job(const SequenceParams& sequences, u32 number) {
-    Job job = job_at(number);
-    if constexpr (!Ragged) job.tile.sequence = Sequence::at<false>(sequences, job.tile.sequence.index);
-    return job;
-  }
+  __device__ __forceinline__ static Job job(u32 number) { return job_at(number); }
 
  private:
   static constexpr int kRingBytes = 2 * kMostStages * 8;

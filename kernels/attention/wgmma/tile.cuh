@@ -47,12 +47,12 @@ class HeadTile {
 
   /// For a product that sums along the rows' columns.
   [[nodiscard]] __device__ __forceinline__ u64 along(int step, int row = 0) const {
-    return MatrixDescriptor(address_ + (row * kRowBytes)).at((step / 4 * kPanelBytes) + (step % 4 * 32));
+    return MatrixDescriptor::unclustered(address_ + (row * kRowBytes)).at((step / 4 * kPanelBytes) + (step % 4 * 32));
   }
 
   /// For one that sums across the rows, 16 at a step.
   [[nodiscard]] __device__ __forceinline__ u64 across(int step, int panel = 0) const {
-    return MatrixDescriptor(address_ + (panel * kPanelBytes), kPanelBytes).at(step * 16 * kRowBytes);
+    return MatrixDescriptor::unclustered(address_ + (panel * kPanelBytes), kPanelBytes).at(step * 16 * kRowBytes);
   }
 
   /// What a lane gives `load_matrices` or `store_matrices` for a step of the left operand whose 16 rows start at `row`.

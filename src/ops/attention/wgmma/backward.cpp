@@ -55,7 +55,7 @@ class BackwardCandidate final : public CompiledAttention {
     std::vector<std::string> words;
     int shared_bytes = 0;
     for (const WgmmaBackwardConfig& c : passes_) {
-      words.push_back(in_words(c));
+      words.push_back(in_words(c) + fmt::format(" x{}", c.x));
       shared_bytes = std::max(shared_bytes, c.shared_bytes());
     }
     return {.config = fmt::format("{}{}{}", fmt::join(words, "; "),
@@ -76,9 +76,9 @@ class BackwardCandidate final : public CompiledAttention {
     const std::string config = fmt::format(
         "constexpr WgmmaBackwardConfig kConfig{{.input = {}, .output = {}, .first_depth = {}, .second_depth = {}, "
         ".keys_outside = {}, .first_gradient = {}, .second_gradient = {}, .sums_grad_q = {}, .trains = {}, "
-        ".inner = {}, .stages = {}, .outer_stages = {}, .stages_sums = {}}};",
+        ".inner = {}, .stages = {}, .outer_stages = {}, .stages_sums = {}, .x = {}}};",
         literal(c.input), literal(c.output), c.first_depth, c.second_depth, c.keys_outside, c.first_gradient,
-        c.second_gradient, c.sums_grad_q, c.trains, c.inner, c.stages, c.outer_stages, c.stages_sums);
+        c.second_gradient, c.sums_grad_q, c.trains, c.inner, c.stages, c.outer_stages, c.stages_sums, c.x);
     return source_of(
         {.entry = "attention_backward_wgmma",
          .header = "kernels/attention/wgmma/backward.cuh",
@@ -123,8 +123,8 @@ bool fits_registers(const WgmmaBackwardConfig& c) {
 /// The longest inner tile up to `longest` that fits, with as many stages as pay.
 std::optional<WgmmaBackwardConfig> fitted(WgmmaBackwardConfig c, int longest, const AttentionProblem& problem,
                                           const Device& device) {
-  constexpr std::array<std::pair<int, int>, 5> kStages{{{2, 4}, {2, 3}, {2, 2}, {1, 3}, {1, 2}}};
-  for (const int inner : {128, 96, 64, 48, 32}) {
+  constexpr std::array<std::pair<int, int>, 5> kStages{{{2, 4}, {2, 3}, {1, 3}, {2, 2}, {1, 2}}};
+  for (const int inner : {128, 96, 80, 64, 48, 32}) {
     c.inner = inner;
     if (inner > longest || !fits_registers(c) || (problem.blocks && 128 % inner != 0)) continue;
     // Each warpgroup's share of grad_q is 64 queries by whole panels.
@@ -200,7 +200,10 @@ AttentionOffer backward_candidates(const AttentionProblem& problem, const Device
         for (WgmmaBackwardConfig& pass : passes) pass.output = partial ? Type::fp32 : pass.input;
         candidates.push_back(std::make_shared<BackwardCandidate>(problem, passes, parts, device));
       };
-      add(1);
+      for (const char* x = getenv("WF_X") ? getenv("WF_X") : "0"; *x; ++x) {
+        for (auto& pass : passes) pass.x = *x >= 'a' ? *x - 'a' + 10 : *x - '0';
+        add(1);
+      }
       if (splits > 1 && way.front().keys_outside) add(splits);
     }
   }

@@ -43,7 +43,7 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     return {.config = fmt::format("{}x{}, {}+{} stages{}{}{}{}", c.queries(), c.keys, c.q_stages, c.stages,
                                   c.q_in_registers ? ", q in registers" : "", c.takes_turns ? ", in turns" : "",
-                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()),
+                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()) + fmt::format(" x{}", c.x),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -54,9 +54,9 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     const std::string config = fmt::format(
         "constexpr WgmmaForwardConfig kConfig{{.input = {}, .output = {}, .depth = {}, .width = {}, .consumers = {}, "
-        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}}};",
+        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}, .x = {}}};",
         literal(c.input), literal(c.output), c.depth, c.width, c.consumers, c.keys, c.page_rows, c.stages, c.q_stages,
-        c.q_in_registers, c.takes_turns);
+        c.q_in_registers, c.takes_turns, c.x);
     return source_of(
         {.entry = "attention_wgmma",
          .header = "kernels/attention/wgmma/forward.cuh",
@@ -152,7 +152,10 @@ AttentionOffer forward_candidates(const AttentionProblem& problem, const Device&
       c.takes_turns = (form & 1) != 0;
       if ((c.takes_turns && consumers == 1) || !fits_registers(c, variant)) continue;
       if (!fit_stages(c, device.shared_bytes_per_block)) continue;
-      candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, 1, device));
+      for (const char* x = getenv("WF_F") ? getenv("WF_F") : "0"; *x; ++x) {
+        c.x = *x >= 'a' ? *x - 'a' + 10 : *x - '0';
+        candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, 1, device));
+      }
       if (const int splits = splits_for(c, problem, device); splits > 1) {
         WgmmaForwardConfig split = c;
         split.output = Type::fp32;
