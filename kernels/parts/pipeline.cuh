@@ -59,6 +59,14 @@ class Pipeline {
     return moved;
   }
 
+  /// The same place in another ring of one block.
+  [[nodiscard]] __device__ __forceinline__ Pipeline with_barriers(u32 barriers) const {
+    static_assert(Blocks == 1);
+    Pipeline other = *this;
+    other.barriers_ = barriers;
+    return other;
+  }
+
   __device__ __forceinline__ void skip(int stages) {
     const u32 place = stage_ + stages;
     stage_ = static_cast<int>(place % Stages);

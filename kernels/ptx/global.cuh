@@ -58,10 +58,4 @@ __device__ __forceinline__ void store_words_if(bool condition, void* address, co
 
 #undef WARPFIT_IF
 
-/// Atomically, to 16 aligned bytes. Needs `tma`.
-__device__ __forceinline__ void add_four_floats(float* address, const float* v) {
-  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3])
-               : "memory");
-}
-
 }  // namespace warpfit::kernels

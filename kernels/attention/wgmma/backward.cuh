@@ -19,14 +19,15 @@ class WgmmaBackward : BackwardParts<C> {
       const Parts parts;
       parts.outer_ring.init(1, kConsumerWarps);
       parts.inner_ring.init(1, kConsumerWarps);
+      if constexpr (Parts::kTwoRings) parts.second_ring().init(1, kConsumerWarps);
       if constexpr (C.sums_grad_q) Crossing::ring().init(kConsumerWarps, kConsumerWarps);
     }
     __syncthreads();
     if (warp >= kConsumerWarps) {
-      shrink_registers<24>();
+      shrink_registers<kIsCrowded ? 24 : 40>();
       if (warp == kConsumerWarps) BackwardProducer<C, V>(params).run();
     } else {
-      grow_registers<240>();
+      grow_registers<kIsCrowded ? 240 : 232>();
       WgmmaBackward(params.call, warp).consume();
     }
   }
@@ -39,24 +40,28 @@ class WgmmaBackward : BackwardParts<C> {
   static constexpr int kConsumerWarps = 4 * WgmmaBackwardConfig::kConsumers;
   static constexpr int kLine = C.inner / 4;
   static constexpr int kSteps = C.inner / 16;
+  /// Then the consumers need every register, though a producer with much to look up may spill a few.
+  static constexpr bool kIsCrowded =
+      (C.first_gradient ? C.first_depth + (2 * C.inner) : C.inner) + (C.second_gradient ? C.second_depth : 0) > 352;
   static constexpr bool kModifies = V.modifies();
   static constexpr bool kTrains = C.trains && (V.trains_mask || V.trains_captured);
   using Pairs = float[2 * kLine];
   using Operand = u32[kSteps][4];
 
-  __device__ __forceinline__ WgmmaBackward(const AttentionParams& p, int warp) : p_(p), warp_(warp), crossing_(warp), turns_(warp) {}
+  __device__ __forceinline__ WgmmaBackward(const AttentionParams& p, int warp)
+      : p_(p), warp_(warp), crossing_(warp), turns_(warp) {}
 
   __device__ __forceinline__ void consume() {
     wait_for_previous_kernel();
-    for (Step step = next_step(); !step.is(Step::kStop); ++number_) {
+    for (Step step = next_step(); !step.is(Step::kStop); step = next_step(), ++number_) {
       this->outer_ring = this->outer_ring.after(number_);
       this->outer_ring.wait_until_full();
       if constexpr (!C.keys_outside) read_row_statistics();
       zero(first_sums_);
       zero(second_sums_);
-      for (bool due = false, ended = false; !ended; due = true) {
-        ended = step.is(Step::kLast);
-        step = take_step(step, due);
+      for (bool due = false;; due = true, step = next_step()) {
+        take_step(step, due);
+        if (step.is(Step::kLast)) break;
       }
       finish_job();
     }
@@ -64,9 +69,7 @@ class WgmmaBackward : BackwardParts<C> {
     if constexpr (C.sums_grad_q) Crossing::close();
   }
 
-  [[nodiscard]] __device__ __forceinline__ Job current_job() const {
-    return Mail::job(number_);
-  }
+  [[nodiscard]] __device__ __forceinline__ Job current_job() const { return Mail::job(number_); }
 
   __device__ __forceinline__ Step next_step() const {
     this->inner_ring.wait_until_full();
@@ -129,10 +132,13 @@ class WgmmaBackward : BackwardParts<C> {
     for (int step = 0; step < kSteps; ++step) Mma::run(sums, operand[step], inner.across(step), true);
   }
 
-  __device__ __forceinline__ Step take_step(Step step, bool due) {
+  /// A turn runs from one step's last products to the next step's first.
+  __device__ __forceinline__ void take_step(Step step, bool due) {
     Pairs dots;
     Pairs gradients;
-    if ((C.x & 3) == 1 || !due) turns_.await();
+    const int stage = this->inner_ring.stage();
+    if constexpr (Parts::kTwoRings && C.first_gradient) this->second_ring().wait_until_full();
+    if (!due) turns_.await();
     multiply_rows(dots, this->first_outer(), this->first_inner());
     if constexpr (C.first_gradient) multiply_rows(gradients, this->second_outer(), this->second_inner());
     turns_.pass();
@@ -165,6 +171,7 @@ class WgmmaBackward : BackwardParts<C> {
     if constexpr (C.first_gradient) {
       wait_for_mma<0>();
       pin(gradients);
+      if constexpr (Parts::kTwoRings) this->second_ring().release(stage);
       if constexpr (V.dropout) hide(gradients, undropped);
       const float gain = V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
       each_pair(true, [&](int h, int j, float mean) {
@@ -182,35 +189,33 @@ class WgmmaBackward : BackwardParts<C> {
     if constexpr (C.second_gradient) {
       if constexpr (V.dropout) hide(weights, undropped);
       round(second_operand, weights);
+      if constexpr (Parts::kTwoRings) this->inner_ring.release(stage);
+      if constexpr (Parts::kTwoRings) this->second_ring().wait_until_full();
     }
 
     typename Crossing::Sums query_sums;
-    if constexpr (C.sums_grad_q && (C.x & 4)) crossing_.publish(first_operand);
+    if constexpr (C.sums_grad_q && C.takes_turns) crossing_.publish(first_operand);
     turns_.await();
-    if constexpr (C.sums_grad_q) crossing_.multiply(query_sums, this->first_outer(), due, C.x & 4 ? 1 : 0);
+    if constexpr (C.sums_grad_q) crossing_.multiply(query_sums, this->first_outer(), due, C.takes_turns ? 1 : 0);
     if constexpr (C.second_gradient) accumulate<SecondMma>(second_sums_, second_operand, this->second_inner());
     if constexpr (C.first_gradient) accumulate<FirstMma>(first_sums_, first_operand, this->first_inner());
     commit_mma();
-    if ((C.x & 3) == 1 || step.is(Step::kLast)) turns_.pass();
+    if (step.is(Step::kLast)) turns_.pass();
     if constexpr (C.sums_grad_q) {
-      if constexpr (!(C.x & 4)) crossing_.publish(first_operand);
+      if constexpr (!C.takes_turns) crossing_.publish(first_operand);
       wait_for_mma<1>();
       pin(query_sums);
       if (due) crossing_.add(query_sums, 1);
       crossing_.aim(p_, job, head, step.first);
     }
-    const int stage = this->inner_ring.stage();
-    this->inner_ring.advance();
-    Step next;
-    if constexpr (C.stages > 2 && (C.x & 8)) next = next_step();
     wait_for_mma<0>();
     if constexpr (C.first_gradient) pin(first_sums_);
     if constexpr (C.first_gradient) pin(first_operand);
     if constexpr (C.second_gradient) pin(second_sums_);
     if constexpr (C.second_gradient) pin(second_operand);
-    this->inner_ring.release(stage);
-    if constexpr (!(C.stages > 2 && (C.x & 8))) next = next_step();
-    return next;
+    if constexpr (C.first_gradient) this->inner_ring.release(stage);
+    if constexpr (!C.first_gradient) this->second_ring().release(stage);
+    this->inner_ring.advance();
   }
 
   __device__ __forceinline__ void finish_job() {
@@ -240,7 +245,7 @@ class WgmmaBackward : BackwardParts<C> {
   int warp_;
   u32 number_ = 0;
   Crossing crossing_;
-  Turns<WgmmaBackwardConfig::kConsumers, (C.x & 3) != 0> turns_;
+  Turns<WgmmaBackwardConfig::kConsumers, C.takes_turns> turns_;
   float2 shifts_{};  ///< Of the thread's two queries, if they are outside.
   float2 means_{};
   float first_sums_[C.first_depth / 2];

@@ -16,12 +16,18 @@ struct BackwardParts {
   using SecondOuter = HeadTile<C.input, kOuter, C.second_depth>;
   using FirstInner = HeadTile<C.input, C.inner, C.first_depth>;
   using SecondInner = HeadTile<C.input, C.inner, C.second_depth>;
+  static constexpr bool kTwoRings = C.has_two_rings();
   static constexpr int kOuterBytes = C.outer_bytes();
   static constexpr int kInnerBytes = C.inner_bytes();
   static constexpr int kStatisticsBytes = C.statistics_bytes();
 
   Pipeline<C.outer_stages> outer_ring{Mail::barriers(0)};
   Pipeline<C.stages> inner_ring{Mail::barriers(1)};
+
+  /// For the second inner operand. It keeps step with `inner_ring`, which brings all else.
+  [[nodiscard]] __device__ __forceinline__ Pipeline<C.stages> second_ring() const {
+    return kTwoRings ? inner_ring.with_barriers(Mail::barriers(2)) : inner_ring;
+  }
 
   [[nodiscard]] __device__ __forceinline__ FirstOuter first_outer() const {
     return FirstOuter(shared_base() + (outer_ring.stage() * kOuterBytes));

@@ -108,6 +108,7 @@ class BackwardProducer : BackwardParts<C> {
     const RowSource rows = rows_of(job, !C.keys_outside, head, step.first);
     constexpr int kEach = Parts::kStatisticsBytes / 2;
     const int each = min(kEach, ceil_div(min(rows.count, C.inner), kRowAtom) * kRowAtom * 4);
+    if constexpr (Parts::kTwoRings && C.first_gradient) load_second_apart(rows);
     this->inner_ring.wait_until_empty();
     // Means past the sequence's end must be finite, since a weight of 0 is all that hides them.
     if (const int byte = each + (kVectorBytes * lane_index()); byte < kEach) {
@@ -118,16 +119,29 @@ class BackwardProducer : BackwardParts<C> {
     if (elect_one()) {
       const Barrier full = this->inner_ring.full();
       Mail::post(this->inner_ring.stage(), step);
-      full.arrive_expecting(Parts::kInnerBytes + (2 * each));
+      full.arrive_expecting((Parts::kTwoRings ? Parts::FirstInner::kSize : Parts::kInnerBytes) + (2 * each));
       this->first_inner().load(C.keys_outside ? params_.q : params_.k, rows, full);
-      this->second_inner().load(C.keys_outside ? params_.grad_out : params_.v, rows, full);
+      if constexpr (!Parts::kTwoRings) load_second(rows);
       if constexpr (C.keys_outside) {
         const i64 row = Parts::padded_row(p, job, head, step.first);
         load_bytes(this->statistics(), p.backward.shifts + row, each, full);
         load_bytes(this->statistics() + kEach, p.backward.means + row, each, full);
       }
     }
+    if constexpr (Parts::kTwoRings && C.second_gradient) load_second_apart(rows);
     this->inner_ring.advance();
+  }
+
+  __device__ __forceinline__ void load_second(RowSource rows) const {
+    this->second_inner().load(C.keys_outside ? params_.grad_out : params_.v, rows, this->second_ring().full());
+  }
+
+  __device__ __forceinline__ void load_second_apart(RowSource rows) const {
+    this->second_ring().wait_until_empty();
+    if (elect_one()) {
+      this->second_ring().full().arrive_expecting(Parts::SecondInner::kSize);
+      load_second(rows);
+    }
   }
 
   const WgmmaAttentionParams& params_;

@@ -32,7 +32,9 @@ struct WgmmaForwardConfig {
   [[nodiscard]] constexpr Tiling tiling() const { return {queries(), keys, false}; }
   [[nodiscard]] constexpr int q_bytes() const { return panels_of(depth, input) * queries() * kRowBytes; }
   [[nodiscard]] constexpr int k_bytes() const { return panels_of(depth, input) * keys * kRowBytes; }
-  [[nodiscard]] constexpr int v_bytes() const { return (is_fp8() ? width : panels_of(width, input) * keys) * kRowBytes; }
+  [[nodiscard]] constexpr int v_bytes() const {
+    return (is_fp8() ? width : panels_of(width, input) * keys) * kRowBytes;
+  }
   [[nodiscard]] constexpr int k_offset() const { return q_stages * q_bytes(); }
   [[nodiscard]] constexpr int v_offset() const { return k_offset() + (stages * k_bytes()); }
   [[nodiscard]] constexpr int mailbox_offset() const { return v_offset() + (stages * v_bytes()); }
@@ -54,8 +56,7 @@ struct WgmmaBackwardConfig {
   int inner = 64;
   int stages = 2;
   int outer_stages = 1;
-  bool stages_sums = true;  ///< Sums for grad_q leave through shared memory.
-  int x = 0;
+  bool takes_turns = false;
 
   static constexpr int kConsumers = 2;
   static constexpr int kOuter = kConsumers * kMmaRows;
@@ -64,6 +65,8 @@ struct WgmmaBackwardConfig {
   [[nodiscard]] constexpr Tiling tiling() const {
     return keys_outside ? Tiling{inner, kOuter, true} : Tiling{kOuter, inner, false};
   }
+  /// With one gradient, one inner operand is done with early, so each has a ring of its own.
+  [[nodiscard]] constexpr bool has_two_rings() const { return first_gradient != second_gradient; }
   /// A warpgroup sums grad_q for half the queries, or else for half the columns.
   [[nodiscard]] constexpr bool halves_queries() const { return inner == kOuter; }
   [[nodiscard]] constexpr int sum_width() const {
@@ -81,7 +84,7 @@ struct WgmmaBackwardConfig {
   [[nodiscard]] constexpr int exchange_offset() const { return inner_offset() + (stages * inner_bytes()); }
   [[nodiscard]] constexpr int sums_offset() const { return exchange_offset() + (2 * exchange_bytes()); }
   [[nodiscard]] constexpr int statistics_offset() const {
-    return sums_offset() + (sums_grad_q && stages_sums ? kOuter * sum_width() * 4 : 0);
+    return sums_offset() + (sums_grad_q ? kOuter * sum_width() * 4 : 0);
   }
   [[nodiscard]] constexpr int mailbox_offset() const { return statistics_offset() + (stages * statistics_bytes()); }
   [[nodiscard]] constexpr int shared_bytes() const { return mailbox_offset() + kMailboxBytes; }

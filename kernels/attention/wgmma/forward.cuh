@@ -4,8 +4,7 @@
 #include "kernels/attention/wgmma/weigher.cuh"
 
 // Each consumer warpgroup has 64 queries. It issues one tile's scores together with the last tile's weighted values,
-// and works out the softmax while those run. Jobs follow each other in that same loop, so the tensor cores do not rest
-// between them.
+// and works out the softmax while the others have the tensor cores. That order carries on from one job into the next.
 namespace warpfit::kernels {
 
 template <WgmmaForwardConfig C, Variant V, class ScoreMod, class MaskMod, class ScoreMma, class ValueMma>
@@ -35,6 +34,8 @@ class WgmmaForward : ForwardParts<C> {
   using Rules = Scoring<V, ScoreMod, MaskMod, Parts::kTiling>;
   using Softmax = Weigher<C, V, Rules>;
   static constexpr bool kFp8 = C.is_fp8();
+  /// Then their sums are added up while the scores are still being made.
+  static constexpr bool kValuesFirst = kFp8 && !C.x;
   static constexpr int kConsumerWarps = 4 * C.consumers;
   static constexpr int kLine = C.keys / 4;
   static constexpr int kScoreSteps = Parts::QTile::kStepsAlong;
@@ -70,15 +71,12 @@ class WgmmaForward : ForwardParts<C> {
       const Rules rules(p_, job.tile.sequence, job.head, descale_of_scores(job));
       const PositiveUnit unit(rules.unit());
       const int query = job.tile.first + (16 * warp_) + (lane_index() / 4);
-      Softmax softmax(!(C.x & 1) && p_.max_scores.data == nullptr);
+      Softmax softmax(p_.max_scores.data == nullptr);
       for (bool starts = true, ended = false; !ended; starts = false) {
         Tile tile{next_, query};
         const bool masked = tile.step.is(Step::kMasked) || unit.negates;
         typename Softmax::Bits kept = {};
-        if (masked) {
-          kept[0] = rules.template kept<kLine>(query, tile.at().key);
-          kept[1] = rules.template kept<kLine>(query + 8, tile.at().key);
-        }
+        if (masked) rules.kept(query, tile.at().key, kept);
         multiply(tile, rules, !starts || jobs_ > 0);
         if (starts && jobs_ > 0) write(jobs_ - 1, results);
         rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, masked));
@@ -95,7 +93,6 @@ class WgmmaForward : ForwardParts<C> {
           }
           accumulates_ = true;
           ended = whole.step.is(Step::kLast);
-          tick(7);
         }
       }
       softmax.finish(results, unit.size);
@@ -105,14 +102,9 @@ class WgmmaForward : ForwardParts<C> {
     if (jobs_ == 0) return;
     this->v_ring.wait_until_full();
     multiply_values();
-    finish_values(true);
+    finish_values<0>(true);
     write(jobs_ - 1, results);
-    if constexpr (C.x & 8) if (p_.sequences.q_rows >= 2048 && blockIdx.x == 5 && threadIdx.x == 0) { __nanosleep(200000); 
-#pragma unroll
-      for (int i = 0; i < 8; ++i) static_cast<float*>(p_.lse.data)[i] = clk[i]; }
   }
-  u32 clk[8] = {0,0,0,0,0,0,0,0}; u32 t0 = 0;
-  __device__ __forceinline__ void tick(int i) { if constexpr (C.x & 8) { u32 t; asm volatile("mov.u32 %0, %%clock;" : "=r"(t) :: "memory"); if (t0) clk[i] += t - t0; t0 = t; } }
 
   __device__ __forceinline__ void rescale(float2 factors) {
 #pragma unroll
@@ -122,26 +114,21 @@ class WgmmaForward : ForwardParts<C> {
   /// This tile's scores, and the last one's values if any are `pending`.
   __device__ __forceinline__ void multiply(Tile& tile, const Rules& rules, bool pending) {
     if (pending) this->v_ring.wait_until_full();
-    tick(0);
     turns_.await();
-    tick(1);
+    if constexpr (kValuesFirst) multiply_values();
     multiply_keys(tile.scores);
-    tick(2);
-    multiply_values();
+    if constexpr (!kValuesFirst) multiply_values();
     turns_.pass();
-    tick(3);
     if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), tile.query, tile.at().key, tile.undropped);
     const int k_stage = this->k_ring.stage();
     this->k_ring.advance();
     next_ = next_step();
-    tick(4);
-    wait_for_mma<1>();
+    if constexpr (kValuesFirst) finish_values<1>(pending);
+    wait_for_mma<kValuesFirst ? 0 : 1>();
     pin(tile.scores);
-    tick(5);
     this->k_ring.release(k_stage);
     if (!C.q_in_registers && tile.step.is(Step::kLast)) release_queries();
-    finish_values(pending);
-    tick(6);
+    if constexpr (!kValuesFirst) finish_values<0>(pending);
   }
 
   __device__ __forceinline__ Step next_step() const {
@@ -201,8 +188,9 @@ class WgmmaForward : ForwardParts<C> {
     commit_mma();
   }
 
+  template <int Later>
   __device__ __forceinline__ void finish_values(bool pending) {
-    wait_for_mma<0>();
+    wait_for_mma<Later>();
     pin(kFp8 ? tile_sums_ : sums_);
     pin(weights_);
     if (pending) {
@@ -213,6 +201,7 @@ class WgmmaForward : ForwardParts<C> {
     if constexpr (kFp8) {
 #pragma unroll
       for (int i = 0; i < kSums; ++i) sums_[i] += tile_sums_[i];
+      pin(sums_);
     }
   }
 
@@ -233,7 +222,7 @@ class WgmmaForward : ForwardParts<C> {
   const AttentionParams& p_;
   int warp_;
   Turns<C.consumers, C.takes_turns> turns_;
-  u32 jobs_ = 0;              ///< That have had all their scores.
+  u32 jobs_ = 0;  ///< That have had all their scores.
   Step next_{};
   bool accumulates_ = false;  ///< The weights are not their job's first.
   u32 queries_[kScoreSteps][4];

@@ -41,7 +41,8 @@ class ForwardProducer : ForwardParts<C> {
           queue.ask();
         }
         const Sequence& sequence = job.tile.sequence;
-        const RowSource keys{sequence.index, kv_head, sequence.keys.first + step.first, sequence.keys.count - step.first};
+        const RowSource keys{sequence.index, kv_head, sequence.keys.first + step.first,
+                             sequence.keys.count - step.first};
         load_keys(keys, step);
         load_values();
         if (!kQueriesFirst && starts) load_queries(job, number++);
@@ -65,7 +66,8 @@ class ForwardProducer : ForwardParts<C> {
   using Parts = ForwardParts<C>;
   using Mail = typename Parts::Mail;
   static constexpr bool kFp8 = C.is_fp8();
-  /// Otherwise they have no room until the last job's last scores are in, and consumers look at the next keys before that.
+  /// Otherwise they have no room until the last job's last scores are in, and consumers look at the next keys before
+  /// that.
   static constexpr bool kQueriesFirst = C.q_in_registers || C.q_stages > 1;
 
   __device__ __forceinline__ void write_nothing(const Job& job) const {
@@ -93,7 +95,7 @@ class ForwardProducer : ForwardParts<C> {
     this->k_ring.wait_until_empty();
     if (elect_one()) {
       Mail::post(this->k_ring.stage(), step);
-      this->k_ring.full().arrive_expecting(Parts::KTile::kSize / (C.x & 2 && params_.call.sequences.q_rows >= 2048 ? 2 : 1));
+      this->k_ring.full().arrive_expecting(Parts::KTile::kSize);
     }
     load_rows(this->k(), params_.k, keys, this->k_ring.full(), 0);
     this->k_ring.advance();
@@ -102,7 +104,7 @@ class ForwardProducer : ForwardParts<C> {
   __device__ __forceinline__ void load_values() {
     if (values_.count == 0) return;
     this->v_ring.wait_until_empty();
-    if (elect_one()) this->v_ring.full().arrive_expecting(Parts::VTile::kSize / (C.x & 2 && params_.call.sequences.q_rows >= 2048 ? 2 : 1));
+    if (elect_one()) this->v_ring.full().arrive_expecting(Parts::VTile::kSize);
     if constexpr (kFp8) {
       // As in `HeadTile`, but the two axes are along the rows, in atoms of keys.
       const int count = min(ceil_div(values_.count, kRowAtom) * kRowAtom, C.keys);
@@ -121,7 +123,6 @@ class ForwardProducer : ForwardParts<C> {
   __device__ __forceinline__ void load_rows(const Tile& tile, const TensorMap& map, RowSource rows, Barrier barrier,
                                             int column) const {
     if constexpr (C.page_rows == 0) {
-      if (C.x & 2 && params_.call.sequences.q_rows >= 2048) { if (elect_one()) HeadTile<C.input, C.keys, 64>(tile.address()).load(map, rows, barrier, column); } else
       if (elect_one()) tile.load(map, rows, barrier, column);
     } else {
       // Each lane brings a piece of one page.

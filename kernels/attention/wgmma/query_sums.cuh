@@ -14,7 +14,7 @@ class QuerySums {
   static constexpr int kSteps = C.inner / 16;
   using Sums = float[C.sum_width() / 2];
 
-  __device__ __forceinline__ static Ring ring() { return Ring(Parts::Mail::barriers(2)); }
+  __device__ __forceinline__ static Ring ring() { return Ring(Parts::Mail::barriers(3)); }
 
   __device__ __forceinline__ explicit QuerySums(int warp) : warp_(warp) {}
 
@@ -36,6 +36,7 @@ class QuerySums {
     destination_ = query < job.tile.sequence.queries.count ? sums : nullptr;
   }
 
+  /// Takes the step that was published before the last `since`.
   /// Before a job's first step nothing is `due`, and rubbish is multiplied: a branch would serialise every product.
   __device__ __forceinline__ void multiply(Sums& sums, typename Parts::FirstOuter keys, bool due, int since) {
     const Ring reading = ring().after(published_ - 1 - since);
@@ -57,25 +58,20 @@ class QuerySums {
     ring().release(static_cast<int>((published_ - 1 - since) % 2));
     if (destination_ == nullptr) return;
     const int lane = lane_index();
-    if constexpr (C.stages_sums) {
-      const u32 staging = shared_base() + kSumsOffset + (warp_ * kWarpBytes);
-      if (elect_one()) wait_for_stored_boxes<0>();
-      __syncwarp();
+    const u32 staging = shared_base() + kSumsOffset + (warp_ * kWarpBytes);
+    if (elect_one()) wait_for_stored_boxes<0>();
+    __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kWidth / 2; i += 4) {
-        store_shared(staging + (128 * i) + (16 * lane), float4{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
-      }
-      fence_async_proxy();
-      __syncwarp();
-      if (elect_one()) add_floats_async(destination_, staging, kWarpBytes);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kWidth / 2; i += 4) add_four_floats(destination_ + (32 * i) + (4 * lane), &sums[i]);
+    for (int i = 0; i < kWidth / 2; i += 4) {
+      store_shared(staging + (128 * i) + (16 * lane), float4{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
     }
+    fence_async_proxy();
+    __syncwarp();
+    if (elect_one()) add_floats_async(destination_, staging, kWarpBytes);
   }
 
   __device__ __forceinline__ static void close() {
-    if (C.stages_sums && elect_one()) wait_for_stored_boxes<0>();
+    if (elect_one()) wait_for_stored_boxes<0>();
   }
 
  private:

@@ -38,15 +38,7 @@ class Weigher {
     float sums[2] = {};
     float lines[2][kLine];
     each_pair([&](int h, int j) {
-      const float x = fmaf(score_at(scores, rules, at, h, j), unit, offsets[h]);
-      if ((C.x & 4) && j % 4 == 3) {
-        const float y = fminf(fmaxf(x, -127.0F), 100.0F);
-        const float t = y + 12582912.0F;
-        const float f = y - (t - 12582912.0F);
-        const float p = fmaf(fmaf(fmaf(0.05500893F, f, 0.24221097F), f, 0.69328293F), f, 1.0F);
-        lines[h][j] = __uint_as_float(__float_as_uint(p) + (__float_as_uint(t) << 23));
-      } else
-      lines[h][j] = fast_exp2(x);
+      lines[h][j] = fast_exp2(fmaf(score_at(scores, rules, at, h, j), unit, offsets[h]));
       sums[h] = j == 0 ? lines[h][j] : sums[h] + lines[h][j];
     });
     round(weights, lines, undropped);

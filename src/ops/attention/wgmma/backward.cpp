@@ -37,7 +37,7 @@ Recipe recipe_of(const Passes& passes, const Device& device) {
 std::string in_words(const WgmmaBackwardConfig& c) {
   return fmt::format("d{}{}{} {}x{}, {}+{} stages{}", c.sums_grad_q || !c.keys_outside ? "Q" : "",
                      c.keys_outside && c.first_gradient ? "K" : "", c.second_gradient ? "V" : "", c.tiling().queries,
-                     c.tiling().keys, c.outer_stages, c.stages, c.sums_grad_q && !c.stages_sums ? ", direct sums" : "");
+                     c.tiling().keys, c.outer_stages, c.stages, c.takes_turns ? ", in turns" : "");
 }
 
 class BackwardCandidate final : public CompiledAttention {
@@ -55,7 +55,7 @@ class BackwardCandidate final : public CompiledAttention {
     std::vector<std::string> words;
     int shared_bytes = 0;
     for (const WgmmaBackwardConfig& c : passes_) {
-      words.push_back(in_words(c) + fmt::format(" x{}", c.x));
+      words.push_back(in_words(c));
       shared_bytes = std::max(shared_bytes, c.shared_bytes());
     }
     return {.config = fmt::format("{}{}{}", fmt::join(words, "; "),
@@ -76,9 +76,9 @@ class BackwardCandidate final : public CompiledAttention {
     const std::string config = fmt::format(
         "constexpr WgmmaBackwardConfig kConfig{{.input = {}, .output = {}, .first_depth = {}, .second_depth = {}, "
         ".keys_outside = {}, .first_gradient = {}, .second_gradient = {}, .sums_grad_q = {}, .trains = {}, "
-        ".inner = {}, .stages = {}, .outer_stages = {}, .stages_sums = {}, .x = {}}};",
+        ".inner = {}, .stages = {}, .outer_stages = {}, .takes_turns = {}}};",
         literal(c.input), literal(c.output), c.first_depth, c.second_depth, c.keys_outside, c.first_gradient,
-        c.second_gradient, c.sums_grad_q, c.trains, c.inner, c.stages, c.outer_stages, c.stages_sums, c.x);
+        c.second_gradient, c.sums_grad_q, c.trains, c.inner, c.stages, c.outer_stages, c.takes_turns);
     return source_of(
         {.entry = "attention_backward_wgmma",
          .header = "kernels/attention/wgmma/backward.cuh",
@@ -121,14 +121,15 @@ bool fits_registers(const WgmmaBackwardConfig& c) {
 }
 
 /// The longest inner tile up to `longest` that fits, with as many stages as pay.
-std::optional<WgmmaBackwardConfig> fitted(WgmmaBackwardConfig c, int longest, const AttentionProblem& problem,
-                                          const Device& device) {
+std::optional<WgmmaBackwardConfig> fitted(WgmmaBackwardConfig c, int longest, const Device& device) {
   constexpr std::array<std::pair<int, int>, 5> kStages{{{2, 4}, {2, 3}, {1, 3}, {2, 2}, {1, 2}}};
   for (const int inner : {128, 96, 80, 64, 48, 32}) {
     c.inner = inner;
-    if (inner > longest || !fits_registers(c) || (problem.blocks && 128 % inner != 0)) continue;
+    if (inner > longest || !fits_registers(c)) continue;
     // Each warpgroup's share of grad_q is 64 queries by whole panels.
     if (c.sums_grad_q && (inner % kernels::kMmaRows != 0 || c.sum_width() % kernels::kMmaRows != 0)) continue;
+    // Measured: elsewhere the warpgroups fall into step by themselves.
+    c.takes_turns = c.sums_grad_q ? c.halves_queries() : c.first_depth + c.second_depth > 256;
     for (const auto& stages : kStages) {
       std::tie(c.outer_stages, c.stages) = stages;
       if (c.shared_bytes() <= device.shared_bytes_per_block) return c;
@@ -150,12 +151,9 @@ std::vector<Passes> divisions(const AttentionProblem& problem) {
   };
   std::vector<Passes> ways;
   if (wanted.q && (wanted.k || wanted.v) && !wanted.deterministic) {
-    for (const bool staged : {true, false}) {
-      WgmmaBackwardConfig all = pass(true, true, true);
-      all.sums_grad_q = all.trains = true;
-      all.stages_sums = staged;
-      ways.push_back({all});
-    }
+    WgmmaBackwardConfig all = pass(true, true, true);
+    all.sums_grad_q = all.trains = true;
+    ways.push_back({all});
   }
   for (const bool together : {true, false}) {
     if (!together && !(wanted.k && wanted.v)) continue;
@@ -190,7 +188,7 @@ AttentionOffer backward_candidates(const AttentionProblem& problem, const Device
     for (const int longest : {128, 64}) {
       Passes passes;
       for (const WgmmaBackwardConfig& pass : way) {
-        if (const auto fit = fitted(pass, longest, problem, device)) passes.push_back(*fit);
+        if (const auto fit = fitted(pass, longest, device)) passes.push_back(*fit);
       }
       const auto inner = &WgmmaBackwardConfig::inner;
       if (passes.size() < way.size() || std::ranges::equal(passes, last, {}, inner, inner)) continue;
@@ -200,10 +198,10 @@ AttentionOffer backward_candidates(const AttentionProblem& problem, const Device
         for (WgmmaBackwardConfig& pass : passes) pass.output = partial ? Type::fp32 : pass.input;
         candidates.push_back(std::make_shared<BackwardCandidate>(problem, passes, parts, device));
       };
-      for (const char* x = getenv("WF_X") ? getenv("WF_X") : "0"; *x; ++x) {
-        for (auto& pass : passes) pass.x = *x >= 'a' ? *x - 'a' + 10 : *x - '0';
-        add(1);
-      }
+      add(1);
+      for (auto& pass : passes) pass.takes_turns = !pass.takes_turns;
+      add(1);
+      for (auto& pass : passes) pass.takes_turns = !pass.takes_turns;
       if (splits > 1 && way.front().keys_outside) add(splits);
     }
   }

@@ -28,29 +28,28 @@ double steps_of(const AttentionProblem& problem, const kernels::Tiling& tiling) 
   return static_cast<double>(steps) / static_cast<double>(samples);
 }
 
-/// An SM's cycles for each pair outside the tensor cores, as a multiple of a plain softmax's.
+/// The work for each pair outside the tensor cores, as a multiple of a plain softmax's.
 double pair_work(const AttentionProblem& problem) {
   return 1 + (problem.softcap ? 0.7 : 0) + (problem.alibi || problem.score_mod ? 0.5 : 0) + (problem.dropout ? 3 : 0) +
          (problem.mask == MaskKind::additive ? 2 : 0);
 }
-
-/// Two kinds of work that overlap, but not perfectly.
-double overlapped(double first, double second) { return std::cbrt(std::pow(first, 3) + std::pow(second, 3)); }
 
 struct Load {
   double jobs = 0;
   double steps = 0;
   double step_cycles = 0;
   double job_cycles = 0;
+  double bytes = 0;
 };
 
 double time_us(const Load& load, const AttentionProblem& problem, const Device& device) {
-  constexpr double kThrottled = 0.8;  // The share of its peak clock that the chip keeps under this load.
+  constexpr double kThrottled = 0.83;  // The share of its peak clock that the chip keeps under this load.
   constexpr double kStartUs = 2;
   const bool level = problem.causal || problem.packed || variant_of(problem).mapped();
-  const double waves = level && load.jobs > device.sms ? (load.jobs / device.sms) + 0.5 : std::ceil(load.jobs / device.sms);
+  const double waves =
+      level && load.jobs > device.sms ? (load.jobs / device.sms) + 0.5 : std::ceil(load.jobs / device.sms);
   const double cycles = waves * ((load.steps * load.step_cycles) + load.job_cycles);
-  const double memory_us = planning::roofline_us(device, {.bytes = bytes_of(problem), .launches = 0});
+  const double memory_us = planning::roofline_us(device, {.bytes = load.bytes, .launches = 0});
   return std::max(cycles / (device.clock_ghz * kThrottled * 1e3), memory_us) + planning::kLaunchUs + kStartUs;
 }
 
@@ -66,14 +65,16 @@ double estimate_us(const kernels::WgmmaForwardConfig& c, int splits, const Atten
                    const Device& device) {
   const double pairs = c.queries() * c.keys;
   const double products = 2 * pairs * (c.depth + c.width) / (device.tensor_flops_per_clock * (c.is_fp8() ? 2 : 1));
-  const double softmax = (pairs * pair_work(problem) * 0.07) + (c.consumers * 60);
-  // The fewer the warpgroups, the more each one's own chain of waits shows.
-  const double chain = ((products * 0.5) + softmax) / c.consumers + 400;
+  // A step lasts as long as the busiest of the tensor cores, the other units, and one warpgroup's own chain of work.
+  const double keys = c.keys * pair_work(problem);
+  const double others = c.consumers * ((4 * keys) + 210);
+  const double chain = (products / c.consumers) + (8 * keys) + 350;
   const auto slices = static_cast<double>(divide_up(problem.value_size, c.width));
   return time_us({.jobs = jobs_of(problem, c.tiling()) * slices * splits,
                   .steps = std::ceil(steps_of(problem, c.tiling()) / splits),
-                  .step_cycles = std::max(overlapped(products, softmax), chain),
-                  .job_cycles = 600},
+                  .step_cycles = std::max({(1.1 * products) + 220, others, chain}),
+                  .job_cycles = 750.0 * c.consumers,
+                  .bytes = bytes_of(problem)},
                  problem, device);
 }
 
@@ -86,8 +87,9 @@ double estimate_us(const kernels::WgmmaBackwardConfig& c, int splits, const Atte
   const double heads = c.keys_outside ? static_cast<double>(problem.heads / problem.kv_heads) / splits : 1;
   return time_us({.jobs = jobs_of(problem, c.tiling()) * splits,
                   .steps = heads * steps_of(problem, c.tiling()),
-                  .step_cycles = overlapped(products * 1.1, pairs * pair_work(problem) * 0.08) + 300,
-                  .job_cycles = c.outer_stages > 1 ? 1500 : 3000},
+                  .step_cycles = (products * (c.sums_grad_q ? 1.2 : 1.02)) + (pairs * pair_work(problem) * 0.045) + 130,
+                  .job_cycles = c.outer_stages > 1 ? 2000.0 : 3500.0,
+                  .bytes = bytes_of(problem) * (c.sums_grad_q ? 1.4 : 0.7)},
                  problem, device);
 }
 

@@ -43,7 +43,8 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     return {.config = fmt::format("{}x{}, {}+{} stages{}{}{}{}", c.queries(), c.keys, c.q_stages, c.stages,
                                   c.q_in_registers ? ", q in registers" : "", c.takes_turns ? ", in turns" : "",
-                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()) + fmt::format(" x{}", c.x),
+                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()) +
+                      fmt::format(" x{}", c.x),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -54,7 +55,8 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     const std::string config = fmt::format(
         "constexpr WgmmaForwardConfig kConfig{{.input = {}, .output = {}, .depth = {}, .width = {}, .consumers = {}, "
-        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}, .x = {}}};",
+        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}, .x = "
+        "{}}};",
         literal(c.input), literal(c.output), c.depth, c.width, c.consumers, c.keys, c.page_rows, c.stages, c.q_stages,
         c.q_in_registers, c.takes_turns, c.x);
     return source_of(
@@ -83,9 +85,9 @@ class ForwardCandidate final : public CompiledAttention {
                                          .v = c.is_fp8() ? transposed_values_map(call.v, call.sequences, c.width)
                                                          : rows_map(call.v, call.sequences, box_rows),
                                          .call = given};
-    launch_jobs(call,
-                {c.tiling(), splits_ * kernels::ceil_div(given.value_size, c.width), sms_, c.threads(), c.shared_bytes()},
-                params, kernel, stream);
+    launch_jobs(
+        call, {c.tiling(), splits_ * kernels::ceil_div(given.value_size, c.width), sms_, c.threads(), c.shared_bytes()},
+        params, kernel, stream);
   }
 
   WgmmaForwardConfig config_;
@@ -109,16 +111,16 @@ bool fits_registers(const WgmmaForwardConfig& c, const kernels::Variant& variant
   const int sums = c.width / 2 * (c.is_fp8() ? 2 : 1);
   const int scores = (c.keys / 2) + (c.keys * kernels::bytes_of(c.input) / 8);
   const int queries = c.q_in_registers ? c.depth * kernels::bytes_of(c.input) / 8 : 0;
-  const int rest = 24 + (variant.additive_mask || variant.score_mod || variant.dropout || variant.mapped() ? 8 : 0);
-  return sums + scores + queries + rest <= (c.consumers == 3 ? 160 : 232);
+  const int rest = 28 + (variant.additive_mask || variant.score_mod || variant.dropout || variant.mapped() ? 8 : 0);
+  return sums + scores + queries + rest <= (c.consumers == 3 ? 160 : 232) + (c.is_fp8() ? 12 : 0);
 }
 
 /// Short jobs gain most from a second tile of queries, and then from more stages.
 bool fit_stages(WgmmaForwardConfig& c, int shared_bytes) {
-  constexpr std::array<std::pair<int, int>, 6> kChoices{{{2, 4}, {2, 3}, {1, 3}, {2, 2}, {1, 2}}};
+  constexpr std::array<std::pair<int, int>, 5> kChoices{{{2, 4}, {2, 3}, {1, 3}, {2, 2}, {1, 2}}};
   return std::ranges::any_of(kChoices, [&](const auto& choice) {
     std::tie(c.q_stages, c.stages) = choice;
-    return c.stages > 0 && (c.q_stages > 1 || c.q_in_registers || c.stages == 2) && c.shared_bytes() <= shared_bytes;
+    return (c.q_stages > 1 || c.q_in_registers || c.stages == 2) && c.shared_bytes() <= shared_bytes;
   });
 }
 
@@ -132,8 +134,9 @@ int splits_for(const WgmmaForwardConfig& c, const AttentionProblem& problem, con
 }  // namespace
 
 AttentionOffer forward_candidates(const AttentionProblem& problem, const Device& device) {
-  constexpr std::array<std::pair<int, int>, 13> kTiles{{{2, 128}, {3, 128}, {2, 176}, {2, 256}, {2, 192}, {3, 160}, {3, 96}, {2, 96}, {2, 80},
-                                                        {2, 64}, {1, 128}, {1, 64}, {1, 32}}};
+  // Warpgroups and keys.
+  constexpr std::array<std::pair<int, int>, 8> kTiles{
+      {{2, 128}, {3, 128}, {3, 96}, {2, 96}, {2, 80}, {2, 64}, {1, 64}, {1, 32}}};
   if (problem.page_size % 8 != 0) {
     return hardware::Refusal{"the copy engine moves pages in pieces of 8 keys", "use pages of a multiple of 8 keys"};
   }
@@ -145,22 +148,22 @@ AttentionOffer forward_candidates(const AttentionProblem& problem, const Device&
     c.keys = keys;
     c.page_rows = problem.page_size > 0 ? std::gcd(static_cast<int>(problem.page_size), keys) : 0;
     if ((c.is_fp8() && keys != kernels::kRowBytes) || (keys == 32 && !candidates.empty())) continue;
-    // A tile that straddles the blocks of a table, usually 128 square, is masked the slow way.
-    if (problem.blocks && (128 % keys != 0 || 128 % c.queries() != 0)) continue;
-    for (const int form : {3, 2, 1, 0}) {
-      c.q_in_registers = (form & 2) != 0;
-      c.takes_turns = (form & 1) != 0;
-      if ((c.takes_turns && consumers == 1) || !fits_registers(c, variant)) continue;
-      if (!fit_stages(c, device.shared_bytes_per_block)) continue;
-      for (const char* x = getenv("WF_F") ? getenv("WF_F") : "0"; *x; ++x) {
-        c.x = *x >= 'a' ? *x - 'a' + 10 : *x - '0';
-        candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, 1, device));
+    // Queries in registers spare shared memory's bandwidth.
+    c.q_in_registers = !c.is_fp8();
+    c.q_in_registers = c.q_in_registers && fits_registers(c, variant);
+    c.takes_turns = consumers > 1 && !c.is_fp8();
+    if (!fits_registers(c, variant) || !fit_stages(c, device.shared_bytes_per_block)) continue;
+    candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, 1, device));
+    if (c.is_fp8())
+      for (int x : {1, 2}) {
+        auto d = c;
+        d.x = x & 1;
+        d.takes_turns = x & 2;
+        candidates.push_back(std::make_shared<ForwardCandidate>(problem, d, 1, device));
       }
-      if (const int splits = splits_for(c, problem, device); splits > 1) {
-        WgmmaForwardConfig split = c;
-        split.output = Type::fp32;
-        candidates.push_back(std::make_shared<ForwardCandidate>(problem, split, splits, device));
-      }
+    if (const int splits = splits_for(c, problem, device); splits > 1) {
+      c.output = Type::fp32;
+      candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, splits, device));
     }
   }
   return candidates;

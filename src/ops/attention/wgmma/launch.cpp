@@ -31,14 +31,18 @@ bool is_sloped(const AttentionCall& call, const kernels::Tiling& tiling) {
 }
 
 /// As many planes as keep what they stream in L2, in sections of equal size, since a short last one balances badly.
-std::int64_t section_of(const AttentionCall& call, const kernels::Tiling& tiling, std::int64_t planes) {
+std::int64_t section_of(const AttentionCall& call, const JobShape& shape, std::int64_t planes) {
+  const kernels::Tiling& tiling = shape.tiling;
   constexpr std::int64_t kCacheBytes = 20 << 20;
   const std::int64_t row_bytes = (call.q.columns() + call.out.columns()) * size_of(call.q.dtype);
   const std::int64_t sharing = tiling.keys_outside ? 1 : call.group();
   // With the keys outside, the sums for grad_q are as large again, and one query head of a group is streamed at a time.
   const std::int64_t streamed = tiling.keys_outside ? 2 * call.longest_q * row_bytes : call.longest_kv * row_bytes;
   const std::int64_t groups = planes / sharing;
-  const std::int64_t fitting = std::clamp<std::int64_t>(kCacheBytes / std::max<std::int64_t>(streamed, 1), 1, groups);
+  // An irregular call's longest jobs may come anywhere, and must start well before the end. Eight blocks that run
+  // together still share each plane.
+  const std::int64_t fewest = is_irregular(call) ? divide_up(shape.sms, 8 * sharing) : 1;
+  const std::int64_t fitting = std::min(std::max(kCacheBytes / std::max<std::int64_t>(streamed, 1), fewest), groups);
   return divide_up(groups, divide_up(groups, fitting)) * sharing;
 }
 
@@ -51,7 +55,7 @@ kernels::JobOrder order_of(const AttentionCall& call, const JobShape& shape) {
   if (jobs > std::numeric_limits<int>::max()) throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
   const std::int64_t planes = sequences * heads;
   const bool differ = is_irregular(call) || is_sloped(call, tiling);
-  const std::int64_t section = differ ? section_of(call, tiling, planes) : heads / call.k.heads();
+  const std::int64_t section = differ ? section_of(call, shape, planes) : heads / call.k.heads();
   const bool by_ticket = jobs > shape.sms && differ && (is_irregular(call) || section < planes);
   const auto word = [](std::int64_t value) { return static_cast<kernels::u32>(value); };
   return {word(jobs), word(shape.parts), word(slots / sequences), word(heads), word(planes), word(section), by_ticket};
