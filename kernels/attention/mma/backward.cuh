@@ -4,9 +4,6 @@
 #include "kernels/attention/mma/backward_pairs.cuh"
 #include "kernels/attention/mma/backward_queries.cuh"
 
-#ifndef EARLY
-#define EARLY 1
-#endif
 namespace warpfit::kernels {
 
 /// Scores have a row for each outer row, so they and their gradients feed the outer side's sums from registers. Only
@@ -27,6 +24,7 @@ class MmaBackward {
 
  private:
   static constexpr Features kF = C.has;
+  static constexpr int kChunk = C.chunk;
   static constexpr int kDepth = C.depth / C.team;
   static constexpr int kWidth = C.width / C.team;
   static_assert((C.keys_outside || !(C.grad_k || C.grad_v || C.trains)) && (C.team == 1 || C.chunk == C.inner));
@@ -41,6 +39,7 @@ class MmaBackward {
   template <TileShape T, Lie L>
   using Right = SharedOperand<kF, T, Side::right, L>;
   using InnerDepth = Right<C.inner_depth(), Lie::across>;
+  using Adding = WhileAdding<InnerDepth, QueryPiece<C>, kDepth / 16, kChunk / 16>;
   using PairGradients = HeldOperand<kF, C.type, C.warp_rows, C.chunk>;
 
   __device__ __forceinline__ MmaBackward(const AttentionParams& p, const Job& job, int warp)
@@ -103,15 +102,15 @@ class MmaBackward {
         gradients = absorb(pairs, outer_width, stage, row, step.masked, feed);
         if constexpr (C.chunk == C.inner) feed.after_scores();
         if constexpr (C.keeps_depth() && !C.hides_additions())
-          multiply<C.chunk>(depth_sums_, gradients, InnerDepth(stage, row, member_ * kDepth));
+          multiply<kChunk>(depth_sums_, gradients, InnerDepth(stage, row, member_ * kDepth));
       }
       if constexpr (C.chunk < C.inner) feed.after_scores();
       if constexpr (Feed::kNeedsBarrier || C.adds_grad_q()) __syncthreads();
+      end_schedule();
       feed.after_barrier();
       if constexpr (C.hides_additions()) {
-        using Adding = WhileAdding<InnerDepth, QueryPiece<C>, kDepth / 16, C.chunk / 16>;
-        multiply<C.chunk>(depth_sums_, gradients,
-                          Adding{InnerDepth(stage, 0, member_ * kDepth), {p_, job_, step, static_cast<u32>(warp_)}});
+        multiply<kChunk>(depth_sums_, gradients,
+                         Adding{InnerDepth(stage, 0, member_ * kDepth), {p_, job_, step, static_cast<u32>(warp_)}});
       } else if constexpr (C.adds_grad_q()) {
 #pragma unroll 1
         for (int first = 0; first < C.pieces(); first += C.warps()) {
@@ -148,25 +147,21 @@ class MmaBackward {
       take(dots, 0);
     }
     pairs.weigh(dots, shifts_, masked);
-    const auto values = [&] {
-      if constexpr (C.grad_v) {
-        multiply<C.chunk>(width_sums_, rounded<C.type>(pairs.probabilities()),
-                          Right<C.inner_width(), Lie::across>(widths, row, member_ * kWidth));
-      }
-    };
-    if (EARLY == 0) values();
+    if constexpr (C.grad_v) {
+      multiply<kChunk>(width_sums_, rounded<C.type>(pairs.probabilities()),
+                       Right<C.inner_width(), Lie::across>(widths, row, member_ * kWidth));
+      end_schedule();
+    }
     if constexpr (C.differentiates()) {
       if constexpr (C.team > 1) {
         take(gradients, 1);
       } else {
         find_gradients();
       }
-      if (EARLY == 1) values();
       pairs.differentiate(gradients, means_, member_ == 0);
     }
     if (C.adds_grad_q() && member_ == 0)
       gradients.template store<C.pairs()>(shared_base() + C.pairs_offset(), first_row_, row);
-    if (EARLY == 2) values();
     return rounded<C.type>(gradients);
   }
 

@@ -51,8 +51,7 @@ class BackwardFeed {
 
  private:
   static constexpr bool kWaitsInRegisters = C.waiting_registers() > 0;
-  static constexpr int kStatisticsVectors = C.inner / 2;
-  static_assert(C.stages <= (C.has.async_copy ? 2 : 1) && kStatisticsVectors <= C.threads());
+  static_assert(C.stages <= (C.has.async_copy ? 2 : 1) && 2 * C.inner <= C.threads());
 
   [[nodiscard]] __device__ __forceinline__ bool has_next() const { return Walk::kAlwaysHasStep || !walk_.done(); }
   [[nodiscard]] __device__ __forceinline__ u32 stage() const {
@@ -73,29 +72,32 @@ class BackwardFeed {
                job_.inner(), step.first, Job::value_size(p_));
   }
 
-  /// A vector past the sequence's end repeats the first, since what lies there need not be numbers.
+  /// A row past the sequence's end repeats the first, since what lies there need not be a number.
   __device__ __forceinline__ void start_statistics() {
     if constexpr (!C.keys_outside) return;
     const BackwardStep step = walk_.step();
-    const int row = 4 * static_cast<int>(threadIdx.x % (C.inner / 4));
+    const auto row = static_cast<int>(threadIdx.x % C.inner);
     const float* source =
-        (threadIdx.x < C.inner / 4 ? p_.backward.shifts : p_.backward.means) +
+        (threadIdx.x < C.inner ? p_.backward.shifts : p_.backward.means) +
         job_.padded_row(p_, step.head, step.first + (row < job_.inner().count - step.first ? row : 0));
     if constexpr (!C.has.async_copy) {
-      statistics_ = load_vector(source);
-    } else if (threadIdx.x < kStatisticsVectors) {
-      copy_vector_async(statistics_place(), source, kVectorBytes);
+      statistic_ = *source;
+    } else if (has_statistic()) {
+      copy_word_async(statistic_place(), source);
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ u32 statistics_place() const {
-    return stage() + C.statistics_offset() + (threadIdx.x * kVectorBytes);
+  __device__ __forceinline__ static bool has_statistic() {
+    return C.threads() == 2 * C.inner || threadIdx.x < 2 * C.inner;
+  }
+  [[nodiscard]] __device__ __forceinline__ u32 statistic_place() const {
+    return stage() + C.statistics_offset() + (4 * threadIdx.x);
   }
 
   __device__ __forceinline__ void finish() const {
     if constexpr (kWaitsInRegisters) depth_.finish();
     width_.finish();
-    if (C.keys_outside && threadIdx.x < kStatisticsVectors) store_shared(statistics_place(), statistics_);
+    if (C.keys_outside && has_statistic()) store_shared(statistic_place(), statistic_);
   }
 
   const AttentionParams& p_;
@@ -104,7 +106,7 @@ class BackwardFeed {
   bool second_ = false;
   TileLoader<C.has, C.inner_depth(), C.threads()> depth_;
   TileLoader<C.has, C.inner_width(), C.threads()> width_;
-  uint4 statistics_{};
+  float statistic_ = 0;
 };
 
 }  // namespace warpfit::kernels

@@ -3,6 +3,7 @@
 #include "kernels/attention/mma/backward_config.hpp"
 #include "kernels/attention/walk.cuh"
 #include "kernels/parts/tile_loader.cuh"
+#include "kernels/ptx/schedule.cuh"
 
 namespace warpfit::kernels {
 
@@ -42,7 +43,7 @@ struct BackwardJob {
                                         int first, int columns) const {
     const i64 offset = grid.offset(tile.sequence.index, of_head, side.first + first);
     loader.start(destination, side.count - first, columns,
-                 EvenRows{static_cast<const u8*>(grid.data) + (2 * offset), 2 * grid.strides[2]});
+                 EvenRows{static_cast<const u8*>(grid.data) + (2 * offset), afresh(2 * grid.strides[2])});
   }
 
   /// Where a query lies in the arrays of `BackwardParams`.

@@ -3,9 +3,6 @@
 #include "kernels/attention/mma/backward_job.cuh"
 #include "kernels/parts/warp_product.cuh"
 
-#ifndef DEP
-#define DEP 1
-#endif
 namespace warpfit::kernels {
 
 /// A warp's piece of what one step adds to the queries' sums: the pairs' gradients, transposed, times the keys.
@@ -69,7 +66,8 @@ struct WhileAdding : Operand {
     for (int i = 0; i < Piece::kAdditions; ++i) {
       if (i * Groups * Steps / Piece::kAdditions == turn) piece.add(i);
     }
-    if (DEP && turn % DEP == DEP - 1) __syncwarp();
+    // Or the compiler would gather them again.
+    if (turn % 4 == 3) __syncwarp();
     return loaded;
   }
 };

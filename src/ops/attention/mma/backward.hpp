@@ -17,9 +17,9 @@ struct BackwardKernel {
   int blocks_per_sm = 1;
 };
 
-/// One kernel with keys outside, one with queries outside, or both in that order. The sinks' gradients need none.
+/// Usually one, with keys outside. One with queries outside comes last. The sinks' gradients need none.
 struct BackwardKernels {
-  std::vector<BackwardKernel> stages;
+  std::vector<BackwardKernel> stages{};
   bool splits_queries = false;  ///< Several blocks share a tile of keys, where those are too few to fill the GPU.
   bool general = false;         ///< It has as little of the call compiled in as can be.
 };

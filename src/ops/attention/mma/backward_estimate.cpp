@@ -11,16 +11,18 @@ namespace {
 
 using kernels::BackwardConfig;
 
-/// An SM's cycles for one inner tile, when it has `warps` in all.
-double step_cycles(const BackwardConfig& c, int warps, const AttentionProblem& p, const Device& device) {
+/// An SM's cycles for one inner tile, when it has so many `blocks`.
+double step_cycles(const BackwardConfig& c, int blocks, const AttentionProblem& p, const Device& device) {
   constexpr double kLanesPerCycle = 128;
   constexpr double kSharedBytesPerCycle = 128;
-  constexpr double kAtomicBytesPerCycle = 12;
+  constexpr double kL2BytesPerCycle = 28;
   constexpr double kSchedulers = 4;
   constexpr double kWarpInstructions = 250;
+  constexpr double kLoadCycles = 1400;
   constexpr double kSharpness = 2.5;
   constexpr double kWarpsThatHideLatency = 8;
-  constexpr double kOneStageFactor = 1.04;
+  constexpr double kOneStageFactor = 1.02;
+  constexpr double kLockstepFactor = 1.07;  ///< Nothing else runs while a lone block waits.
   const kernels::Variant variant = variant_of(p);
   const auto when = [](bool condition, double value) { return condition ? value : 0; };
   const double pairs = c.outer * c.inner;
@@ -37,9 +39,12 @@ double step_cycles(const BackwardConfig& c, int warps, const AttentionProblem& p
   const double per_pair = 8 + when(variant.modifies(), 6) + when(variant.dropout, 20) + when(c.trains, 60);
   const double arithmetic =
       (pairs * c.team * per_pair / kLanesPerCycle) + (c.warps() * kWarpInstructions / kSchedulers);
-  const double adding = when(c.adds_grad_q(), 4.0 * c.inner * c.depth / kAtomicBytesPerCycle);
-  return slowest({products, moving, arithmetic, adding}, kSharpness) * (c.stages == 1 ? kOneStageFactor : 1) *
-         std::sqrt(std::max(1.0, kWarpsThatHideLatency / warps));
+  const double traffic = (c.stage_bytes() + when(c.adds_grad_q(), 4.0 * c.inner * c.depth)) / kL2BytesPerCycle;
+  const double waiting = when(!c.has.async_copy && c.waiting_registers() == 0, kLoadCycles / blocks);
+  return waiting + slowest({products, moving, arithmetic, traffic}, kSharpness) *
+                       (c.stages == 1 ? kOneStageFactor : 1) *
+                       std::sqrt(std::max(1.0, kWarpsThatHideLatency / (blocks * c.warps()))) *
+                       (blocks == 1 && !c.hides_additions() ? kLockstepFactor : 1);
 }
 
 }  // namespace
@@ -79,8 +84,8 @@ double estimate_us(const BackwardKernel& kernel, bool splits_queries, const Atte
 
   const double per_sm = std::ceil(blocks / device.sms);
   const int together = static_cast<int>(std::min<double>(per_sm, kernel.blocks_per_sm));
-  const double cycles = (std::max(per_sm * steps, longest) * step_cycles(c, together * c.warps(), p, device)) +
-                        (per_sm / together * kBlockCycles);
+  const double cycles =
+      (std::max(per_sm * steps, longest) * step_cycles(c, together, p, device)) + (per_sm / together * kBlockCycles);
   const double partial_bytes = c.out == kernels::Type::fp32 ? 8 * blocks * c.outer * (c.depth + c.width) : 0;
   const double bytes_per_us = device.bandwidth_gbs * 0.9e3;
   return (c.has.dependent_launch ? 1 : 2) + (partial_bytes / bytes_per_us) +

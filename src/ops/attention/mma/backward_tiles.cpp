@@ -2,7 +2,7 @@
 #include <array>
 #include <bit>
 #include <optional>
-#include <tuple>
+#include <utility>
 
 #include "ops/attention/compiled/candidate.hpp"
 #include "ops/attention/compiled/params.hpp"
@@ -20,7 +20,7 @@ using kernels::kWarp;
 using kernels::Type;
 
 constexpr int kMostRegisters = 255;
-constexpr std::size_t kTilesOffered = 4;
+constexpr std::size_t kTilesOffered = 3;
 
 /// What a thread holds at the worst moment, and what ptxas was seen to need beside it.
 int registers_of(const BackwardConfig& c, const kernels::Variant& v) {
@@ -30,7 +30,7 @@ int registers_of(const BackwardConfig& c, const kernels::Variant& v) {
   const int tiles = 2 + (v.softcap || v.score_mod ? 1 : 0) + (c.trains ? 1 : 0);
   const bool reads_pairs = v.additive_mask || v.score_mod || v.mapped() || v.dropout;
   return kept + held + (tiles * c.warp_rows * c.chunk / kWarp) + c.waiting_registers() + (spread * 16) + 30 +
-         (reads_pairs ? 24 : 0) + (v.ragged ? 8 : 0);
+         (reads_pairs ? 16 : 0) + (v.ragged ? 8 : 0);
 }
 
 /// Completes a configuration that lacks only its chunk, if it can run at all.
@@ -38,7 +38,7 @@ std::optional<BackwardKernel> fitted(BackwardConfig c, const kernels::Variant& v
   constexpr int kMostScores = 32;
   constexpr int kRegistersPerSm = 65536;
   constexpr int kSchedulingRoom = 24;
-  if (c.outer == 0 || c.inner > 2 * c.threads() || (c.stages > 1 && !c.has.async_copy) ||
+  if (c.outer == 0 || 2 * c.inner > c.threads() || (c.stages > 1 && !c.has.async_copy) ||
       (c.holds && !c.differentiates()))
     return {};
   for (c.chunk = std::min(c.inner, kMostScores * kWarp / c.warp_rows); c.chunk >= (c.team > 1 ? c.inner : 16);
@@ -75,25 +75,30 @@ void add_tiles(BackwardConfig c, int team, const AttentionProblem& p, const Devi
   }
 }
 
-/// The fastest first, and no two with the same tiles and warps. Larger teams are only for heads that need them.
+/// The fastest first, and no two with the same outer tile and warps. They are ranked for a large call, so that the
+/// same few serve every size.
 std::vector<BackwardKernel> ranked(const BackwardConfig& wanted, const AttentionProblem& p, const Device& device) {
   constexpr int kColumnsWorthAWarp = 96;
+  constexpr std::int64_t kLarge = 4096;
   std::vector<BackwardKernel> all;
   for (const int team : {1, 2, 4, 8}) {
-    if (all.empty() || wanted.depth + wanted.width > team * kColumnsWorthAWarp + kColumnsWorthAWarp)
+    if (all.empty() || wanted.depth + wanted.width > (team + 1) * kColumnsWorthAWarp)
       add_tiles(wanted, team, p, device, all);
   }
+  AttentionProblem large = p;
+  large.batch = large.q_length = large.kv_length = kLarge;
+  large.heads = large.kv_heads = 1;
+  large.window = 0;
+  large.causal = true;
   std::vector<std::pair<double, std::size_t>> order;
   order.reserve(all.size());
-  for (const BackwardKernel& kernel : all) order.emplace_back(estimate_us(kernel, false, p, device), order.size());
+  for (const BackwardKernel& kernel : all) order.emplace_back(estimate_us(kernel, false, large, device), order.size());
   std::ranges::sort(order);
-  const auto shape = [](const BackwardKernel& k) {
-    return std::tuple{k.config.outer, k.config.inner, k.config.warps()};
-  };
+  const auto shape = [](const BackwardKernel& kernel) { return std::pair{kernel.config.outer, kernel.config.warps()}; };
   std::vector<BackwardKernel> best;
   for (const auto& [estimate, index] : order) {
-    if (best.size() < kTilesOffered && std::ranges::find(best, shape(all[index]), shape) == best.end())
-      best.push_back(all[index]);
+    const bool is_new = std::ranges::find(best, shape(all[index]), shape) == best.end();
+    if (is_new && best.size() < kTilesOffered) best.push_back(all[index]);
   }
   return best;
 }
@@ -131,22 +136,34 @@ std::vector<BackwardConfig> stages_of(const AttentionProblem& p, const Device& d
   return stages;
 }
 
-void add_choices(bool general, bool splits, const AttentionProblem& p, const Device& device,
-                 std::vector<BackwardKernels>& choices) {
+/// The best kernels for each stage. Where the sums of both `grad_k` and `grad_v` do not fit, they take a stage each.
+std::vector<std::vector<BackwardKernel>> ranked_stages(const AttentionProblem& p, const Device& device, bool general,
+                                                       bool partial) {
   std::vector<std::vector<BackwardKernel>> stages;
-  std::size_t count = general || splits ? 1 : kTilesOffered;
-  for (const BackwardConfig& wanted : stages_of(p, device, general, splits)) {
+  for (BackwardConfig wanted : stages_of(p, device, general, partial)) {
     stages.push_back(ranked(wanted, p, device));
-    count = std::min(count, stages.back().size());
+    if (!stages.back().empty() || !wanted.grad_v || !wanted.differentiates()) continue;
+    wanted.grad_v = false;
+    stages.back() = ranked(wanted, p, device);
+    wanted.grad_v = true;
+    wanted.grad_q = wanted.grad_k = wanted.trains = false;
+    stages.push_back(ranked(wanted, p, device));
   }
+  return stages;
+}
+
+void add_choices(BackwardKernels choice, const AttentionProblem& p, const Device& device,
+                 std::vector<BackwardKernels>& choices) {
+  const auto stages = ranked_stages(p, device, choice.general, choice.splits_queries);
+  std::size_t count = choice.general || choice.splits_queries || stages.empty() ? 1 : kTilesOffered;
+  for (const auto& kernels : stages) count = std::min(count, kernels.size());
+  const auto is_split = [&](const BackwardKernel& kernel) {
+    return splits_of(kernel, {p.batch, p.q_length, p.kv_length}, p, device.sms) > 1;
+  };
   for (std::size_t rank = 0; rank < count; ++rank) {
-    BackwardKernels choice{.stages = {}, .splits_queries = splits, .general = general};
+    choice.stages.clear();
     for (const auto& kernels : stages) choice.stages.push_back(kernels[rank]);
-    if (splits && (choice.stages.empty() ||
-                   splits_of(choice.stages.front(), {p.batch, p.q_length, p.kv_length}, p, device.sms) == 1))
-      return;
-    choices.push_back(std::move(choice));
-    if (stages.empty()) return;
+    if (!choice.splits_queries || std::ranges::any_of(choice.stages, is_split)) choices.push_back(choice);
   }
 }
 
@@ -154,16 +171,9 @@ void add_choices(bool general, bool splits, const AttentionProblem& p, const Dev
 
 std::vector<BackwardKernels> backward_kernels(const AttentionProblem& problem, const Device& device) {
   std::vector<BackwardKernels> choices;
-  add_choices(false, false, problem, device, choices);
-  add_choices(false, true, problem, device, choices);
-  // The general choice must not follow the call's sizes.
-  constexpr std::int64_t kLarge = 4096;
-  AttentionProblem any = problem;
-  any.batch = any.q_length = any.kv_length = kLarge;
-  any.heads = any.kv_heads = 1;
-  any.window = 0;
-  any.causal = false;
-  add_choices(true, false, any, device, choices);
+  add_choices({}, problem, device, choices);
+  add_choices({.splits_queries = true}, problem, device, choices);
+  add_choices({.general = true}, problem, device, choices);
   return choices;
 }
 
