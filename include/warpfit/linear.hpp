@@ -16,7 +16,8 @@
 
 namespace warpfit {
 
-enum class Activation : std::uint8_t { none, gelu, gelu_tanh, silu, relu };
+/// `clamped_swiglu` is gpt-oss's, and needs a gate: g sigmoid(1.702 g) (u + 1), with g at most 7 and u within 7 of 0.
+enum class Activation : std::uint8_t { none, gelu, gelu_tanh, silu, relu, clamped_swiglu };
 
 using Operand = std::variant<Tensor, Quantized>;
 

@@ -14,8 +14,9 @@ namespace warpfit {
 /// A `cudaStream_t` or `CUstream`. Null is the default stream; host tensors ignore it.
 using Stream = CUstream_st*;
 
-/// The last three are for lengths, indices and masks. A `boolean` is one byte, and true unless it is 0.
-enum class DType : std::uint8_t { fp32, fp16, bf16, e4m3, e8m0, int32, int64, boolean };
+/// `int32`, `int64` and `boolean` are for lengths, indices and masks. A `boolean` is one byte, and true unless it is 0.
+/// An `e2m1x2` is one byte with two FP4 values, the even one low.
+enum class DType : std::uint8_t { fp32, fp16, bf16, e4m3, e8m0, int32, int64, boolean, e2m1x2 };
 
 [[nodiscard]] constexpr int size_of(DType dtype) {
   if (dtype == DType::int64) return 8;

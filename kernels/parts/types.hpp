@@ -10,9 +10,9 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 /// In the order of `warpfit::DType`.
-enum class Type : u8 { fp32, fp16, bf16, e4m3, e8m0 };
+enum class Type : u8 { fp32, fp16, bf16, e4m3, e8m0, e2m1x2 = 8 };
 /// In the order of `warpfit::Activation`.
-enum class Activation : u8 { none, gelu, gelu_tanh, silu, relu };
+enum class Activation : u8 { none, gelu, gelu_tanh, silu, relu, clamped_swiglu };
 
 constexpr int bytes_of(Type type) {
   if (type == Type::fp32) return 4;
@@ -51,12 +51,32 @@ struct View {
   void* data;
   i64 row_stride;
   i64 column_stride;
+  i64 group_stride;  ///< To the next group's matrix; 0 if there is only one.
 };
 
 /// Row r's scale for block b of K is `view(r >> row_shift, b)`.
 struct Scales {
   View view;
   int row_shift;
+};
+
+/// How a product is divided among the matrices of a weight.
+enum class Grouping : u8 {
+  none,
+  offsets,   ///< Each bound is where a group's rows of x and out end.
+  counts,    ///< x and out have a matrix for each group, and each bound says how many of its rows are valid.
+  segments,  ///< Each `kSegmentRows` rows of x belong to the group that their first row's bound names; to none if
+             ///< negative.
+  depth,  ///< Each bound is where a group's part of K ends. x and the weight are one matrix each; out has one a group.
+};
+
+inline constexpr int kSegmentRows = 128;
+
+struct GroupParams {
+  const int* bounds;  ///< Unchecked.
+  i64 stride;
+  int count;
+  Grouping kind;
 };
 
 /// A `CUtensorMap`: tells the copy engine a matrix's shape and the box that one copy moves.

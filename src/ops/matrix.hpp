@@ -17,24 +17,27 @@ struct Matrix {
   std::int64_t columns = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 0;
+  std::int64_t group_stride = 0;  ///< In a grouped call, to the next group's matrix; 0 if all share this one.
 };
 
 [[nodiscard]] inline Matrix transposed(const Matrix& m) {
-  return {m.data, m.dtype, m.columns, m.rows, m.column_stride, m.row_stride};
+  return {m.data, m.dtype, m.columns, m.rows, m.column_stride, m.row_stride, m.group_stride};
 }
 
 /// The edge of a block of values that share a scale.
 using kernels::kScaleBlock;
 
 /// Which values share a scale.
-enum class Scaling : std::uint8_t { none, block_128x128, block_1x128, per_row, per_tensor };
+enum class Scaling : std::uint8_t { none, block_128x128, block_1x128, per_row, per_tensor, block_1x32, block_1x16 };
 
 /// Element (r, c) is `values(r, c) * scales(r / 128 or r, c / 128)`. Only `block_128x128` divides the row; along an
-/// axis where the scale is constant, its stride is 0.
+/// axis where the scale is constant, its stride is 0. The last two scalings divide c by 32 and 16. FP4 `values` count
+/// their columns in bytes, so they have half as many as the matrix that they stand for.
 struct ScaledMatrix {
   Matrix values;
   Matrix scales{};
   Scaling scaling = Scaling::none;
+  Matrix global_scale{};  ///< FP32 and 1x1. It multiplies too, unless its data is null.
 };
 
 /// The axis along which elements are adjacent. `row_major` wins when both would do.
@@ -56,6 +59,8 @@ struct OperandLayout {
   DType scale_dtype = DType::fp32;
   /// The scales are FP32, 1x128, column-major and 16-byte aligned, so a tile's scales can be copied in one piece.
   bool scales_side_by_side = false;
+  /// Of 1x32 and 1x16 scales that are adjacent along K: as `Layout::alignment`. Otherwise 0.
+  std::uint8_t scale_alignment = 0;
   [[nodiscard]] bool quantized() const { return scaling != Scaling::none; }
   bool operator==(const OperandLayout&) const = default;
 };

@@ -14,7 +14,10 @@
 namespace warpfit::ops {
 
 /// In the enumeration's order.
-inline constexpr std::array<std::string_view, 5> kActivationNames{"none", "gelu", "gelu_tanh", "silu", "relu"};
+inline constexpr std::array<std::string_view, 6> kActivationNames{"none", "gelu", "gelu_tanh",
+                                                                  "silu", "relu", "clamped_swiglu"};
+
+using kernels::Grouping;
 
 /// Validated arguments, with leading axes folded into rows. Every size is below 2^31.
 struct LinearCall {
@@ -27,13 +30,18 @@ struct LinearCall {
   bool gated = false;
   bool quantize_input = false;  ///< Round plain `x` to FP8 in 1x128 blocks before the product.
   int device = kHost;
+  /// The matrices above are then the first group's. There is no residual. Rows of `out` that belong to no group are
+  /// left as they are, and those of x may hold anything. By `depth`, an empty group's `out` is zeros.
+  kernels::GroupParams groups{};
+  std::int64_t expected_rows = 0;  ///< Of a group, on average. It only guides the planner.
+  bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
 };
 
 /// All of a call that planning may depend on: the key of the plan cache.
 struct LinearProblem {
   std::int64_t m = 0;  ///< Rounded up to a bucket; for estimates only.
   std::int64_t n = 0;  ///< The weight's rows, exactly.
-  std::int64_t k = 0;  ///< Exact.
+  std::int64_t k = 0;  ///< Exact, in values.
   OperandLayout x;
   OperandLayout weight;
   Layout out;
@@ -42,6 +50,11 @@ struct LinearProblem {
   Activation activation = Activation::none;
   bool gated = false;
   bool quantize_input = false;
+  Grouping grouping = Grouping::none;
+  std::int64_t groups = 1;  ///< Exact. `m` is then x's rows: of each matrix by `counts`, and of all otherwise.
+  std::int64_t group_rows =
+      0;  ///< `expected_rows`, rounded up to a bucket. By `depth` these count K, and `k` is a bucket.
+  bool interleaved = false;
   bool operator==(const LinearProblem&) const = default;
 };
 

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "kernels/ptx/grid.cuh"
+
+// Where a grouped product's tiles lie. Only the device knows, so a kernel is launched for the most that there can be.
+namespace warpfit::kernels {
+
+/// Rows of x and of the output that meet one matrix of the weight.
+struct GroupRows {
+  int group;
+  int first;
+  int count;
+
+  [[nodiscard]] __device__ __forceinline__ int end() const { return first + count; }
+};
+
+/// Bounds are clamped to `rows`, which counts x's, or K's by `depth`. Offsets that fall back make groups overlap.
+__device__ __forceinline__ GroupRows rows_of_span(const GroupParams& groups, int span, int rows) {
+  const auto bound = [&](int index) { return min(max(groups.bounds[index * groups.stride], 0), rows); };
+  if (groups.kind == Grouping::counts) return {span, 0, bound(span)};
+  if (groups.kind == Grouping::segments) {
+    const int first = span * kSegmentRows;
+    const int group = groups.bounds[first * groups.stride];
+    return {group, first, group < 0 || group >= groups.count ? 0 : min(kSegmentRows, rows - first)};
+  }
+  const int first = span == 0 ? 0 : bound(span - 1);
+  return {span, first, max(bound(span) - first, 0)};
+}
+
+/// Numbers the tiles of `height` rows, group after group. A whole warp asks, for indices that never fall; it looks at
+/// 32 groups at a time.
+class GroupWalk {
+ public:
+  /// Each row of tiles counts `columns` times.
+  __device__ __forceinline__ GroupWalk(const GroupParams& groups, int rows, int height, u32 columns)
+      : groups_(groups), rows_(rows), height_(height), columns_(columns) {}
+
+  struct Found {
+    GroupRows rows;  ///< All the group's. There are none past the last tile.
+    u32 index;       ///< Among the group's tiles.
+  };
+
+  __device__ __forceinline__ Found find(u32 index) {
+    const int spans = groups_.kind == Grouping::segments ? ceil_div(rows_, kSegmentRows) : groups_.count;
+    while (index >= end_) {
+      if (next_span_ >= spans) return {};
+      const int span = next_span_ + lane_index();
+      own_ = span < spans ? rows_of_span(groups_, span, rows_) : GroupRows{};
+      own_end_ = tiles_of(own_);
+#pragma unroll
+      for (int distance = 1; distance < kWarp; distance *= 2) {
+        const u32 earlier = __shfl_up_sync(kAllLanes, own_end_, distance);
+        if (lane_index() >= distance) own_end_ += earlier;
+      }
+      own_end_ += end_;
+      end_ = __shfl_sync(kAllLanes, own_end_, kWarp - 1);
+      next_span_ += kWarp;
+    }
+    const int lane = __popc(__ballot_sync(kAllLanes, own_end_ <= index));
+    const GroupRows rows{__shfl_sync(kAllLanes, own_.group, lane), __shfl_sync(kAllLanes, own_.first, lane),
+                         __shfl_sync(kAllLanes, own_.count, lane)};
+    return {rows, index - (__shfl_sync(kAllLanes, own_end_, lane) - tiles_of(rows))};
+  }
+
+ private:
+  [[nodiscard]] __device__ __forceinline__ u32 tiles_of(GroupRows rows) const {
+    return ceil_div(static_cast<u32>(rows.count), static_cast<u32>(height_)) * columns_;
+  }
+
+  const GroupParams& groups_;
+  int rows_;
+  int height_;
+  u32 columns_;
+  int next_span_ = 0;
+  u32 end_ = 0;  ///< Of the tiles of the groups that the lanes hold.
+  GroupRows own_{};
+  u32 own_end_ = 0;
+};
+
+}  // namespace warpfit::kernels
