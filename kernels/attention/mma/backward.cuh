@@ -79,14 +79,7 @@ class MmaBackward {
     const auto outer_width = load_outer_width();
     load_outer<C.outer_depth()>(0, C.keys_outside ? p_.k : p_.q, Job::head_size(p_));
     Feed feed(p_, job_, walk);
-    if constexpr (!C.keys_outside) {
-#pragma unroll
-      for (int line = 0; line < Tile::kLines; ++line) {
-        const i64 row = job_.padded_row(p_, job_.head, job_.tile.first + first_row_ + Tile::row(line));
-        shifts_.lines[line] = p_.backward.shifts[row];
-        means_.lines[line] = p_.backward.means[row];
-      }
-    }
+    if constexpr (!C.keys_outside) load_statistics();
 #pragma unroll 1
     while (!walk.done()) {
       const BackwardStep step = walk.step();
@@ -108,18 +101,18 @@ class MmaBackward {
       if constexpr (Feed::kNeedsBarrier || C.adds_grad_q()) __syncthreads();
       end_schedule();
       feed.after_barrier();
-      if constexpr (C.hides_additions()) {
-        multiply<kChunk>(depth_sums_, gradients,
-                         Adding{InnerDepth(stage, 0, member_ * kDepth), {p_, job_, step, static_cast<u32>(warp_)}});
-      } else if constexpr (C.adds_grad_q()) {
-#pragma unroll 1
-        for (int first = 0; first < C.pieces(); first += C.warps()) {
-          if (C.pieces() % C.warps() == 0 || first + warp_ < C.pieces())
-            QueryPiece<C>(p_, job_, step, first + warp_).add_all();
-        }
-      }
+      if constexpr (C.adds_grad_q()) add_to_queries(step, stage, gradients);
     }
     if constexpr (kF.async_copy) wait_for_async_copies();
+  }
+
+  __device__ __forceinline__ void load_statistics() {
+#pragma unroll
+    for (int line = 0; line < Tile::kLines; ++line) {
+      const i64 row = job_.padded_row(p_, job_.head, job_.tile.first + first_row_ + Tile::row(line));
+      shifts_.lines[line] = p_.backward.shifts[row];
+      means_.lines[line] = p_.backward.means[row];
+    }
   }
 
   /// Takes the chunk that starts at `row` of the stage as far as the values' gradients.
@@ -138,13 +131,13 @@ class MmaBackward {
                      Right<C.inner_depth(), Lie::along>(stage, row, member_ * kDepth));
     if constexpr (C.chunk == C.inner) feed.after_dots();
     if constexpr (C.team > 1) {
-      give(dots, 0);
+      TeamSums<C>::give(dots, warp_, 0);
       if constexpr (C.differentiates()) {
         find_gradients();
-        give(gradients, 1);
+        TeamSums<C>::give(gradients, warp_, 1);
       }
       __syncthreads();
-      take(dots, 0);
+      TeamSums<C>::take(dots, warp_, 0);
     }
     pairs.weigh(dots, shifts_, masked);
     if constexpr (C.grad_v) {
@@ -154,7 +147,7 @@ class MmaBackward {
     }
     if constexpr (C.differentiates()) {
       if constexpr (C.team > 1) {
-        take(gradients, 1);
+        TeamSums<C>::take(gradients, warp_, 1);
       } else {
         find_gradients();
       }
@@ -165,29 +158,16 @@ class MmaBackward {
     return rounded<C.type>(gradients);
   }
 
-  __device__ __forceinline__ static u32 exchange_place(int warp, int kind, int vector) {
-    return shared_base() + C.exchange_offset() + (((2 * warp) + kind) * C.exchange_bytes()) +
-           (((vector * kWarp) + lane_index()) * kVectorBytes);
-  }
-
-  __device__ __forceinline__ void give(const Tile& tile, int kind) const {
-    static_assert(Tile::kAtoms == 1);
-#pragma unroll
-    for (int i = 0; i < Tile::kPairs; ++i) {
-      const float* x = &tile.atoms[0][4 * i];
-      store_shared(exchange_place(warp_, kind, i), float4{x[0], x[1], x[2], x[3]});
-    }
-  }
-
-  __device__ __forceinline__ void take(Tile& tile, int kind) const {
-#pragma unroll
-    for (int i = 0; i < (C.team - 1) * Tile::kPairs; ++i) {
-      const float4 other = load_shared_float4(exchange_place(warp_ ^ (1 + (i / Tile::kPairs)), kind, i % Tile::kPairs));
-      float* x = &tile.atoms[0][4 * (i % Tile::kPairs)];
-      x[0] += other.x;
-      x[1] += other.y;
-      x[2] += other.z;
-      x[3] += other.w;
+  __device__ __forceinline__ void add_to_queries(const BackwardStep& step, u32 stage, const PairGradients& gradients) {
+    if constexpr (C.hides_additions()) {
+      multiply<kChunk>(depth_sums_, gradients,
+                       Adding{InnerDepth(stage, 0, member_ * kDepth), {p_, job_, step, static_cast<u32>(warp_)}});
+    } else {
+#pragma unroll 1
+      for (int first = 0; first < C.pieces(); first += C.warps()) {
+        if (C.pieces() % C.warps() == 0 || first + warp_ < C.pieces())
+          QueryPiece<C>(p_, job_, step, first + warp_).add_all();
+      }
     }
   }
 

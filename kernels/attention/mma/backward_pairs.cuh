@@ -18,6 +18,39 @@ struct QueryStatistic {
   }
 };
 
+/// How a team adds up its warps' dot products, of which there are two kinds: all `give`, meet at a barrier, and `take`.
+template <BackwardConfig C>
+class TeamSums {
+ public:
+  using Tile = SumTile<C.has, 16, C.chunk>;
+
+  __device__ __forceinline__ static void give(const Tile& tile, int warp, int kind) {
+#pragma unroll
+    for (int i = 0; i < Tile::kPairs; ++i) {
+      const float* x = &tile.atoms[0][4 * i];
+      store_shared(place(warp, kind, i), float4{x[0], x[1], x[2], x[3]});
+    }
+  }
+
+  __device__ __forceinline__ static void take(Tile& tile, int warp, int kind) {
+#pragma unroll
+    for (int i = 0; i < (C.team - 1) * Tile::kPairs; ++i) {
+      const float4 other = load_shared_float4(place(warp ^ (1 + (i / Tile::kPairs)), kind, i % Tile::kPairs));
+      float* x = &tile.atoms[0][4 * (i % Tile::kPairs)];
+      x[0] += other.x;
+      x[1] += other.y;
+      x[2] += other.z;
+      x[3] += other.w;
+    }
+  }
+
+ private:
+  __device__ __forceinline__ static u32 place(int warp, int kind, int vector) {
+    return shared_base() + C.exchange_offset() + (((2 * warp) + kind) * C.exchange_bytes()) +
+           (((vector * kWarp) + lane_index()) * kVectorBytes);
+  }
+};
+
 /// A warp's chunk of pairs, from their dot products to the gradients by those.
 template <BackwardConfig C, Variant V, class ScoreMod, class MaskMod>
 class BackwardPairs {

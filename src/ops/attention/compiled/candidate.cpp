@@ -21,7 +21,8 @@ constexpr Access kSums{true, kernels::Type::fp32};
 
 Access access_to(const Layout& layout, std::int64_t columns) {
   const int alignment = std::min(kOctet * size_of(layout.dtype), kernels::kVectorBytes);
-  const bool vectors = layout.order == Order::row_major && layout.alignment >= alignment && columns % kOctet == 0;
+  const bool vectors =
+      layout.order == Order::row_major && std::cmp_greater_equal(layout.alignment, alignment) && columns % kOctet == 0;
   return vectors ? Access{true, type_of(layout.dtype)} : Access{};
 }
 

@@ -70,6 +70,7 @@ class CompiledAttention : public AttentionCandidate {
   [[nodiscard]] std::string passes_in_words() const;
   [[nodiscard]] double passes_us(const Device& device) const;
 
+ private:
   [[nodiscard]] virtual jit::Source stage_source(int stage) const = 0;
   /// More than 1 only if results are `partial`.
   [[nodiscard]] virtual int splits(const AttentionCall& /*call*/) const { return 1; }
@@ -77,7 +78,6 @@ class CompiledAttention : public AttentionCandidate {
   virtual void launch_stage(int stage, const AttentionCall& call, const kernels::AttentionParams& params,
                             const jit::Kernel& kernel, Stream stream) const = 0;
 
- private:
   enum class Job : std::uint8_t {
     q,
     k,

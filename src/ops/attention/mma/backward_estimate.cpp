@@ -22,7 +22,7 @@ double step_cycles(const BackwardConfig& c, int blocks, const AttentionProblem& 
   constexpr double kSharpness = 2.5;
   constexpr double kWarpsThatHideLatency = 8;
   constexpr double kOneStageFactor = 1.02;
-  constexpr double kLockstepFactor = 1.07;  ///< Nothing else runs while a lone block waits.
+  constexpr double kLockstepFactor = 1.07;  ///< Nothing else runs while a lone block adds to grad_q.
   const kernels::Variant variant = variant_of(p);
   const auto when = [](bool condition, double value) { return condition ? value : 0; };
   const double pairs = c.outer * c.inner;
@@ -44,7 +44,7 @@ double step_cycles(const BackwardConfig& c, int blocks, const AttentionProblem& 
   return waiting + slowest({products, moving, arithmetic, traffic}, kSharpness) *
                        (c.stages == 1 ? kOneStageFactor : 1) *
                        std::sqrt(std::max(1.0, kWarpsThatHideLatency / (blocks * c.warps()))) *
-                       (blocks == 1 && !c.hides_additions() ? kLockstepFactor : 1);
+                       (blocks == 1 && c.adds_grad_q() && !c.hides_additions() ? kLockstepFactor : 1);
 }
 
 }  // namespace
