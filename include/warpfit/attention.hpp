@@ -119,8 +119,7 @@ struct AttentionGradArgs {
   bool deterministic = false;  ///< The same bits every time, which is slower.
 };
 
-/// Plans, or looks the plan up, and launches. Only the `cpu` family exists so far, so GPU tensors get an `unsupported`
-/// error.
+/// Plans, or looks the plan up, and launches.
 WARPFIT_API void attention(const AttentionArgs& args, Stream stream = nullptr);
 WARPFIT_API void attention_backward(const AttentionGradArgs& args, Stream stream = nullptr);
 

@@ -185,7 +185,7 @@ class Scoring {
 
   template <class Function>
   __device__ __forceinline__ static const auto& arguments(const i64* words) {
-    return *reinterpret_cast<const typename Function::Arguments*>(words);
+    return *reinterpret_cast<const Function::Arguments*>(words);
   }
 
   [[nodiscard]] __device__ __forceinline__ i64 offset_in(const Grid& grid, int query, int key) const {
@@ -259,8 +259,8 @@ class Scoring {
   int head_;
   float scale_;
   float slope_ = 0;
-  typename ScoreMod::PerHead score_head_{};
-  typename MaskMod::PerHead mask_head_{};
+  ScoreMod::PerHead score_head_{};
+  MaskMod::PerHead mask_head_{};
 };
 
 __device__ __forceinline__ DropoutPattern dropout_pattern(const DropoutParams& p) {

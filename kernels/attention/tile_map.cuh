@@ -34,8 +34,8 @@ class TileMapper {
 
  private:
   struct Ranges {
-    typename Mask::QueryRanges queries[kWarp];
-    typename Mask::KeyRanges keys[kWarp];
+    Mask::QueryRanges queries[kWarp];
+    Mask::KeyRanges keys[kWarp];
   };
 
   /// The block table's word on a tile: what becomes of the pairs that it decides, and whether it leaves any to `Mask`.
@@ -52,7 +52,7 @@ class TileMapper {
       : p_(p),
         tile_(tile),
         head_(head),
-        arguments_(*reinterpret_cast<const typename Mask::Arguments*>(p.mask_words)),
+        arguments_(*reinterpret_cast<const Mask::Arguments*>(p.mask_words)),
         per_head_(Mask::per_head(arguments_, tile.sequence.index, head)) {}
 
   /// Its count is not above 0 past the end.
@@ -192,8 +192,8 @@ class TileMapper {
   const TileMapParams& p_;
   OuterTile tile_;
   int head_;
-  const typename Mask::Arguments& arguments_;
-  typename Mask::PerHead per_head_;
+  const Mask::Arguments& arguments_;
+  Mask::PerHead per_head_;
 };
 
 }  // namespace warpfit::kernels

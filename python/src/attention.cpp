@@ -149,8 +149,10 @@ nb::object attend_now(const nb::tuple& tensors, const nb::tuple& settings, const
 /// an error message. Otherwise it gives the results, and whether they belong in the autograd graph.
 nb::object try_attention(const nb::tuple& tensors, const nb::tuple& settings, const nb::tuple& mods, bool with_lse,
                          bool may_group) {
+  if (Torch::get().intercepts_operations()) return nb::none();
+  const Torch::WithoutModes unobserved;
   const std::optional<bool> trains = needs_gradient(tensors, mods[kCaptured]);
-  if (!trains || Torch::get().intercepts_operations()) return nb::none();
+  if (!trains) return nb::none();
   try {
     const nb::object results = attend_now(tensors, settings, mods, with_lse || *trains, may_group);
     return results.is_none() ? results : nb::make_tuple(results, *trains);

@@ -56,6 +56,7 @@ nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scales, nb::
     return nb::none();
   }
 
+  const Torch::WithoutModes unobserved;
   EagerInputs inputs;
   const std::optional<Tensor> x_view = inputs.read(x);
   const std::optional<Tensor> x_scales_view = inputs.read(x_scales);

@@ -72,8 +72,26 @@ std::optional<DType> Torch::autocast_dtype(int device) const {
   return is_true(autocast_enabled_(device_type)) ? dtype_of(autocast_dtype_(device_type)) : std::nullopt;
 }
 
+bool Torch::has_function_mode() const {
+  if (!is_true(function_mode_enabled_())) return false;
+  for (int place = nb::cast<int>(function_modes_()); place-- > 0;) {
+    if (!function_mode_at_(place).type().is(default_device_mode_)) return true;
+  }
+  return false;
+}
+
+Torch::WithoutModes::WithoutModes() {
+  if (!is_true(get().function_mode_enabled_())) return;
+  guard_ = get().without_modes_();
+  guard_.attr("__enter__")();
+}
+
+Torch::WithoutModes::~WithoutModes() {
+  if (guard_.is_valid()) Py_DecRef(PyObject_CallMethod(guard_.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None));
+}
+
 bool Torch::intercepts_operations() const {
-  return nb::cast<int>(dispatch_modes_()) > 0 || is_true(function_mode_enabled_()) || is_true(transforms_active_()) ||
+  return nb::cast<int>(dispatch_modes_()) > 0 || has_function_mode() || is_true(transforms_active_()) ||
          is_true(tracing_()) || nb::cast<int>(nb::getattr(forward_ad_, dual_level_name_)) >= 0;
 }
 

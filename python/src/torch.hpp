@@ -36,6 +36,20 @@ class Torch {
   /// Whether a mode, transform or tracer on this thread must see each operation.
   [[nodiscard]] bool intercepts_operations() const;
 
+  /// While it lives, reading a tensor's attributes skips the mode behind `torch.set_default_device`, which is slow.
+  class WithoutModes {
+   public:
+    WithoutModes();
+    ~WithoutModes();
+    WithoutModes(const WithoutModes&) = delete;
+    WithoutModes(WithoutModes&&) = delete;
+    WithoutModes& operator=(const WithoutModes&) = delete;
+    WithoutModes& operator=(WithoutModes&&) = delete;
+
+   private:
+    nb::object guard_;
+  };
+
   /// Null before torch 2.10.
   [[nodiscard]] const DLPackExchangeAPI* exchange() const { return exchange_; }
   [[nodiscard]] Stream current_stream(int device) const;
@@ -46,6 +60,8 @@ class Torch {
 
  private:
   Torch();
+  /// The mode that only gives new tensors a default device does not count.
+  [[nodiscard]] bool has_function_mode() const;
 
   nb::module_ torch_ = nb::module_::import_("torch");
   nb::object internals_ = torch_.attr("_C");
@@ -59,6 +75,10 @@ class Torch {
   nb::object autocast_dtype_ = torch_.attr("get_autocast_dtype");
   nb::object dispatch_modes_ = internals_.attr("_len_torch_dispatch_stack");
   nb::object function_mode_enabled_ = internals_.attr("_is_torch_function_mode_enabled");
+  nb::object function_modes_ = internals_.attr("_len_torch_function_stack");
+  nb::object function_mode_at_ = internals_.attr("_get_function_stack_at");
+  nb::object default_device_mode_ = nb::module_::import_("torch.utils._device").attr("DeviceContext");
+  nb::object without_modes_ = internals_.attr("DisableTorchFunction");
   nb::object transforms_active_ = internals_.attr("_are_functorch_transforms_active");
   nb::object tracing_ = internals_.attr("_is_tracing");
   nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import _core
-from ._dispatch import check_devices, define, is_direct, library
+from ._dispatch import check_devices, define, is_direct, library, unobserved
 from ._scope import entered, scope
 from ._traced import Mods
 
@@ -71,7 +71,8 @@ def try_attention(
     if not trains:
         return results
     call = results, tensors, settings, mods, deterministic
-    return (*_record(call, *tensors[:_DIFFERENTIABLE], *mods.captured), results[2])
+    with unobserved(True):
+        return (*_record(call, *tensors[:_DIFFERENTIABLE], *mods.captured), results[2])
 
 
 def run_attention(tensors: Tensors, settings: Settings, mods: Mods, deterministic: bool) -> Results:

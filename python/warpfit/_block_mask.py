@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _core
-from ._block_origin import remember_origin
+from ._block_origin import origin_now, origins
 from ._trace import trace
 from ._traced import Mods
 
@@ -54,13 +54,13 @@ def create_block_mask(
     else:
         lists = _all_lists(mods, extents, separate_full_blocks, device)
     mask = BlockMask((queries, keys), *lists, (q_block, kv_block), mask_mod)  # type: ignore[call-arg]
-    remember_origin(mask, mods)
+    origins[mask] = origin_now(mask, mods)
     return mask
 
 
 def _all_lists(mods: Mods, extents: tuple[int, ...], separates: bool, device: torch.device) -> list[Any]:
     """In the order of `BlockMask`'s arguments."""
-    if device.type == "cuda" and all([tensor.device == device for tensor in mods.captured]):
+    if device.type == "cuda" and all(tensor.device == device for tensor in mods.captured):
         lists = _core.list_blocks(mods, extents, bool(separates), device.index)
         if lists is not None:
             return lists

@@ -1,7 +1,10 @@
 """Remembers which block masks say no more than their functions do, and notices when that may have changed."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
+
+from torch import Tensor
 
 from ._traced import Mods
 
@@ -9,37 +12,39 @@ if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
 
-class _Origin(NamedTuple):
+class Origin(NamedTuple):
     """A mask's lists are those that `create_block_mask` gives for this function, as long as `state` is the same."""
 
     mask_mod: Mods
-    state: object
+    lists: tuple[Any, ...]  # Kept so that no other tensor takes one's id.
+    state: list[object]
+
+    def holds_for(self, mask: "BlockMask", mods: Mods) -> bool:
+        """A mask function comes first in the `Mods` that it shares with a score function."""
+        captured, integers, reals, program = self.mask_mod
+        if not mods.program.startswith(program):
+            return False
+        same_numbers = mods.integers[: len(integers)] == integers and mods.reals[: len(reals)] == reals
+        return same_numbers and _state(mask, mods.captured[: len(captured)]) == self.state
 
 
 # None for a mask that has been seen, and has no known origin.
-origins: "WeakKeyDictionary[BlockMask, _Origin | None]" = WeakKeyDictionary()
+origins: "WeakKeyDictionary[BlockMask, Origin | None]" = WeakKeyDictionary()
 
 
 def lists_of(mask: "BlockMask") -> tuple[Any, ...]:
     return mask.kv_num_blocks, mask.kv_indices, mask.full_kv_num_blocks, mask.full_kv_indices
 
 
-def state_of(mask: "BlockMask", mask_mod: Mods) -> object:
-    """What changes with the lists or the function's tensors, which it keeps alive. None if changes leave no trace."""
-    tensors = [tensor for tensor in (*lists_of(mask), *mask_mod.captured) if tensor is not None]
-    if any([tensor.is_inference() for tensor in tensors]):
+def origin_now(mask: "BlockMask", mask_mod: Mods) -> Origin | None:
+    """None if a change would leave no trace."""
+    state = _state(mask, mask_mod.captured)
+    return None if state is None else Origin(mask_mod, lists_of(mask), state)
+
+
+def _state(mask: "BlockMask", captured: Sequence[Tensor]) -> list[object] | None:
+    try:
+        versions = [(id(tensor), tensor._version) for tensor in (*lists_of(mask), *captured) if tensor is not None]
+    except RuntimeError:  # A tensor that was made in inference mode has no version.
         return None
-    # Tuples compare their items by identity first, so equal ids mean that no tensors are compared.
-    return [(id(tensor), tensor._version) for tensor in tensors], tensors, mask.BLOCK_SIZE, mask.seq_lengths
-
-
-def remember_origin(mask: "BlockMask", mask_mod: Mods) -> None:
-    state = state_of(mask, mask_mod)
-    origins[mask] = None if state is None else _Origin(mask_mod, state)
-
-
-def is_origin(origin: _Origin, mask: "BlockMask", mods: Mods) -> bool:
-    """A mask function comes first in the `Mods` that it shares with a score function."""
-    then = origin.mask_mod
-    now = Mods(mods.captured[: len(then.captured)], mods.integers[: len(then.integers)], mods.reals[: len(then.reals)])
-    return mods.program.startswith(then.program) and now[1:3] == then[1:3] and state_of(mask, now) == origin.state
+    return [mask.BLOCK_SIZE, mask.seq_lengths, *versions]

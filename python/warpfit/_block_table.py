@@ -13,8 +13,8 @@ from torch.compiler import is_dynamo_compiling
 
 from . import _core
 from ._block_mask import FULL, PARTIAL, create_block_mask
-from ._block_origin import is_origin, lists_of, origins, remember_origin, state_of
-from ._dispatch import is_direct
+from ._block_origin import Origin, lists_of, origin_now, origins
+from ._dispatch import unobserved
 from ._trace import trace
 from ._traced import Mods
 
@@ -27,56 +27,63 @@ _MOST_REPEATS = 4  # With the same numbers and shape too.
 _comparisons: defaultdict[str, list[object]] = defaultdict(list)
 
 
-def _find_origin(mask: "BlockMask", shape: tuple[int, ...], device: torch.device) -> None:
+def _find_origin(mask: "BlockMask", shape: tuple[int, ...], device: torch.device) -> Origin | None:
     """Only a band gains enough from losing its table to be worth the wait."""
-    origins[mask] = None
     mask_mod = trace(None, mask.mask_mod, device)
-    if mask_mod.captured or not _core.is_band(mask_mod) or state_of(mask, mask_mod) is None:
-        return
+    origin = origin_now(mask, mask_mod)
+    if origin is None or mask_mod.captured or not _core.is_band(mask_mod):
+        return None
     made, this = _comparisons[mask_mod.program], (mask_mod, shape)
     if len(made) >= _MOST_COMPARISONS or made.count(this) >= _MOST_REPEATS:
-        return
+        return None
     made.append(this)
     exact = create_block_mask(mask.mask_mod, 1, 1, shape[2], shape[3], device, mask.BLOCK_SIZE)
     table = _table(mask, shape).view(torch.uint8)
-    if ((table == PARTIAL) | (table == _table(exact, (1, 1, *shape[2:])).view(torch.uint8))).all():
-        remember_origin(mask, mask_mod)
+    agrees = (table == PARTIAL) | (table == _table(exact, (1, 1, *shape[2:])).view(torch.uint8))
+    return origin if agrees.all() else None
 
 
-def trace_with(score_mod: Callable[..., Any] | None, mask: "BlockMask", query: Tensor, key: Tensor) -> Mods:
-    """A mask keeps its full blocks, and what its own function keeps of its partial ones."""
-    shape = _checked_shape(mask, query, key)
-    mods = trace(score_mod, mask.mask_mod, query.device)
-    if mask.kv_indices.device != query.device:
-        raise ValueError(f"block_mask is on {mask.kv_indices.device}; expected it on {query.device}")
-    # A graph must read the lists when it runs, since they may have been rewritten by then.
-    if query.is_cuda and is_direct(query, *lists_of(mask)) and not torch.cuda.is_current_stream_capturing():
-        if mask not in origins:
-            _find_origin(mask, shape, query.device)
-        origin = origins[mask]
-        if origin is not None and is_origin(origin, mask, mods) and not _spreads(origin.mask_mod, shape, query):
+def trace_with(
+    score_mod: Callable[..., Any] | None, mask: "BlockMask", sizes: tuple[int, ...], device: torch.device
+) -> Mods:
+    """A mask keeps its full blocks, and what its own function keeps of its partial ones. `sizes` are the scores'."""
+    import torch.nn.attention.flex_attention as torch_flex
+
+    if not isinstance(mask, torch_flex.BlockMask):
+        raise TypeError(f"block_mask is a {type(mask).__name__}; expected a BlockMask")
+    mods = trace(score_mod, mask.mask_mod, device)
+    is_eager = not is_dynamo_compiling() and _core.is_direct(*lists_of(mask))
+    with unobserved(is_eager):
+        shape = _checked_shape(mask, sizes, device)
+        # A graph must read the lists when it runs, since they may have been rewritten by then.
+        if not is_eager or device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+            return _with_table(mods, mask, shape)
+    if mask not in origins:
+        origins[mask] = _find_origin(mask, shape, device)
+    origin = origins[mask]
+    with unobserved(True):
+        if origin is not None and origin.holds_for(mask, mods) and not _spreads(origin.mask_mod.program, shape, sizes):
             return mods
+        return _with_table(mods, mask, shape)
+
+
+def _with_table(mods: Mods, mask: "BlockMask", shape: tuple[int, ...]) -> Mods:
     captured, integers = [*mods.captured, _table(mask, shape)], [*mods.integers, *mask.BLOCK_SIZE]
     return Mods(captured, integers, mods.reals, mods.program + "\nblocks")
 
 
-def _spreads(mask_mod: Mods, shape: tuple[int, ...], query: Tensor) -> bool:
+def _spreads(program: str, shape: tuple[int, ...], sizes: tuple[int, ...]) -> bool:
     """Whether the lists of one batch or head stand for others, for which the function may give other answers."""
-    program = mask_mod.program
-    return ("batch" in program and shape[0] != query.shape[0]) or ("head" in program and shape[1] != query.shape[1])
+    return ("batch" in program and shape[0] != sizes[0]) or ("head" in program and shape[1] != sizes[1])
 
 
-def _checked_shape(mask: "BlockMask", query: Tensor, key: Tensor) -> tuple[int, ...]:
-    from torch.nn.attention.flex_attention import BlockMask
-
-    if not isinstance(mask, BlockMask):
-        raise TypeError(f"block_mask is a {type(mask).__name__}; expected a BlockMask")
+def _checked_shape(mask: "BlockMask", sizes: tuple[int, ...], device: torch.device) -> tuple[int, ...]:
     shape = tuple(mask.shape)
     shape = (1,) * (4 - len(shape)) + shape
-    batch, heads, queries, _ = query.shape
-    if shape[0] not in (1, batch) or shape[1] not in (1, heads) or shape[2:] != (queries, key.shape[2]):
-        expected = [batch, heads, queries, key.shape[2]]
-        raise ValueError(f"block_mask has shape {list(shape)}; expected {expected}, or 1 for batch or heads")
+    if shape[0] not in (1, sizes[0]) or shape[1] not in (1, sizes[1]) or shape[2:] != sizes[2:]:
+        raise ValueError(f"block_mask has shape {list(shape)}; expected {list(sizes)}, or 1 for batch or heads")
+    if mask.kv_indices.device != device:
+        raise ValueError(f"block_mask is on {mask.kv_indices.device}; expected it on {device}")
     return shape
 
 
@@ -94,7 +101,8 @@ def _table(mask: "BlockMask", shape: tuple[int, ...]) -> Tensor:
     _mark(table, counts, indices, PARTIAL)
     if full_counts is not None and full_indices is not None:
         _mark(table, full_counts, full_indices, FULL)
-    return table.view(*shape[:2], *table.shape[-2:])[..., :rows, :columns]
+    spread: Tensor = table.view(*shape[:2], *table.shape[-2:])
+    return spread[..., :rows, :columns]
 
 
 def _mark(table: Tensor, counts: Tensor, indices: Tensor, coverage: int) -> None:

@@ -5,6 +5,7 @@ tracers, modes and tensor subclasses get the same function as an operator in `to
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -31,6 +32,11 @@ def define[**P, R](schema: str, run: Callable[P, R], fake: Callable[..., Any]) -
 def is_direct(first: Tensor, *others: Tensor | None) -> bool:
     """Whether a call on these tensors may skip the dispatcher."""
     return not is_dynamo_compiling() and _core.is_direct(first, *others) and not first.is_meta
+
+
+def unobserved(is_eager: bool) -> AbstractContextManager[None]:
+    """For reading a direct call's tensors: under `torch.set_default_device`, each attribute is a call in Python."""
+    return torch._C.DisableTorchFunction() if is_eager else nullcontext()
 
 
 def check_tensor(name: str, value: object, expected: str = "a tensor") -> None:

@@ -28,7 +28,8 @@ def scaled_dot_product_attention(
     if attn_mask is None or is_causal is False:
         tensors = Tensors(query, key, value, None, attn_mask)
         if (results := try_attention(tensors, settings, NO_MODS, may_group=enable_gqa is True)) is not None:
-            return results[0]
+            result: Tensor = results[0]
+            return result
     named = {"query": query, "key": key, "value": value}
     for name, tensor in named.items():
         check_tensor(name, tensor)

@@ -151,6 +151,24 @@ def test_trains_float32_parameters_under_autocast():
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-2)
 
 
+def test_a_default_device_changes_nothing_and_other_modes_see_the_call():
+    qkv, seen = inputs(length=20), []
+    mask = warpfit.create_block_mask(causal, None, None, 20, 20, "cpu")
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    with torch.device("meta"):
+        ours = warpfit.flex_attention(*qkv, block_mask=mask, return_lse=True)
+        assert torch.empty(1).is_meta
+        with Watching():
+            assert torch.equal(warpfit.flex_attention(*qkv, block_mask=mask), ours[0])
+    assert torch.ops.warpfit.attention.default in seen
+    assert_same_with_gradients(ours, dense_attention(*qkv, mask_mod=causal), qkv)
+
+
 def test_compiles_as_one_graph():
     qkv = inputs()
     bias = torch.randn(HEADS, LENGTH, requires_grad=True)

@@ -87,7 +87,8 @@ def test_quick_forms_of_functions_mean_the_same(function):
 def test_a_band_and_a_soft_cap_run_as_the_flags_do(maker):
     qkv = inputs(1000)
     mask = MAKERS[maker](lambda b, h, q, k: (q >= k) & (q - k <= 200), None, None, 1000, 1000, "cuda")
-    ours = warpfit.flex_attention(*qkv, lambda x, b, h, q, k: 5 * torch.tanh(x / 5), mask)
+    with torch.device("cuda"):
+        ours = warpfit.flex_attention(*qkv, lambda x, b, h, q, k: 5 * torch.tanh(x / 5), mask)
     assert torch.equal(ours, warpfit.attention(*qkv, window=(200, 0), softcap=5.0))
     assert "_mod" not in problem()
 
