@@ -29,7 +29,7 @@ WARPFIT_PORTABLE void finish(const Epilogue& epilogue, const Place& place, Quad 
   }
   if (epilogue.gated) {
     add_if_present(second, epilogue.bias, {0, epilogue.columns + place.column, place.count});
-    for (int i = 0; i < kQuad; ++i) first.at[i] *= second.at[i];
+    for (int i = 0; i < kQuad; ++i) first.at[i] *= gate_factor(epilogue.activation, second.at[i]);
   }
   add_if_present(first, epilogue.residual, place);
   store_floats(epilogue.out, place, first);

@@ -35,6 +35,11 @@ WARPFIT_PORTABLE u32 to_fp16(float value) { return narrow<10, 15, 15, 0x7c00U>(v
 /// Saturates at 448.
 WARPFIT_PORTABLE u32 to_e4m3(float value) { return narrow<3, 7, 7, 0x7eU>(value); }
 
+inline constexpr float kE2m1Max = 6.0F;
+
+/// Saturates at 6. E2M1 has no NaN, so that becomes 6 too.
+WARPFIT_PORTABLE u32 to_e2m1(float value) { return narrow<1, 1, 3, 7U>(value); }
+
 WARPFIT_PORTABLE u32 to_bf16(float value) {
   return (bits_of(value) & kMagnitudeBits) > kInfinityBits ? 0x7fffU : shift_to_nearest_even(bits_of(value), 16);
 }
@@ -50,6 +55,8 @@ WARPFIT_PORTABLE float from_e4m3(u32 bits) {
   const u32 magnitude = bits & 0x7fU;
   return from_fp16(magnitude == 0x7fU ? 0x7fffU : (magnitude << 7) | ((bits & 0x80U) << 8)) * 256.0F;
 }
+
+WARPFIT_PORTABLE float from_e2m1(u32 bits) { return from_fp16(((bits & 7U) << 9) | ((bits & 8U) << 12)) * 0x1p14F; }
 
 WARPFIT_PORTABLE float from_e8m0(u8 code) {
   // 0 is the one subnormal, 2^-127, and 255 is NaN: both set the top bit of the mantissa.

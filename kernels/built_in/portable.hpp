@@ -3,6 +3,7 @@
 // The .hpp files of this folder compile as device code and as host code, so the CPU and GPUs share their arithmetic.
 // Here is all that differs. Device code stays within the instructions of the oldest architecture.
 
+#include "kernels/parts/swiglu.hpp"
 #include "kernels/parts/types.hpp"
 
 #ifdef __CUDACC__
@@ -76,6 +77,9 @@ inline float activate(Activation activation, float x) {
       return x / (1.0F + std::exp(-x));
     case Activation::relu:
       return x < 0.0F ? 0.0F : x;
+    case Activation::clamped_swiglu:
+      x = x > kSwigluLimit ? kSwigluLimit : x;
+      return x / (1.0F + std::exp(-kSwigluAlpha * x));
     default:
       return x;
   }
@@ -84,3 +88,18 @@ inline float activate(Activation activation, float x) {
 }  // namespace warpfit::kernels
 
 #endif
+
+namespace warpfit::kernels {
+
+/// What a gate multiplies the activated first value of a pair by. NaN is kept.
+WARPFIT_PORTABLE float gate_factor(Activation activation, float second) {
+  if (activation != Activation::clamped_swiglu) return second;
+  return (fabsf(second) > kSwigluLimit ? copysignf(kSwigluLimit, second) : second) + 1.0F;
+}
+
+/// The output of a gated pair of biased sums.
+WARPFIT_PORTABLE float gate(Activation activation, float first, float second) {
+  return activate(activation, first) * gate_factor(activation, second);
+}
+
+}  // namespace warpfit::kernels

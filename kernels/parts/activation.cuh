@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/parts/swiglu.hpp"
 #include "kernels/ptx/math.cuh"
 
 namespace warpfit::kernels {
@@ -31,6 +32,9 @@ __device__ __forceinline__ float activate(Activation activation, float x) {
       return x * sigmoid_base2(x * kLog2E);
     case Activation::relu:
       return x < 0.0F ? 0.0F : x;  // Unlike fmaxf, this keeps NaN.
+    case Activation::clamped_swiglu:
+      x = x > kSwigluLimit ? kSwigluLimit : x;
+      return x * sigmoid_base2(x * (kSwigluAlpha * kLog2E));
     default:
       return x;
   }
