@@ -24,7 +24,6 @@ struct WgmmaForwardConfig {
   int q_stages = 1;
   bool q_in_registers = false;
   bool takes_turns = false;  ///< Warpgroups issue their products strictly one after another.
-  int x = 0;
 
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
   [[nodiscard]] constexpr int queries() const { return consumers * kMmaRows; }

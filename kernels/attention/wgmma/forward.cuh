@@ -34,8 +34,6 @@ class WgmmaForward : ForwardParts<C> {
   using Rules = Scoring<V, ScoreMod, MaskMod, Parts::kTiling>;
   using Softmax = Weigher<C, V, Rules>;
   static constexpr bool kFp8 = C.is_fp8();
-  /// Then their sums are added up while the scores are still being made.
-  static constexpr bool kValuesFirst = kFp8 && !C.x;
   static constexpr int kConsumerWarps = 4 * C.consumers;
   static constexpr int kLine = C.keys / 4;
   static constexpr int kScoreSteps = Parts::QTile::kStepsAlong;
@@ -102,7 +100,7 @@ class WgmmaForward : ForwardParts<C> {
     if (jobs_ == 0) return;
     this->v_ring.wait_until_full();
     multiply_values();
-    finish_values<0>(true);
+    finish_values(true);
     write(jobs_ - 1, results);
   }
 
@@ -115,20 +113,18 @@ class WgmmaForward : ForwardParts<C> {
   __device__ __forceinline__ void multiply(Tile& tile, const Rules& rules, bool pending) {
     if (pending) this->v_ring.wait_until_full();
     turns_.await();
-    if constexpr (kValuesFirst) multiply_values();
     multiply_keys(tile.scores);
-    if constexpr (!kValuesFirst) multiply_values();
+    multiply_values();
     turns_.pass();
     if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), tile.query, tile.at().key, tile.undropped);
     const int k_stage = this->k_ring.stage();
     this->k_ring.advance();
     next_ = next_step();
-    if constexpr (kValuesFirst) finish_values<1>(pending);
-    wait_for_mma<kValuesFirst ? 0 : 1>();
+    wait_for_mma<1>();
     pin(tile.scores);
     this->k_ring.release(k_stage);
     if (!C.q_in_registers && tile.step.is(Step::kLast)) release_queries();
-    if constexpr (!kValuesFirst) finish_values<0>(pending);
+    finish_values(pending);
   }
 
   __device__ __forceinline__ Step next_step() const {
@@ -188,9 +184,8 @@ class WgmmaForward : ForwardParts<C> {
     commit_mma();
   }
 
-  template <int Later>
   __device__ __forceinline__ void finish_values(bool pending) {
-    wait_for_mma<Later>();
+    wait_for_mma<0>();
     pin(kFp8 ? tile_sums_ : sums_);
     pin(weights_);
     if (pending) {
@@ -201,7 +196,6 @@ class WgmmaForward : ForwardParts<C> {
     if constexpr (kFp8) {
 #pragma unroll
       for (int i = 0; i < kSums; ++i) sums_[i] += tile_sums_[i];
-      pin(sums_);
     }
   }
 
