@@ -199,9 +199,6 @@ AttentionOffer backward_candidates(const AttentionProblem& problem, const Device
         candidates.push_back(std::make_shared<BackwardCandidate>(problem, passes, parts, device));
       };
       add(1);
-      for (auto& pass : passes) pass.takes_turns = !pass.takes_turns;
-      add(1);
-      for (auto& pass : passes) pass.takes_turns = !pass.takes_turns;
       if (splits > 1 && way.front().keys_outside) add(splits);
     }
   }

@@ -43,14 +43,15 @@ struct Load {
 };
 
 double time_us(const Load& load, const AttentionProblem& problem, const Device& device) {
-  constexpr double kThrottled = 0.83;  // The share of its peak clock that the chip keeps under this load.
+  constexpr double kThrottled = 0.87;  // The share of its peak clock that the chip keeps under this load.
   constexpr double kStartUs = 2;
   const bool level = problem.causal || problem.packed || variant_of(problem).mapped();
   const double waves =
       level && load.jobs > device.sms ? (load.jobs / device.sms) + 0.5 : std::ceil(load.jobs / device.sms);
   const double cycles = waves * ((load.steps * load.step_cycles) + load.job_cycles);
+  const double busy_us = cycles / (device.clock_ghz * kThrottled * 1e3);
   const double memory_us = planning::roofline_us(device, {.bytes = load.bytes, .launches = 0});
-  return std::max(cycles / (device.clock_ghz * kThrottled * 1e3), memory_us) + planning::kLaunchUs + kStartUs;
+  return std::max(busy_us, memory_us) + (0.1 * std::min(busy_us, memory_us)) + planning::kLaunchUs + kStartUs;
 }
 
 }  // namespace
@@ -69,11 +70,15 @@ double estimate_us(const kernels::WgmmaForwardConfig& c, int splits, const Atten
   const double keys = c.keys * pair_work(problem);
   const double others = c.consumers * ((4 * keys) + 210);
   const double chain = (products / c.consumers) + (8 * keys) + 350;
+  // A job's first tile, and those on the band's edges, take the exact way through the softmax.
+  const double steps = std::ceil(steps_of(problem, c.tiling()) / splits);
+  const int edges = (problem.causal ? 1 : 0) + (problem.window > 0 ? 1 : 0);
+  const double exact_steps = std::clamp<double>(edges * kernels::ceil_div(c.queries(), c.keys), 1, steps);
   const auto slices = static_cast<double>(divide_up(problem.value_size, c.width));
   return time_us({.jobs = jobs_of(problem, c.tiling()) * slices * splits,
-                  .steps = std::ceil(steps_of(problem, c.tiling()) / splits),
+                  .steps = steps,
                   .step_cycles = std::max({(1.1 * products) + 220, others, chain}),
-                  .job_cycles = 750.0 * c.consumers,
+                  .job_cycles = exact_steps * c.keys * 12.5,
                   .bytes = bytes_of(problem)},
                  problem, device);
 }
@@ -87,7 +92,7 @@ double estimate_us(const kernels::WgmmaBackwardConfig& c, int splits, const Atte
   const double heads = c.keys_outside ? static_cast<double>(problem.heads / problem.kv_heads) / splits : 1;
   return time_us({.jobs = jobs_of(problem, c.tiling()) * splits,
                   .steps = heads * steps_of(problem, c.tiling()),
-                  .step_cycles = (products * (c.sums_grad_q ? 1.2 : 1.02)) + (pairs * pair_work(problem) * 0.045) + 130,
+                  .step_cycles = (products * (c.sums_grad_q ? 1.1 : 0.95)) + (pairs * pair_work(problem) * 0.04) + 420,
                   .job_cycles = c.outer_stages > 1 ? 2000.0 : 3500.0,
                   .bytes = bytes_of(problem) * (c.sums_grad_q ? 1.4 : 0.7)},
                  problem, device);

@@ -43,8 +43,7 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     return {.config = fmt::format("{}x{}, {}+{} stages{}{}{}{}", c.queries(), c.keys, c.q_stages, c.stages,
                                   c.q_in_registers ? ", q in registers" : "", c.takes_turns ? ", in turns" : "",
-                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()) +
-                      fmt::format(" x{}", c.x),
+                                  splits_ > 1 ? fmt::format(", {} splits", splits_) : "", passes_in_words()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -55,10 +54,9 @@ class ForwardCandidate final : public CompiledAttention {
     const WgmmaForwardConfig& c = config_;
     const std::string config = fmt::format(
         "constexpr WgmmaForwardConfig kConfig{{.input = {}, .output = {}, .depth = {}, .width = {}, .consumers = {}, "
-        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}, .x = "
-        "{}}};",
+        ".keys = {}, .page_rows = {}, .stages = {}, .q_stages = {}, .q_in_registers = {}, .takes_turns = {}}};",
         literal(c.input), literal(c.output), c.depth, c.width, c.consumers, c.keys, c.page_rows, c.stages, c.q_stages,
-        c.q_in_registers, c.takes_turns, c.x);
+        c.q_in_registers, c.takes_turns);
     return source_of(
         {.entry = "attention_wgmma",
          .header = "kernels/attention/wgmma/forward.cuh",
@@ -150,17 +148,10 @@ AttentionOffer forward_candidates(const AttentionProblem& problem, const Device&
     if ((c.is_fp8() && keys != kernels::kRowBytes) || (keys == 32 && !candidates.empty())) continue;
     // Queries in registers spare shared memory's bandwidth.
     c.q_in_registers = !c.is_fp8();
-    c.q_in_registers = c.q_in_registers && fits_registers(c, variant);
+    if (!fits_registers(c, variant)) c.q_in_registers = false;
     c.takes_turns = consumers > 1 && !c.is_fp8();
     if (!fits_registers(c, variant) || !fit_stages(c, device.shared_bytes_per_block)) continue;
     candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, 1, device));
-    if (c.is_fp8())
-      for (int x : {1, 2}) {
-        auto d = c;
-        d.x = x & 1;
-        d.takes_turns = x & 2;
-        candidates.push_back(std::make_shared<ForwardCandidate>(problem, d, 1, device));
-      }
     if (const int splits = splits_for(c, problem, device); splits > 1) {
       c.output = Type::fp32;
       candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, splits, device));

@@ -31,7 +31,7 @@ bool is_sloped(const AttentionCall& call, const kernels::Tiling& tiling) {
 }
 
 /// As many planes as keep what they stream in L2, in sections of equal size, since a short last one balances badly.
-std::int64_t section_of(const AttentionCall& call, const JobShape& shape, std::int64_t planes) {
+std::int64_t section_of(const AttentionCall& call, const JobShape& shape, std::int64_t planes, std::int64_t tiles) {
   const kernels::Tiling& tiling = shape.tiling;
   constexpr std::int64_t kCacheBytes = 20 << 20;
   const std::int64_t row_bytes = (call.q.columns() + call.out.columns()) * size_of(call.q.dtype);
@@ -39,9 +39,10 @@ std::int64_t section_of(const AttentionCall& call, const JobShape& shape, std::i
   // With the keys outside, the sums for grad_q are as large again, and one query head of a group is streamed at a time.
   const std::int64_t streamed = tiling.keys_outside ? 2 * call.longest_q * row_bytes : call.longest_kv * row_bytes;
   const std::int64_t groups = planes / sharing;
-  // An irregular call's longest jobs may come anywhere, and must start well before the end. Eight blocks that run
-  // together still share each plane.
-  const std::int64_t fewest = is_irregular(call) ? divide_up(shape.sms, 8 * sharing) : 1;
+  // The last section's longest jobs must start well before the end, so it has a few for each SM. Those of an irregular
+  // call may come anywhere, which takes more; eight blocks that run together then still share each plane.
+  const std::int64_t fewest = std::max(divide_up(3 * std::int64_t{shape.sms}, sharing * tiles * shape.parts),
+                                       is_irregular(call) ? divide_up(shape.sms, 8 * sharing) : 1);
   const std::int64_t fitting = std::min(std::max(kCacheBytes / std::max<std::int64_t>(streamed, 1), fewest), groups);
   return divide_up(groups, divide_up(groups, fitting)) * sharing;
 }
@@ -55,7 +56,7 @@ kernels::JobOrder order_of(const AttentionCall& call, const JobShape& shape) {
   if (jobs > std::numeric_limits<int>::max()) throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
   const std::int64_t planes = sequences * heads;
   const bool differ = is_irregular(call) || is_sloped(call, tiling);
-  const std::int64_t section = differ ? section_of(call, shape, planes) : heads / call.k.heads();
+  const std::int64_t section = differ ? section_of(call, shape, planes, slots / sequences) : heads / call.k.heads();
   const bool by_ticket = jobs > shape.sms && differ && (is_irregular(call) || section < planes);
   const auto word = [](std::int64_t value) { return static_cast<kernels::u32>(value); };
   return {word(jobs), word(shape.parts), word(slots / sequences), word(heads), word(planes), word(section), by_ticket};
