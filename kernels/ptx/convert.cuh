@@ -77,4 +77,26 @@ __device__ __forceinline__ u32 multiply_bf16_pairs(u32 first, u32 second) {
   return first;
 }
 
+template <Type T>
+__device__ __forceinline__ u32 multiply_pairs(u32 first, u32 second) {
+  if constexpr (T == Type::bf16) return multiply_bf16_pairs(first, second);
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(first) : "r"(second));
+  return first;
+}
+
+/// In this form, the assembler folds it into a multiplication's operand.
+template <bool High>
+__device__ __forceinline__ u32 repeat_half(u32 pair) {
+  if constexpr (High) asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h}; }" : "+r"(pair));
+  if constexpr (!High) asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l}; }" : "+r"(pair));
+  return pair;
+}
+
+/// The bits of `Mask` from `ones`, and the others from `zeros`. The compiler would split this into two instructions.
+template <u32 Mask>
+__device__ __forceinline__ u32 select_bits(u32 ones, u32 zeros) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xe4;" : "+r"(ones) : "r"(zeros), "n"(Mask));
+  return ones;
+}
+
 }  // namespace warpfit::kernels
