@@ -33,8 +33,9 @@ WARPFIT_PORTABLE int tile_columns(const Epilogue& epilogue, int width) { return 
 WARPFIT_PORTABLE i64 weight_row(const Epilogue& epilogue, int width, i64 column, int slot) {
   const int columns = tile_columns(epilogue, width);
   const bool second_half = slot >= columns;
-  return smaller(column + slot - (second_half ? columns : 0), epilogue.columns - 1) +
-         (second_half ? epilogue.columns : 0);
+  const i64 output = smaller(column + slot - (second_half ? columns : 0), epilogue.columns - 1);
+  if (epilogue.interleaved) return 2 * output + (second_half ? 1 : 0);
+  return output + (second_half ? epilogue.columns : 0);
 }
 
 /// Finishes the quad at `slot` of one row of a tile's sums, if it lies within the output.

@@ -12,36 +12,43 @@ WARPFIT_PORTABLE u32 shift_to_nearest_even(u32 bits, int shift) {
   return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1U)) >> shift;
 }
 
-/// The code of a float's magnitude in a narrower format, which may lie past that format's largest.
-template <int Mantissa, int Bias>
+/// The code of a float's magnitude in a narrower format, whose largest code is `Largest`. NaN saturates too.
+template <int Mantissa, int Bias, u32 Largest>
 WARPFIT_PORTABLE u32 narrow_magnitude(u32 magnitude) {
+  constexpr int kDropped = 23 - Mantissa;
   constexpr u32 kSmallestNormal = (128U - Bias) << 23;
-  // A float whose last place is the format's subnormal step, so that adding it does the rounding.
-  constexpr u32 kRounder = kSmallestNormal + ((23U - Mantissa) << 23);
-  if (magnitude < kSmallestNormal) return bits_of(float_from_bits(magnitude) + float_from_bits(kRounder)) - kRounder;
-  return shift_to_nearest_even(magnitude - ((127U - Bias) << 23), 23 - Mantissa);
+  constexpr u32 kLargest = (Largest << kDropped) + ((127U - Bias) << 23);
+  const u32 held = magnitude < kLargest ? magnitude : kLargest;
+  const u32 binade = (held > kSmallestNormal ? held : kSmallestNormal) & kInfinityBits;
+  // A float whose last place is the format's step in this binade, so that adding it does the rounding.
+  const u32 rounder = binade + (u32{kDropped} << 23);
+  const u32 steps = bits_of(float_from_bits(held) + float_from_bits(rounder)) - rounder;
+  return steps + (binade >> kDropped) - (kSmallestNormal >> kDropped);
 }
 
 template <int Mantissa, int Bias, int SignBit, u32 Largest>
-WARPFIT_PORTABLE u32 narrow(float value) {
-  const u32 magnitude = bits_of(value) & kMagnitudeBits;
-  if (magnitude > kInfinityBits) return (1U << SignBit) - 1;
-  const u32 code = narrow_magnitude<Mantissa, Bias>(magnitude);
-  return (code < Largest ? code : Largest) | ((bits_of(value) >> 31) << SignBit);
+WARPFIT_PORTABLE u32 narrow_number(float value) {
+  return narrow_magnitude<Mantissa, Bias, Largest>(bits_of(value) & kMagnitudeBits) |
+         ((bits_of(value) >> 31) << SignBit);
 }
 
-WARPFIT_PORTABLE u32 to_fp16(float value) { return narrow<10, 15, 15, 0x7c00U>(value); }
+WARPFIT_PORTABLE bool is_nan(float value) { return (bits_of(value) & kMagnitudeBits) > kInfinityBits; }
+
+WARPFIT_PORTABLE u32 to_fp16(float value) {
+  return is_nan(value) ? 0x7fffU : narrow_number<10, 15, 15, 0x7c00U>(value);
+}
 
 /// Saturates at 448.
-WARPFIT_PORTABLE u32 to_e4m3(float value) { return narrow<3, 7, 7, 0x7eU>(value); }
+WARPFIT_PORTABLE u32 number_to_e4m3(float value) { return narrow_number<3, 7, 7, 0x7eU>(value); }
+WARPFIT_PORTABLE u32 to_e4m3(float value) { return is_nan(value) ? 0x7fU : number_to_e4m3(value); }
 
 inline constexpr float kE2m1Max = 6.0F;
 
-/// Saturates at 6. E2M1 has no NaN, so that becomes 6 too.
-WARPFIT_PORTABLE u32 to_e2m1(float value) { return narrow<1, 1, 3, 7U>(value); }
+/// Saturates at 6. E2M1 has no NaN, so that saturates too.
+WARPFIT_PORTABLE u32 to_e2m1(float value) { return narrow_number<1, 1, 3, 7U>(value); }
 
 WARPFIT_PORTABLE u32 to_bf16(float value) {
-  return (bits_of(value) & kMagnitudeBits) > kInfinityBits ? 0x7fffU : shift_to_nearest_even(bits_of(value), 16);
+  return is_nan(value) ? 0x7fffU : shift_to_nearest_even(bits_of(value), 16);
 }
 
 /// Rounds a positive, normal scale up to a power of two, so that scaled values still fit. Infinity becomes NaN.

@@ -17,8 +17,12 @@ WARPFIT_PORTABLE void run_pointwise(const ApplyParams& params, Lane lane) {
   for_each_quad({0, 0, epilogue.rows, epilogue.columns}, lane, [&](const Place& place) {
     Quad first{};
     Quad second{};
-    if (params.input.values.data != nullptr) first = load(params.input, place);
-    if (epilogue.gated) second = load(params.input.values, {place.row, epilogue.columns + place.column, place.count});
+    if (epilogue.gated) {
+      first = load(half_of(epilogue, params.input.values, false), place);
+      second = load(half_of(epilogue, params.input.values, true), place);
+    } else if (params.input.values.data != nullptr) {
+      first = load(params.input, place);
+    }
     finish(epilogue, place, first, second);
   });
 }
@@ -52,6 +56,8 @@ WARPFIT_PORTABLE float slope(Activation activation, float x) {
       return sigmoid_unit_slope(x, x, 1.0F);
     case Activation::relu:
       return x <= 0.0F ? 0.0F : 1.0F;
+    case Activation::clamped_swiglu:
+      return x > kSwigluLimit ? 0.0F : sigmoid_unit_slope(x, kSwigluAlpha * x, kSwigluAlpha);
     default:
       return 1.0F;
   }
@@ -66,8 +72,9 @@ WARPFIT_PORTABLE void run_pointwise(const DifferentiateParams& params, Lane lane
       const Quad second = load(params.sums, other);
       Quad grad_second{};
       for (int i = 0; i < kQuad; ++i) {
-        grad_second.at[i] = grad.at[i] * activate(params.activation, first.at[i]);
-        grad.at[i] *= second.at[i];
+        const bool clamped = params.activation == Activation::clamped_swiglu && fabsf(second.at[i]) > kSwigluLimit;
+        grad_second.at[i] = clamped ? 0.0F : grad.at[i] * activate(params.activation, first.at[i]);
+        grad.at[i] *= gate_factor(params.activation, second.at[i]);
       }
       store_floats(params.grad_sums, other, grad_second);
     }

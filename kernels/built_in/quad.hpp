@@ -14,12 +14,16 @@ struct TypedView {
   i64 row_stride;
   i64 column_stride;
   Type type;
+  i64 group_stride;  ///< To the next group's matrix; 0 if there is only one.
 };
 
+/// FP4 `values` have strides in bytes, though a `Place` counts their values.
 struct ScaledView {
   TypedView values;
   TypedView scales;
-  int row_shift;  ///< 2^row_shift rows share a row of scales.
+  int row_shift;           ///< 2^row_shift rows share a row of scales.
+  int column_shift;        ///< And 2^column_shift columns a column of them.
+  TypedView global_scale;  ///< One FP32 that multiplies too, if present.
 };
 
 /// Up to four elements of a row. Those past `count` are not touched, and read as zero.
@@ -98,10 +102,19 @@ WARPFIT_PORTABLE void store_as(const TypedView& view, const Place& place, const 
   }
 }
 
+/// The view that starts `offset` elements on. One that is absent has no strides, and stays absent.
+WARPFIT_PORTABLE TypedView advanced(TypedView view, i64 offset) {
+  view.data = static_cast<char*>(view.data) + offset * bytes_of(view.type);
+  return view;
+}
+
+WARPFIT_PORTABLE TypedView in_group(const TypedView& view, i64 group) {
+  return advanced(view, group * view.group_stride);
+}
+
 /// One row as a matrix of its own, which spares a main loop the row's offset.
 WARPFIT_PORTABLE TypedView row_of(const TypedView& view, i64 row) {
-  const int size = view.type == Type::fp32 ? 4 : (view.type == Type::e4m3 ? 1 : 2);
-  return {static_cast<char*>(view.data) + row * view.row_stride * size, 0, view.column_stride, view.type};
+  return {advanced(view, row * view.row_stride).data, 0, view.column_stride, view.type};
 }
 
 WARPFIT_PORTABLE RawQuad fetch(const TypedView& view, const Place& place) {
@@ -141,19 +154,6 @@ WARPFIT_PORTABLE void store_floats(const TypedView& view, const Place& place, co
 
 WARPFIT_PORTABLE Quad times(const Quad& quad, float factor) {
   return {{quad.at[0] * factor, quad.at[1] * factor, quad.at[2] * factor, quad.at[3] * factor}};
-}
-
-/// 1 for a plain matrix, or past the row's end. A quad whose column is a multiple of four has one scale.
-WARPFIT_PORTABLE float scale_at(const ScaledView& view, const Place& place) {
-  if (view.scales.data == nullptr || place.count <= 0) return 1.0F;
-  const i64 row = place.row >> view.row_shift;
-  const i64 block = static_cast<u32>(place.column) / kScaleBlock;
-  if (view.scales.type == Type::fp32) return read<float>(address_of<4>(view.scales, row, block));
-  return from_e8m0(read<u8>(address_of<1>(view.scales, row, block)));
-}
-
-WARPFIT_PORTABLE Quad load(const ScaledView& view, const Place& place) {
-  return times(load(view.values, place), scale_at(view, place));
 }
 
 struct Region {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <optional>
 
-#include "kernels/built_in/quad.hpp"
+#include "kernels/built_in/scaled.hpp"
 #include "ops/matrix.hpp"
 
 // Matrices as kernels take them.
@@ -12,7 +12,7 @@ namespace warpfit::ops {
 [[nodiscard]] constexpr kernels::Type type_of(DType dtype) { return static_cast<kernels::Type>(dtype); }
 
 [[nodiscard]] inline kernels::View view_of(const Matrix& matrix) {
-  return {matrix.data, matrix.row_stride, matrix.column_stride};
+  return {matrix.data, matrix.row_stride, matrix.column_stride, matrix.group_stride};
 }
 
 [[nodiscard]] inline kernels::Scales scales_of(const ScaledMatrix& matrix) {
@@ -21,7 +21,7 @@ namespace warpfit::ops {
 }
 
 [[nodiscard]] inline kernels::TypedView typed_view(const Matrix& matrix) {
-  return {matrix.data, matrix.row_stride, matrix.column_stride, type_of(matrix.dtype)};
+  return {matrix.data, matrix.row_stride, matrix.column_stride, type_of(matrix.dtype), matrix.group_stride};
 }
 
 [[nodiscard]] inline kernels::TypedView typed_view(const std::optional<Matrix>& matrix) {
@@ -29,7 +29,10 @@ namespace warpfit::ops {
 }
 
 [[nodiscard]] inline kernels::ScaledView scaled_view(const ScaledMatrix& matrix) {
-  return {typed_view(matrix.values), typed_view(matrix.scales), scales_of(matrix).row_shift};
+  const unsigned block =
+      matrix.scaling == Scaling::block_1x16 ? 16 : (matrix.scaling == Scaling::block_1x32 ? 32 : kScaleBlock);
+  return {typed_view(matrix.values), typed_view(matrix.scales), scales_of(matrix).row_shift, std::countr_zero(block),
+          typed_view(matrix.global_scale)};
 }
 
 }  // namespace warpfit::ops

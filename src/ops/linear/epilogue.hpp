@@ -13,7 +13,8 @@ namespace warpfit::ops {
           .rows = call.out.rows,
           .columns = call.out.columns,
           .activation = static_cast<kernels::Activation>(call.activation),
-          .gated = call.gated};
+          .gated = call.gated,
+          .interleaved = call.interleaved};
 }
 
 }  // namespace warpfit::ops
