@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "warpfit/linear.hpp"
 
@@ -45,5 +49,39 @@ struct GroupedLinearGradArgs {
 
 WARPFIT_API void grouped_linear(const GroupedLinearArgs& args, Stream stream = nullptr);
 WARPFIT_API void grouped_linear_backward(const GroupedLinearGradArgs& args, Stream stream = nullptr);
+
+/// As `LinearPlan`. It accepts other row counts and other hints.
+class WARPFIT_API GroupedLinearPlan {
+ public:
+  explicit GroupedLinearPlan(std::shared_ptr<const LinearPlan::State> state);
+  [[nodiscard]] static GroupedLinearPlan best(const GroupedLinearArgs& args, const Device& device,
+                                              const Toolchain& toolchain);
+  [[nodiscard]] static std::vector<GroupedLinearPlan> all(const GroupedLinearArgs& args, const Device& device,
+                                                          const Toolchain& toolchain);
+
+  [[nodiscard]] const Decision& decision() const;
+  [[nodiscard]] std::string explanation() const { return decision().explanation(); }
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  [[nodiscard]] bool accepts(const GroupedLinearArgs& args) const;
+  void prepare() const;
+  void run(const GroupedLinearArgs& args, void* workspace, Stream stream = nullptr) const;
+
+ private:
+  std::shared_ptr<const LinearPlan::State> state_;
+};
+
+// These are templates so that a braced list which would suit both kinds of arguments means `LinearArgs`.
+template <class = void>
+[[nodiscard]] GroupedLinearPlan plan(const GroupedLinearArgs& args, const Device& device = Device::current(),
+                                     const Toolchain& toolchain = Toolchain::installed()) {
+  return GroupedLinearPlan::best(args, device, toolchain);
+}
+
+template <class = void>
+[[nodiscard]] std::vector<GroupedLinearPlan> all_plans(const GroupedLinearArgs& args,
+                                                       const Device& device = Device::current(),
+                                                       const Toolchain& toolchain = Toolchain::installed()) {
+  return GroupedLinearPlan::all(args, device, toolchain);
+}
 
 }  // namespace warpfit

@@ -5,6 +5,7 @@
 #include "warpfit/cache.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/error.hpp"
+#include "warpfit/grouped.hpp"
 #include "warpfit/inspect.hpp"
 #include "warpfit/linear.hpp"
 #include "warpfit/plan.hpp"

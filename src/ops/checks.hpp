@@ -29,7 +29,7 @@ class Checker {
   };
 
   explicit Checker(Purpose purpose) : purpose_(purpose) {}
-  /// For a call with more than ten tensors. `room` has an entry for each.
+  /// For a call with more than twelve tensors. `room` has an entry for each.
   Checker(Purpose purpose, std::span<Entry> room) : purpose_(purpose), entries_(room) {}
   Checker(const Checker&) = delete;
   Checker(Checker&&) = delete;
@@ -50,7 +50,7 @@ class Checker {
 
  private:
   Purpose purpose_;
-  std::array<Entry, 10> own_room_;
+  std::array<Entry, 12> own_room_;
   std::span<Entry> entries_ = own_room_;
   std::size_t count_ = 0;
 };

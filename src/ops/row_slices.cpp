@@ -16,15 +16,18 @@ Matrix with_tidy_strides(Matrix matrix) {
   return matrix;
 }
 
-ScaledMatrix scaled(const ScaledTensor& tensor, const Matrix& values, void* scales, int row_axis) {
+ScaledMatrix scaled(const ScaledTensor& tensor, const Matrix& values, void* scales, void* global_scale, int row_axis) {
   if (tensor.scaling == Scaling::none) return {values};
   return {values,
           {scales, tensor.scales.dtype,
            tensor.scaling == Scaling::block_128x128 ? divide_up(values.rows, kScaleBlock) : values.rows,
-           divide_up(values.columns, kScaleBlock), values.rows > 1 ? tensor.scales.strides[row_axis] : 0,
-           tensor.scales.strides[tensor.scales.rank - 1]},
-          tensor.scaling};
+           divide_up(values.columns * values_per_element(values.dtype), block_columns(tensor.scaling)),
+           values.rows > 1 ? tensor.scales.strides[row_axis] : 0, tensor.scales.strides[tensor.scales.rank - 1]},
+          tensor.scaling,
+          {global_scale, DType::fp32, 1, 1}};
 }
+
+std::int64_t group_stride_of(const Tensor& tensor, std::int64_t groups) { return groups > 1 ? tensor.strides[0] : 0; }
 
 }  // namespace
 
@@ -83,7 +86,8 @@ Matrix RowSlices::matrix(const Tensor& tensor, std::int64_t slice) const {
 }
 
 ScaledMatrix RowSlices::matrix(const ScaledTensor& tensor, std::int64_t slice) const {
-  return scaled(tensor, matrix(tensor.values, slice), start_of(tensor.scales, slice), row_axis_);
+  return scaled(tensor, matrix(tensor.values, slice), start_of(tensor.scales, slice),
+                start_of(tensor.global_scale, slice), row_axis_);
 }
 
 Matrix matrix_of(const Tensor& tensor) {
@@ -92,7 +96,20 @@ Matrix matrix_of(const Tensor& tensor) {
 }
 
 ScaledMatrix matrix_of(const ScaledTensor& tensor) {
-  return scaled(tensor, matrix_of(tensor.values), tensor.scales.data, 0);
+  return scaled(tensor, matrix_of(tensor.values), tensor.scales.data, tensor.global_scale.data, 0);
+}
+
+Matrix matrices_of(const Tensor& tensor) {
+  return with_tidy_strides({tensor.data, tensor.dtype, tensor.rank == 3 ? tensor.shape[1] : 1, columns_of(tensor),
+                            tensor.strides[1], tensor.strides[tensor.rank - 1],
+                            group_stride_of(tensor, tensor.shape[0])});
+}
+
+ScaledMatrix matrices_of(const ScaledTensor& tensor) {
+  ScaledMatrix first = scaled(tensor, matrices_of(tensor.values), tensor.scales.data, tensor.global_scale.data, 1);
+  first.scales.group_stride = group_stride_of(tensor.scales, tensor.values.shape[0]);
+  first.global_scale.group_stride = group_stride_of(tensor.global_scale, tensor.values.shape[0]);
+  return first;
 }
 
 std::optional<Tensor> folded(const Tensor& tensor) {

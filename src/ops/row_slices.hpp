@@ -34,6 +34,10 @@ class RowSlices {
 [[nodiscard]] Matrix matrix_of(const Tensor& tensor);
 [[nodiscard]] ScaledMatrix matrix_of(const ScaledTensor& tensor);
 
+/// The first matrix of a tensor of rank 3, with the stride to the next. In a tensor of rank 2, each row is a matrix.
+[[nodiscard]] Matrix matrices_of(const Tensor& tensor);
+[[nodiscard]] ScaledMatrix matrices_of(const ScaledTensor& tensor);
+
 /// The same memory with rank 2, if the leading axes fold.
 [[nodiscard]] std::optional<Tensor> folded(const Tensor& tensor);
 

@@ -26,19 +26,73 @@ Tensor shaped_for(const Tensor& data, const Form& form) {
   return scales;
 }
 
+void check_dtype(std::string_view name, const Tensor& tensor, DType expected, Format format) {
+  if (tensor.dtype == expected) return;
+  throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected {} for {}", name, name_of(tensor.dtype),
+                                               name_of(expected), parts_of(format).name));
+}
+
 void check_dtypes(QuantizedNames names, const Quantized& quantized) {
-  if (quantized.format != Format::fp8) {
-    throw Error(ErrorKind::bad_value,
-                fmt::format("{} has format {}; expected fp8", names.data, static_cast<int>(quantized.format)));
+  const Format format = quantized.format;
+  if (format > Format::nvfp4) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} has format {}; expected fp8, mxfp8, mxfp4 or nvfp4", names.data,
+                                                  static_cast<int>(format)));
   }
-  if (quantized.data.dtype != DType::e4m3) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype {}; expected e4m3", names.data, name_of(quantized.data.dtype)));
-  }
-  if (quantized.scales.dtype != DType::fp32 && quantized.scales.dtype != DType::e8m0) {
+  check_dtype(names.data, quantized.data, parts_of(format).values, format);
+  if (format != Format::fp8) {
+    check_dtype(names.scales, quantized.scales, parts_of(format).scales, format);
+  } else if (quantized.scales.dtype != DType::fp32 && quantized.scales.dtype != DType::e8m0) {
     throw Error(ErrorKind::bad_type,
                 fmt::format("{} has dtype {}; expected fp32 or e8m0", names.scales, name_of(quantized.scales.dtype)));
   }
+  if (!quantized.global_scale) return;
+  if (format != Format::nvfp4) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is given with format {}; only nvfp4 has one", names.global_scale,
+                                                  parts_of(format).name));
+  }
+  check_dtype(names.global_scale, *quantized.global_scale, DType::fp32, format);
+}
+
+bool is_single(const Tensor& tensor) {
+  return std::ranges::all_of(shape_of(tensor), [](std::int64_t size) { return size == 1; });
+}
+
+/// One for the tensor, or one for each matrix, with or without two more axes of size 1.
+void set_global_scale(ScaledTensor& scaled, std::string_view name, const Tensor& given) {
+  const Tensor& data = scaled.values;
+  scaled.global_scale = given;
+  scaled.global_scale.rank = data.rank;
+  scaled.global_scale.strides = {};
+  if (is_single(given)) return;
+  const Shape matrices = shape_of(data).first(std::max(data.rank - 2, 0));
+  if (!std::ranges::equal(shape_of(given), matrices) &&
+      !std::ranges::equal(shape_of(given), shape_of(shaped_for(data, {Scaling::per_tensor, 1, 1, true})))) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("{} has shape {}; expected one element{}", name, in_words(shape_of(given)),
+                            matrices.empty() ? "" : ", or " + in_words(matrices)));
+  }
+  std::copy_n(given.strides.begin(), matrices.size(), scaled.global_scale.strides.begin());
+  scaled.by_matrix = true;
+}
+
+ScaledTensor check_microscaled(QuantizedNames names, const Quantized& quantized) {
+  const FormatParts parts = parts_of(quantized.format);
+  const Tensor whole = unpacked(quantized.data);
+  if (columns_of(whole) > kLargestSize) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} holds {} values a row; expected at most {}", names.data,
+                                                  columns_of(whole), kLargestSize));
+  }
+  const Tensor expected = with_columns(whole, divide_up(columns_of(whole), block_columns(parts.scaling)));
+  if (!std::ranges::equal(shape_of(quantized.scales), shape_of(expected))) {
+    throw Error(
+        ErrorKind::bad_value,
+        fmt::format("{} has shape {}; for {} data of shape {} expected {}, a scale for each {} values", names.scales,
+                    in_words(shape_of(quantized.scales)), parts.name, in_words(shape_of(quantized.data)),
+                    in_words(shape_of(expected)), block_columns(parts.scaling)));
+  }
+  ScaledTensor scaled{quantized.data, quantized.scales, parts.scaling};
+  if (quantized.global_scale) set_global_scale(scaled, names.global_scale, *quantized.global_scale);
+  return scaled;
 }
 
 }  // namespace
@@ -48,10 +102,11 @@ ScaledTensor check_quantized(Checker& checker, QuantizedNames names, const Quant
   check_dtypes(names, quantized);
   checker.add(names.data, data, access);
   checker.add(names.scales, quantized.scales, access, 0);
+  if (quantized.global_scale) checker.add(names.global_scale, *quantized.global_scale, access, 0);
+  if (quantized.format != Format::fp8) return check_microscaled(names, quantized);
 
   Tensor scales = quantized.scales;
-  const bool single = std::ranges::all_of(shape_of(scales), [](std::int64_t size) { return size == 1; });
-  if (single) {
+  if (is_single(scales)) {
     scales.rank = data.rank;
     scales.strides = {};
     return {data, scales, Scaling::per_tensor};

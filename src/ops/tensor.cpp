@@ -28,6 +28,8 @@ std::string_view name_of(DType dtype) {
       return "int64";
     case DType::boolean:
       return "bool";
+    case DType::e2m1x2:
+      return "e2m1x2";
   }
   return "unknown";
 }

@@ -27,7 +27,8 @@ struct Reader {
 };
 
 constexpr auto kReaders = std::to_array<Reader>({
-    {"linear", read_linear_job},
+    {kLinear, read_linear_job},
+    {kGroupedLinear, read_linear_job},
     {"quantize", read_quantize_job},
     {"dequantize", read_dequantize_job},
     {kAttention, read_attention_job},

@@ -16,9 +16,11 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr auto kDTypes = std::to_array<std::string_view>({"fp32", "fp16", "bf16", "e4m3", "e8m0"});
+constexpr auto kDTypes =
+    std::to_array<std::string_view>({"fp32", "fp16", "bf16", "e4m3", "e8m0", "int32", "int64", "bool", "e2m1x2"});
 constexpr auto kOrders = std::to_array<std::string_view>({"row_major", "column_major", "strided"});
-constexpr auto kScalings = std::to_array<std::string_view>({"none", "128x128", "1x128", "row", "tensor"});
+constexpr auto kScalings =
+    std::to_array<std::string_view>({"none", "128x128", "1x128", "row", "tensor", "1x32", "1x16"});
 
 }  // namespace
 
@@ -89,8 +91,8 @@ void WorkFields::values(Layout& layout, bool quantized) {
   std::int64_t alignment = layout.alignment;
   size("alignment", alignment, 1);
   if (!reads_) return;
-  if (quantized ? layout.dtype != DType::e4m3 : !is_float(layout.dtype)) {
-    refuse("dtype", quantized ? "e4m3" : "fp16, bf16 or fp32");
+  if (quantized ? layout.dtype != DType::e4m3 && layout.dtype != DType::e2m1x2 : !is_float(layout.dtype)) {
+    refuse("dtype", quantized ? "e4m3 or e2m1x2" : "fp16, bf16 or fp32");
   }
   if (alignment < size_of(layout.dtype) || alignment > 16 || !std::has_single_bit(static_cast<unsigned>(alignment))) {
     refuse("alignment", "a power of two from the element's size to 16");
@@ -112,9 +114,18 @@ void WorkFields::layout(const std::string& name, OperandLayout& value) {
   if (!value.quantized()) return;
   operand.choice("scale_dtype", value.scale_dtype, kDTypes);
   operand.flag("scales_side_by_side", value.scales_side_by_side);
+  if (value.microscaled()) {
+    std::int64_t alignment = value.scale_alignment;
+    operand.size("scale_alignment", alignment, 0, 16);
+    if (std::popcount(static_cast<unsigned>(alignment)) > 1) operand.refuse("scale_alignment", "0 or a power of two");
+    value.scale_alignment = static_cast<std::uint8_t>(alignment);
+  }
   if (!reads_) return;
-  if (value.scale_dtype != DType::fp32 && value.scale_dtype != DType::e8m0)
-    operand.refuse("scale_dtype", "fp32 or e8m0");
+  const FormatParts parts = parts_of(value.format());
+  if (value.values.dtype != parts.values) operand.refuse("dtype", name_of(parts.values));
+  if (value.scale_dtype != parts.scales && (value.microscaled() || value.scale_dtype != DType::e8m0)) {
+    operand.refuse("scale_dtype", value.microscaled() ? name_of(parts.scales) : "fp32 or e8m0");
+  }
   if (value.scales_side_by_side && (value.scaling != Scaling::block_1x128 || value.scale_dtype != DType::fp32)) {
     operand.refuse("scales_side_by_side", "false, except for 1x128 fp32 scales");
   }

@@ -19,9 +19,10 @@ ScaledTensor check_operand(Checker& checker, std::string_view name, QuantizedNam
     return check_quantized(checker, parts, *quantized, Access::read);
   }
   const auto& tensor = std::get<Tensor>(operand);
-  if (tensor.dtype == DType::e4m3) {
+  if (tensor.dtype == DType::e4m3 || tensor.dtype == DType::e2m1x2) {
     throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype e4m3 and no scales; expected fp16, bf16, fp32 or a Quantized", name));
+                fmt::format("{} has dtype {} and no scales; expected fp16, bf16, fp32 or a Quantized", name,
+                            name_of(tensor.dtype)));
   }
   checker.add_floats(name, tensor, Access::read);
   return {tensor};
@@ -39,11 +40,7 @@ Operands check(const LinearArgs& args, Purpose purpose) {
   if (args.pre_activation) {
     checker.add_floats("pre_activation", *args.pre_activation, Access::write, shape_of(operands.like_sums()));
   }
-  if (args.quantize_input.value_or(false) && operands.weight.scaling == Scaling::none) {
-    throw Error(ErrorKind::bad_value,
-                fmt::format("quantize_input is true, but weight is plain {}; expected a quantised weight",
-                            name_of(operands.weight.values.dtype)));
-  }
+  operands.check_quantize_input(args.quantize_input);
   checker.check_overlaps();
   return operands;
 }
@@ -53,14 +50,17 @@ const Tensor* pointer_to(const std::optional<Tensor>& tensor) { return tensor ? 
 }  // namespace
 
 Operands::Operands(Checker& checker, const Operand& x_argument, const Operand& weight_argument, Activation activation,
-                   bool is_gated)
-    : x(check_operand(checker, "x", {"x.data", "x.scales"}, x_argument)),
-      weight(check_operand(checker, "weight", {"weight.data", "weight.scales"}, weight_argument)),
+                   bool is_gated, int weight_rank)
+    : x(check_operand(checker, "x", {"x.data", "x.scales", "x.global_scale"}, x_argument)),
+      weight(
+          check_operand(checker, "weight", {"weight.data", "weight.scales", "weight.global_scale"}, weight_argument)),
       gated(is_gated) {
-  if (weight.values.rank != 2 || columns_of(weight.values) != columns_of(x.values)) {
+  const std::int64_t k = columns_of(x.values) * values_per_element(x.values.dtype);
+  if (weight.values.rank != weight_rank || columns_of(weight.values) * values_per_element(weight.values.dtype) != k) {
     throw Error(ErrorKind::bad_value,
-                fmt::format("weight has shape {}; expected [N, {}] for x of shape {}",
-                            in_words(shape_of(weight.values)), columns_of(x.values), in_words(shape_of(x.values))));
+                fmt::format("weight has shape {}; expected [{}N, {}] for x of shape {}",
+                            in_words(shape_of(unpacked(weight.values))), weight_rank == 3 ? "G, " : "", k,
+                            in_words(shape_of(unpacked(x.values)))));
   }
   if (weight.scaling == Scaling::none && x.scaling != Scaling::none) {
     throw Error(ErrorKind::bad_type,
@@ -71,13 +71,36 @@ Operands::Operands(Checker& checker, const Operand& x_argument, const Operand& w
     throw Error(ErrorKind::bad_type, fmt::format("weight has dtype {}; expected that of x, {}",
                                                  name_of(weight.values.dtype), name_of(x.values.dtype)));
   }
+  if (x.scaling != Scaling::none && is_microscaled(x.scaling) != is_microscaled(weight.scaling)) {
+    throw Error(ErrorKind::bad_type,
+                fmt::format("x is {} and weight is {}; expected both or neither to be fp8, or a plain x",
+                            parts_of(format_of(x.values.dtype, x.scaling)).name,
+                            parts_of(format_of(weight.values.dtype, weight.scaling)).name));
+  }
   if (gated && n() % 2 != 0) {
     throw Error(ErrorKind::bad_value, fmt::format("weight has {} rows; expected an even number when gated", n()));
   }
-  if (activation > Activation::relu) {
-    throw Error(ErrorKind::bad_value, fmt::format("activation is {}; expected none, gelu, gelu_tanh, silu or relu",
-                                                  static_cast<int>(activation)));
+  if (activation > Activation::clamped_swiglu) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("activation is {}; expected none, gelu, gelu_tanh, silu, relu or clamped_swiglu",
+                            static_cast<int>(activation)));
   }
+  if (activation == Activation::clamped_swiglu && !gated) {
+    throw Error(ErrorKind::bad_value, "activation is clamped_swiglu, but gated is false; expected a gate");
+  }
+}
+
+void Operands::check_quantize_input(std::optional<bool> asked) const {
+  if (asked.value_or(false) && weight.scaling == Scaling::none) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("quantize_input is true, but weight is plain {}; expected a quantised weight",
+                            name_of(weight.values.dtype)));
+  }
+}
+
+bool Operands::quantizes_input(std::optional<bool> asked, const Device& device, std::int64_t rows) const {
+  if (weight.scaling == Scaling::none || x.scaling != Scaling::none) return false;
+  return asked.value_or(quantizes_by_default(device, weight.scaling, rows));
 }
 
 LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
@@ -86,8 +109,7 @@ LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
       slices_(operands_.x, {&args.out, pointer_to(args.residual), pointer_to(args.pre_activation)}) {}
 
 bool LinearCalls::quantizes_input(const Device& device) const {
-  if (operands_.weight.scaling == Scaling::none || operands_.x.scaling != Scaling::none) return false;
-  return args_.quantize_input.value_or(quantizes_by_default(device, rows_of(args_.out)));
+  return operands_.quantizes_input(args_.quantize_input, device, rows_of(args_.out));
 }
 
 LinearCall LinearCalls::whole(std::int64_t slice) const {

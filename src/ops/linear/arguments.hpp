@@ -16,8 +16,10 @@ namespace warpfit::ops {
 /// weight takes the time, and x may as well stay exact.
 inline constexpr std::int64_t kMostRowsKeptExact = 64;
 
-[[nodiscard]] inline bool quantizes_by_default(const Device& device, std::int64_t rows) {
-  return device.features.has(Feature::fp8_tensor_cores) && rows > kMostRowsKeptExact;
+/// Of FP8; `rows` are those of one group. No family multiplies the other formats as they are, so rounding x to them
+/// would only lose bits.
+[[nodiscard]] inline bool quantizes_by_default(const Device& device, Scaling weight, std::int64_t rows) {
+  return !is_microscaled(weight) && device.features.has(Feature::fp8_tensor_cores) && rows > kMostRowsKeptExact;
 }
 
 /// What the forward and the backward call have in common, checked.
@@ -26,13 +28,18 @@ struct Operands {
   ScaledTensor weight;
   bool gated = false;
 
+  /// A grouped weight has rank 3.
   Operands(Checker& checker, const Operand& x_argument, const Operand& weight_argument, Activation activation,
-           bool is_gated);
+           bool is_gated, int weight_rank = 2);
 
-  [[nodiscard]] std::int64_t n() const { return weight.values.shape[0]; }
+  [[nodiscard]] std::int64_t n() const { return weight.values.shape[weight.values.rank - 2]; }
   /// Views with the shapes of x @ weight^T and of the output.
   [[nodiscard]] Tensor like_sums() const { return with_columns(x.values, n()); }
   [[nodiscard]] Tensor like_out() const { return with_columns(x.values, gated ? n() / 2 : n()); }
+
+  void check_quantize_input(std::optional<bool> asked) const;
+  /// Whether x is to be quantised on that chip.
+  [[nodiscard]] bool quantizes_input(std::optional<bool> asked, const Device& device, std::int64_t rows) const;
 };
 
 /// Checked `LinearArgs`, which must outlive it, as one call for each slice of their leading axes.

@@ -70,7 +70,7 @@ void differentiate(const LinearGradArgs& args, const Tensor& grad_sums, Stream s
 void compute_grad_x(const LinearGradArgs& args, const Tensor& grad_sums, Stream stream) {
   std::optional<Temporary> decoded;
   if (const auto* quantized = std::get_if<Quantized>(&args.weight)) {
-    dequantize(*quantized, decoded.emplace(quantized->data, grad_sums.dtype, stream).tensor(), stream);
+    dequantize(*quantized, decoded.emplace(unpacked(quantized->data), grad_sums.dtype, stream).tensor(), stream);
   }
   const Tensor& weight = decoded ? decoded->tensor() : std::get<Tensor>(args.weight);
   linear({.x = grad_sums, .weight = transposed(weight), .out = *args.grad_x}, stream);

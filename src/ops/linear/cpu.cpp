@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "kernels/built_in/linear.hpp"
 #include "kernels/built_in/quantize.hpp"
@@ -42,18 +43,21 @@ void round_through_fp8(float* line, std::int64_t count) {
 /// Computes the output one tile at a time.
 class Tiler {
  public:
-  explicit Tiler(const LinearCall& call)
+  /// Of a dense call, of which it computes the rows from `first` to before `end`.
+  Tiler(const LinearCall& call, std::int64_t first, std::int64_t end)
       : call_(call),
+        first_(first),
+        end_(end),
         epilogue_(epilogue_of(call)),
         width_(static_cast<int>(std::min<std::int64_t>(kEdge, round_up(call.weight.values.rows, 2 * kQuad)))),
-        x_(std::min<std::int64_t>(kEdge, call.out.rows), kEdge),
+        x_(std::min<std::int64_t>(kEdge, end - first), kEdge),
         weight_(width_, kEdge),
         sums_(x_.rows(), width_) {}
 
   void run() {
     for (std::int64_t column = 0; column < epilogue_.columns; column += kernels::tile_columns(epilogue_, width_)) {
-      for (std::int64_t row = 0; row < epilogue_.rows; row += kEdge) {
-        run_tile(row, column, std::min<std::int64_t>(kEdge, epilogue_.rows - row));
+      for (std::int64_t row = first_; row < end_; row += kEdge) {
+        run_tile(row, column, std::min<std::int64_t>(kEdge, end_ - row));
       }
     }
   }
@@ -63,8 +67,8 @@ class Tiler {
     const kernels::ScaledView x = scaled_view(call_.x);
     const kernels::ScaledView weight = scaled_view(call_.weight);
     sums_.setZero();
-    for (std::int64_t k = 0; k < call_.x.values.columns; k += kEdge) {
-      const std::int64_t depth = std::min<std::int64_t>(kEdge, call_.x.values.columns - k);
+    for (std::int64_t k = 0; k < columns_of(call_.x); k += kEdge) {
+      const std::int64_t depth = std::min<std::int64_t>(kEdge, columns_of(call_.x) - k);
       for (std::int64_t i = 0; i < rows; ++i) {
         widen(x, row + i, k, depth, &x_(i, 0));
         if (call_.quantize_input) round_through_fp8(&x_(i, 0), depth);
@@ -82,12 +86,55 @@ class Tiler {
   }
 
   const LinearCall& call_;
+  std::int64_t first_;
+  std::int64_t end_;
   kernels::Epilogue epilogue_;
   int width_;
   Floats x_;
   Floats weight_;
   Floats sums_;
 };
+
+/// Those columns of a plain matrix.
+void keep_columns(Matrix& matrix, std::int64_t first, std::int64_t end) {
+  if (first < end)
+    matrix.data = static_cast<char*>(matrix.data) + (first * matrix.column_stride * size_of(matrix.dtype));
+  matrix.columns = end - first;
+}
+
+void run_group(LinearCall call, std::int64_t group, std::int64_t first, std::int64_t end) {
+  call.x = of_group(call.x, group);
+  call.weight = of_group(call.weight, group);
+  call.out = of_group(call.out, group);
+  if (call.bias) call.bias = of_group(*call.bias, group);
+  if (std::exchange(call.groups, {}).kind == Grouping::depth) {
+    keep_columns(call.x.values, first, end);
+    keep_columns(call.weight.values, first, end);
+    Tiler(call, 0, call.out.rows).run();
+  } else if (first < end) {
+    Tiler(call, first, end).run();
+  }
+}
+
+void run_groups(const LinearCall& call) {
+  const kernels::GroupParams& groups = call.groups;
+  const std::int64_t rows = groups.kind == Grouping::depth ? call.x.values.columns : call.out.rows;
+  const auto bound = [&](std::int64_t index) -> std::int64_t { return groups.bounds[index * groups.stride]; };
+  if (groups.kind == Grouping::segments) {
+    for (std::int64_t first = 0; first < rows; first += kernels::kSegmentRows) {
+      const std::int64_t group = bound(first);
+      if (group >= 0 && group < groups.count)
+        run_group(call, group, first, std::min(first + kernels::kSegmentRows, rows));
+    }
+    return;
+  }
+  std::int64_t first = 0;
+  for (std::int64_t group = 0; group < groups.count; ++group) {
+    const std::int64_t end = std::clamp<std::int64_t>(bound(group), 0, rows);
+    run_group(call, group, first, std::max(first, end));
+    if (groups.kind != Grouping::counts) first = end;
+  }
+}
 
 class CpuLinear final : public LinearCandidate {
  public:
@@ -99,7 +146,11 @@ class CpuLinear final : public LinearCandidate {
 
   void launch(const LinearCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
               Stream /*stream*/) const override {
-    Tiler(call).run();
+    if (call.groups.kind == Grouping::none) {
+      Tiler(call, 0, call.out.rows).run();
+    } else {
+      run_groups(call);
+    }
   }
 
  private:

@@ -187,6 +187,7 @@ std::optional<Refusal> refuse_epilogue(const LinearProblem& problem) {
 }
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  if (auto refusal = refuse_groups_and_microscaling(problem)) return *refusal;
   if (auto refusal = refuse_operands(problem, device)) return *std::move(refusal);
   if (auto refusal = refuse_epilogue(problem)) return *std::move(refusal);
   return planning::Candidates<LinearCall>{std::make_shared<CublasLtLinear>(problem, device)};

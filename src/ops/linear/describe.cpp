@@ -38,6 +38,9 @@ constexpr auto kFormats = std::to_array<Name<Format>>({
     {"e4m3", Format::fp8},
     {"fp8_e4m3", Format::fp8},
     {"float8_e4m3fn", Format::fp8},
+    {"mxfp8", Format::mxfp8},
+    {"mxfp4", Format::mxfp4},
+    {"nvfp4", Format::nvfp4},
 });
 
 constexpr auto kActivations = std::to_array<Name<Activation>>({
@@ -45,6 +48,7 @@ constexpr auto kActivations = std::to_array<Name<Activation>>({
     {"gelu_tanh", Activation::gelu_tanh},
     {"silu", Activation::silu},
     {"relu", Activation::relu},
+    {"clamped_swiglu", Activation::clamped_swiglu},
     {"none", Activation::none},
     {"gelu_new", Activation::gelu_tanh},
     {"gelu_pytorch_tanh", Activation::gelu_tanh},
@@ -83,10 +87,12 @@ DType dtype_named(std::string_view name) {
   return look_up<DType>(kDTypes, name, "dtype", "fp16, bf16 or fp32 (FP8 weights are a format)");
 }
 
-Format format_named(std::string_view name) { return look_up<Format>(kFormats, name, "format", "fp8"); }
+Format format_named(std::string_view name) {
+  return look_up<Format>(kFormats, name, "format", "fp8, mxfp8, mxfp4 or nvfp4");
+}
 
 Activation activation_named(std::string_view name) {
-  return look_up<Activation>(kActivations, name, "activation", "gelu, gelu_tanh, silu or relu");
+  return look_up<Activation>(kActivations, name, "activation", "gelu, gelu_tanh, silu, relu or clamped_swiglu");
 }
 
 std::string in_words(const LinearShape& shape) {

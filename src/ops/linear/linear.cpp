@@ -7,6 +7,7 @@
 #include "hardware/venue.hpp"
 #include "ops/linear/arguments.hpp"
 #include "ops/linear/families.hpp"
+#include "ops/linear/grouped_arguments.hpp"
 #include "ops/linear/sample.hpp"
 #include "ops/linear/work.hpp"
 #include "ops/plan_checks.hpp"
@@ -23,16 +24,17 @@ struct LinearPlan::State {
 
 namespace {
 
+using ops::GroupedCalls;
 using ops::LinearCall;
 using ops::LinearCalls;
 using ops::LinearProblem;
 using ops::Purpose;
 using LinearPlanner = planning::Planner<LinearProblem, LinearCall>;
+using State = LinearPlan::State;
 
-LinearPlanner& planner() {
-  // Never destroyed: other threads may still call at exit.
-  static auto* const instance = new LinearPlanner({
-      .name = "linear",
+LinearPlanner* new_planner(std::string_view name) {
+  return new LinearPlanner({
+      .name = name,
       .families = {ops::wgmma_linear(), ops::mma_linear(), ops::cublaslt_linear(), ops::simt_linear(),
                    ops::cpu_linear()},
       .hash = ops::hash_of,
@@ -41,11 +43,18 @@ LinearPlanner& planner() {
       .work = ops::work_of,
       .sample = ops::linear_sample,
   });
-  return *instance;
+}
+
+LinearPlanner& planner_for(const LinearProblem& problem) {
+  // Never destroyed: other threads may still call at exit.
+  static auto* const dense = new_planner(ops::kLinear);
+  static auto* const grouped = new_planner(ops::kGroupedLinear);
+  return problem.grouping == ops::Grouping::none ? *dense : *grouped;
 }
 
 /// Slices differ only in where they start, so one problem serves them all.
-LinearProblem problem_on(const Device& device, const LinearCalls& calls) {
+template <class Calls>
+LinearProblem problem_on(const Device& device, const Calls& calls) {
   const bool quantize_input = calls.quantizes_input(device);
   LinearProblem problem = problem_of(calls.product(0, quantize_input));
   for (std::int64_t slice = 1; slice < calls.count(); ++slice) {
@@ -54,81 +63,129 @@ LinearProblem problem_on(const Device& device, const LinearCalls& calls) {
   return problem;
 }
 
-std::size_t workspace_for(const planning::Plan& plan, const LinearProblem& problem, const LinearCalls& calls) {
+template <class Calls>
+void plan_and_run(const Calls& calls, Stream stream) {
+  if (calls.empty()) return;
+  const Device& device = hardware::device_for(calls.device(), stream);
+  const LinearProblem problem = problem_on(device, calls);
+  for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
+    planner_for(problem).run(problem, device, calls.product(slice, problem.quantize_input), stream);
+    calls.finish(slice, stream);
+  }
+}
+
+template <class Calls>
+std::size_t workspace_for(const planning::Plan& plan, const LinearProblem& problem, const Calls& calls) {
   return calls.empty() ? 0 : plan.workspace_bytes(calls.product(0, problem.quantize_input));
 }
 
-LinearPlan wrap(std::shared_ptr<const planning::Plan> plan, const LinearProblem& problem, const LinearCalls& calls) {
+template <class Calls>
+std::shared_ptr<const State> state_of(std::shared_ptr<const planning::Plan> plan, const LinearProblem& problem,
+                                      const Calls& calls) {
   const std::size_t bytes = workspace_for(*plan, problem, calls);
-  return LinearPlan(std::make_shared<LinearPlan::State>(LinearPlan::State{std::move(plan), problem, bytes}));
+  return std::make_shared<State>(State{std::move(plan), problem, bytes});
+}
+
+template <class Plan, class Calls>
+Plan best_plan(const Calls& calls, const Device& device, const Toolchain& toolchain) {
+  const LinearProblem problem = problem_on(device, calls);
+  return Plan(state_of(planning::Plan::best(ops::linear_request(problem, device, toolchain)), problem, calls));
+}
+
+template <class Plan, class Calls>
+std::vector<Plan> every_plan(const Calls& calls, const Device& device, const Toolchain& toolchain) {
+  const LinearProblem problem = problem_on(device, calls);
+  std::vector<Plan> plans;
+  for (auto& each : planning::Plan::all(ops::linear_request(problem, device, toolchain))) {
+    plans.emplace_back(state_of(std::move(each), problem, calls));
+  }
+  return plans;
 }
 
 /// Why the plan cannot take the calls, if it cannot.
-std::optional<std::string> mismatch(const LinearPlan::State& state, const LinearCalls& calls) {
+template <class Calls>
+std::optional<std::string> mismatch(const State& state, const Calls& calls) {
   const LinearProblem problem = problem_on(state.plan->decision().device, calls);
   if (common_problem(state.problem, problem) != state.problem) return ops::problem_mismatch(problem, state.problem);
   return ops::workspace_mismatch(workspace_for(*state.plan, problem, calls), state.workspace_bytes);
 }
 
-}  // namespace
-
-planning::Request ops::linear_request(const LinearProblem& problem, const Device& device, const Toolchain& toolchain) {
-  return planner().request(problem, device, toolchain);
-}
-
-void linear(const LinearArgs& args, Stream stream) {
-  const LinearCalls calls(args, Purpose::run);
-  if (calls.empty()) return;
-  const Device& device = hardware::device_for(calls.device(), stream);
-  const LinearProblem problem = problem_on(device, calls);
-  for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
-    planner().run(problem, device, calls.product(slice, problem.quantize_input), stream);
-    calls.finish(slice, stream);
-  }
-}
-
-LinearPlan plan(const LinearArgs& args, const Device& device, const Toolchain& toolchain) {
-  const LinearCalls calls(args, Purpose::plan);
-  const LinearProblem problem = problem_on(device, calls);
-  return wrap(planning::Plan::best(planner().request(problem, device, toolchain)), problem, calls);
-}
-
-std::vector<LinearPlan> all_plans(const LinearArgs& args, const Device& device, const Toolchain& toolchain) {
-  const LinearCalls calls(args, Purpose::plan);
-  const LinearProblem problem = problem_on(device, calls);
-  std::vector<LinearPlan> plans;
-  for (auto& each : planning::Plan::all(planner().request(problem, device, toolchain))) {
-    plans.push_back(wrap(std::move(each), problem, calls));
-  }
-  return plans;
-}
-
-LinearPlan::LinearPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
-const Decision& LinearPlan::decision() const { return state_->plan->decision(); }
-
-std::size_t LinearPlan::workspace_bytes() const { return state_->workspace_bytes; }
-
-bool LinearPlan::accepts(const LinearArgs& args) const {
+template <class Calls, class Args>
+bool plan_accepts(const State& state, const Args& args) {
   try {
-    return decision().chosen && !mismatch(*state_, LinearCalls(args, Purpose::plan));
+    return state.plan->decision().chosen && !mismatch(state, Calls(args, Purpose::plan));
   } catch (const Error&) {
     return false;
   }
 }
 
+template <class Calls>
+void run_plan(const State& state, const Calls& calls, void* workspace, Stream stream) {
+  ops::check_device(state.plan->decision().device, Device::at(calls.device()));
+  if (const auto reason = mismatch(state, calls)) throw Error(ErrorKind::bad_value, *reason);
+  if (calls.empty()) return;
+  ops::check_workspace(workspace, state.workspace_bytes);
+  for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
+    state.plan->run(calls.product(slice, state.problem.quantize_input), {workspace, state.workspace_bytes}, stream);
+    calls.finish(slice, stream);
+  }
+}
+
+}  // namespace
+
+planning::Request ops::linear_request(const LinearProblem& problem, const Device& device, const Toolchain& toolchain) {
+  return planner_for(problem).request(problem, device, toolchain);
+}
+
+void ops::run_grouped(const LinearCall& call, Stream stream) {
+  const LinearProblem problem = problem_of(call);
+  planner_for(problem).run(problem, hardware::device_for(call.device, stream), call, stream);
+}
+
+void linear(const LinearArgs& args, Stream stream) { plan_and_run(LinearCalls(args, Purpose::run), stream); }
+
+LinearPlan plan(const LinearArgs& args, const Device& device, const Toolchain& toolchain) {
+  return best_plan<LinearPlan>(LinearCalls(args, Purpose::plan), device, toolchain);
+}
+
+std::vector<LinearPlan> all_plans(const LinearArgs& args, const Device& device, const Toolchain& toolchain) {
+  return every_plan<LinearPlan>(LinearCalls(args, Purpose::plan), device, toolchain);
+}
+
+LinearPlan::LinearPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+const Decision& LinearPlan::decision() const { return state_->plan->decision(); }
+std::size_t LinearPlan::workspace_bytes() const { return state_->workspace_bytes; }
+bool LinearPlan::accepts(const LinearArgs& args) const { return plan_accepts<LinearCalls>(*state_, args); }
 void LinearPlan::prepare() const { state_->plan->prepare(); }
 
 void LinearPlan::run(const LinearArgs& args, void* workspace, Stream stream) const {
-  const LinearCalls calls(args, Purpose::run);
-  ops::check_device(decision().device, Device::at(calls.device()));
-  if (const auto reason = mismatch(*state_, calls)) throw Error(ErrorKind::bad_value, *reason);
-  if (calls.empty()) return;
-  ops::check_workspace(workspace, workspace_bytes());
-  for (std::int64_t slice = 0; slice < calls.count(); ++slice) {
-    state_->plan->run(calls.product(slice, state_->problem.quantize_input), {workspace, workspace_bytes()}, stream);
-    calls.finish(slice, stream);
-  }
+  run_plan(*state_, LinearCalls(args, Purpose::run), workspace, stream);
+}
+
+void grouped_linear(const GroupedLinearArgs& args, Stream stream) {
+  plan_and_run(GroupedCalls(args, Purpose::run), stream);
+}
+
+GroupedLinearPlan GroupedLinearPlan::best(const GroupedLinearArgs& args, const Device& device,
+                                          const Toolchain& toolchain) {
+  return best_plan<GroupedLinearPlan>(GroupedCalls(args, Purpose::plan), device, toolchain);
+}
+
+std::vector<GroupedLinearPlan> GroupedLinearPlan::all(const GroupedLinearArgs& args, const Device& device,
+                                                      const Toolchain& toolchain) {
+  return every_plan<GroupedLinearPlan>(GroupedCalls(args, Purpose::plan), device, toolchain);
+}
+
+GroupedLinearPlan::GroupedLinearPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+const Decision& GroupedLinearPlan::decision() const { return state_->plan->decision(); }
+std::size_t GroupedLinearPlan::workspace_bytes() const { return state_->workspace_bytes; }
+bool GroupedLinearPlan::accepts(const GroupedLinearArgs& args) const {
+  return plan_accepts<GroupedCalls>(*state_, args);
+}
+void GroupedLinearPlan::prepare() const { state_->plan->prepare(); }
+
+void GroupedLinearPlan::run(const GroupedLinearArgs& args, void* workspace, Stream stream) const {
+  run_plan(*state_, GroupedCalls(args, Purpose::run), workspace, stream);
 }
 
 }  // namespace warpfit

@@ -18,6 +18,7 @@ inline constexpr std::array<std::string_view, 6> kActivationNames{"none", "gelu"
                                                                   "silu", "relu", "clamped_swiglu"};
 
 using kernels::Grouping;
+inline constexpr std::array<std::string_view, 5> kGroupingNames{"none", "offsets", "counts", "segments", "depth"};
 
 /// Validated arguments, with leading axes folded into rows. Every size is below 2^31.
 struct LinearCall {
@@ -28,7 +29,7 @@ struct LinearCall {
   std::optional<Matrix> residual;  ///< Shaped as `out`; may be the same memory.
   Activation activation = Activation::none;
   bool gated = false;
-  bool quantize_input = false;  ///< Round plain `x` to FP8 in 1x128 blocks before the product.
+  bool quantize_input = false;  ///< Round plain `x` to the weight's format, FP8 in 1x128 blocks, before the product.
   int device = kHost;
   /// The matrices above are then the first group's. There is no residual. Rows of `out` that belong to no group are
   /// left as they are, and those of x may hold anything. By `depth`, an empty group's `out` is zeros.
@@ -52,8 +53,8 @@ struct LinearProblem {
   bool quantize_input = false;
   Grouping grouping = Grouping::none;
   std::int64_t groups = 1;  ///< Exact. `m` is then x's rows: of each matrix by `counts`, and of all otherwise.
-  std::int64_t group_rows =
-      0;  ///< `expected_rows`, rounded up to a bucket. By `depth` these count K, and `k` is a bucket.
+  /// `expected_rows`, rounded up to a bucket. By `depth` these count K, and `k` is a bucket.
+  std::int64_t group_rows = 0;
   bool interleaved = false;
   bool operator==(const LinearProblem&) const = default;
 };
@@ -67,6 +68,16 @@ struct LinearProblem {
 [[nodiscard]] std::size_t hash_of(const LinearProblem& problem);
 [[nodiscard]] std::string in_words(const LinearProblem& problem);
 [[nodiscard]] std::vector<std::string> notes_on(const LinearProblem& problem);
+
+/// For estimates, with rows spread over the groups at random: the rows of all groups together, the matrices of the
+/// weight that are read, and the tiles of `height` rows that cover the groups. They serve dense problems too. By
+/// `depth`, every group has all `m` rows, and one weight is read.
+[[nodiscard]] double likely_rows(const LinearProblem& problem);
+[[nodiscard]] double likely_groups(const LinearProblem& problem);
+[[nodiscard]] double likely_row_tiles(const LinearProblem& problem, int height);
+
+/// For a grid: the most tiles of `height` rows that the groups can have, whatever their counts or ascending offsets.
+[[nodiscard]] std::int64_t most_row_tiles(const LinearCall& call, int height);
 
 /// The least memory traffic and arithmetic that the problem needs.
 [[nodiscard]] double bytes_of(const LinearProblem& problem);

@@ -126,6 +126,7 @@ class SimtLinear final : public LinearCandidate {
 };
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  if (auto refusal = refuse_groups_and_microscaling(problem)) return *refusal;
   return planning::Candidates<LinearCall>{std::make_shared<SimtLinear>(tiled_for(problem), problem, device),
                                           std::make_shared<SimtLinear>(few_rows_for(problem), problem, device)};
 }

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/linear/arguments.hpp"
+#include "ops/linear/grouped_arguments.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -23,6 +23,11 @@ void list_fields(WorkFields& fields, LinearProblem& problem) {
   fields.choice("activation", problem.activation, kActivationNames);
   fields.flag("gated", problem.gated);
   fields.flag("quantize_input", problem.quantize_input);
+  if (!fields.lists("grouping", problem.grouping != Grouping::none)) return;
+  fields.choice("grouping", problem.grouping, kGroupingNames);
+  fields.size("groups", problem.groups, 1, kMostGroups);
+  fields.rows("group_rows", problem.group_rows);
+  fields.flag("interleaved", problem.interleaved);
 }
 
 bool may_quantize_input(const LinearProblem& problem) { return problem.weight.quantized() && !problem.x.quantized(); }
@@ -50,7 +55,7 @@ struct LinearJob {
       LinearProblem sized = problem;
       sized.m = row_bucket(rows);
       if (may_be_set) requests.push_back(linear_request(sized, device, toolchain));
-      sized.quantize_input = may_quantize_input(sized) && quantizes_by_default(device, rows);
+      sized.quantize_input = may_quantize_input(sized) && quantizes_by_default(device, sized.weight.scaling, rows);
       if (may_be_default && (!may_be_set || sized.quantize_input != problem.quantize_input)) {
         requests.push_back(linear_request(sized, device, toolchain));
       }
@@ -66,7 +71,7 @@ struct LinearJob {
 }  // namespace
 
 std::string work_of(const LinearProblem& problem) {
-  WorkFields fields = WorkFields::writing("linear");
+  WorkFields fields = WorkFields::writing(problem.grouping == Grouping::none ? kLinear : kGroupedLinear);
   LinearProblem listed = problem;
   list_fields(fields, listed);
   return fields.json();
@@ -83,7 +88,9 @@ Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on) {
   LinearProblem problem;
   list_fields(fields, problem);
   check(problem);
-  return LinearJob{problem, true, !ran_on || quantizes_by_default(*ran_on, problem.m) == problem.quantize_input};
+  return LinearJob{
+      problem, true,
+      !ran_on || quantizes_by_default(*ran_on, problem.weight.scaling, problem.m) == problem.quantize_input};
 }
 
 }  // namespace warpfit::ops

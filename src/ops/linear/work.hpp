@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "ops/linear/describe.hpp"
 #include "ops/linear/problem.hpp"
@@ -10,7 +11,10 @@
 
 namespace warpfit::ops {
 
-/// What `linear` asks its planner.
+inline constexpr std::string_view kLinear = "linear";
+inline constexpr std::string_view kGroupedLinear = "grouped_linear";
+
+/// What `linear` or `grouped_linear` asks its planner.
 [[nodiscard]] planning::Request linear_request(const LinearProblem& problem, const Device& device,
                                                const Toolchain& toolchain);
 

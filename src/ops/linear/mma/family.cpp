@@ -10,6 +10,7 @@ namespace warpfit::ops {
 namespace {
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  if (auto refusal = refuse_groups_and_microscaling(problem)) return *refusal;
   if (auto refusal = refuse_tensor_cores(problem)) return *std::move(refusal);
   if (problem.x.values.dtype == DType::bf16 && !problem.quantize_input &&
       !device.features.has(Feature::bf16_tensor_cores)) {

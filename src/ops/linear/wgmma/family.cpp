@@ -8,6 +8,7 @@ namespace warpfit::ops {
 namespace {
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  if (auto refusal = refuse_groups_and_microscaling(problem)) return *refusal;
   if (auto refusal = refuse_tensor_cores(problem)) return *std::move(refusal);
   planning::Candidates<LinearCall> candidates;
   wgmma::add_persistent_candidates(problem, device, candidates);
