@@ -19,6 +19,9 @@ struct TileConfig {
   bool gated = false;       ///< Its second half comes from the weight's second half.
   int cluster = 1;
   int partner = 0;  ///< If not 0, the block whose cluster rank differs in this bit needs the same tile.
+  /// Its map has the axes (K, row, half, group), or the first two swapped if it is transposed, and no tail.
+  bool grouped = false;
+  bool interleaved = false;  ///< The halves are the even and the odd rows. Only if grouped.
 
   [[nodiscard]] constexpr int box_rows() const {
     if (transposed) return kMmaRows;
@@ -40,6 +43,9 @@ struct EpilogueConfig {
   Type bias = Type::fp32;
   bool has_residual = false;
   Type residual = Type::fp32;
+  bool grouped = false;
+  bool interleaved = false;
+  bool scaled = false;  ///< By the operands' global scales.
 };
 
 struct EpilogueParams {
@@ -48,6 +54,7 @@ struct EpilogueParams {
   View residual;
   int rows;
   int columns;  ///< Of the output: half the weight's rows when gated.
+  View global_scales[2];  ///< FP32; null for none.
 };
 
 /// The order in which tiles are visited: down a band of `band` rows of tiles, then across.

@@ -42,24 +42,24 @@ class GroupWalk {
 
   __device__ __forceinline__ Found find(u32 index) {
     const int spans = groups_.kind == Grouping::segments ? ceil_div(rows_, kSegmentRows) : groups_.count;
-    while (index >= end_) {
-      if (next_span_ >= spans) return {};
-      const int span = next_span_ + lane_index();
-      own_ = span < spans ? rows_of_span(groups_, span, rows_) : GroupRows{};
-      own_end_ = tiles_of(own_);
+    for (; first_span_ < spans; first_span_ += kWarp) {
+      const int span = first_span_ + lane_index();
+      const GroupRows own = span < spans ? rows_of_span(groups_, span, rows_) : GroupRows{};
+      u32 end = tiles_of(own);
 #pragma unroll
       for (int distance = 1; distance < kWarp; distance *= 2) {
-        const u32 earlier = __shfl_up_sync(kAllLanes, own_end_, distance);
-        if (lane_index() >= distance) own_end_ += earlier;
+        const u32 earlier = __shfl_up_sync(kAllLanes, end, distance);
+        if (lane_index() >= distance) end += earlier;
       }
-      own_end_ += end_;
-      end_ = __shfl_sync(kAllLanes, own_end_, kWarp - 1);
-      next_span_ += kWarp;
+      end += first_tile_;
+      if (const int lane = __popc(__ballot_sync(kAllLanes, end <= index)); lane < kWarp) {
+        const GroupRows rows{__shfl_sync(kAllLanes, own.group, lane), __shfl_sync(kAllLanes, own.first, lane),
+                             __shfl_sync(kAllLanes, own.count, lane)};
+        return {rows, index - (__shfl_sync(kAllLanes, end, lane) - tiles_of(rows))};
+      }
+      first_tile_ = __shfl_sync(kAllLanes, end, kWarp - 1);
     }
-    const int lane = __popc(__ballot_sync(kAllLanes, own_end_ <= index));
-    const GroupRows rows{__shfl_sync(kAllLanes, own_.group, lane), __shfl_sync(kAllLanes, own_.first, lane),
-                         __shfl_sync(kAllLanes, own_.count, lane)};
-    return {rows, index - (__shfl_sync(kAllLanes, own_end_, lane) - tiles_of(rows))};
+    return {};
   }
 
  private:
@@ -71,10 +71,9 @@ class GroupWalk {
   int rows_;
   int height_;
   u32 columns_;
-  int next_span_ = 0;
-  u32 end_ = 0;  ///< Of the tiles of the groups that the lanes hold.
-  GroupRows own_{};
-  u32 own_end_ = 0;
+  // Where the last search ended. Its bounds are read again, which spares a GEMM's registers.
+  int first_span_ = 0;
+  u32 first_tile_ = 0;
 };
 
 }  // namespace warpfit::kernels

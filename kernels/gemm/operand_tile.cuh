@@ -10,32 +10,43 @@ namespace warpfit::kernels {
 /// the staged tile whether or not the operand is transposed.
 ///
 /// Rows past the operand's end are not copied: the whole chip zero-fills only about four such rows a cycle. What is
-/// left in their place reaches only outputs that are never stored.
+/// left in their place reaches only outputs that are never stored. A grouped operand's boxes are whole, since its
+/// rows mostly end where the next group's start.
 template <TileConfig T>
 class OperandTile {
  public:
   /// From one wgmma step's operand to the next.
   static constexpr int kStepBytes = T.transposed ? 16 * kRowBytes : 32;
 
-  /// `rows` counts the operand's, or those of each half of a gated weight.
-  __device__ __forceinline__ OperandTile(int first_row, int rows) : first_row_(first_row), rows_(rows) {}
+  /// `rows` is where the operand's end, or its group's, or those of each half of a gated weight.
+  __device__ __forceinline__ OperandTile(int first_row, int rows, int group = 0)
+      : first_row_(first_row), rows_(rows), group_(group) {}
 
+  [[nodiscard]] __device__ __forceinline__ int rows() const { return rows_; }
+  [[nodiscard]] __device__ __forceinline__ int group() const { return T.grouped ? group_ : 0; }
   [[nodiscard]] __device__ __forceinline__ int first_row() const { return first_row_; }
 
   /// The operand's row that stands at `tile_row`, or one near it if that is past the end.
   [[nodiscard]] __device__ __forceinline__ int source_row(int tile_row) const {
-    return min(first_row_ + (tile_row % kHalf), rows_ - 1) + (tile_row >= kHalf ? rows_ : 0);
+    const int row = min(first_row_ + (tile_row % kHalf), rows_ - 1);
+    return T.interleaved ? (2 * row) + (tile_row / kHalf) : row + (tile_row >= kHalf ? rows_ : 0);
+  }
+
+  template <Type Scale>
+  [[nodiscard]] __device__ __forceinline__ const u8* scale_at(const Scales& scales, int tile_row, int block) const {
+    return scale_address<Scale>(scales, source_row(tile_row), block) + (group() * scales.view.group_stride * kBytes<Scale>);
   }
 
   /// What `load` brings to the block, from itself and its partner.
   [[nodiscard]] __device__ __forceinline__ int bytes() const {
+    if constexpr (T.grouped) return T.rows * kRowBytes;
     const int rows = max(0, min(kHalf, rows_ - first_row_));
     return (T.transposed ? ceil_div(rows, kBoxRows) * kBoxRows : rows) * (T.rows / kHalf) * kRowBytes;
   }
 
   __device__ __forceinline__ void prefetch_maps(const OperandMaps& maps) const {
-    if (rows_ >= kBoxRows || T.transposed) prefetch_map(maps.whole);
-    if (rows_ % kBoxRows != 0 && !T.transposed) prefetch_map(maps.tail);
+    if (rows_ >= kBoxRows || T.transposed || T.grouped) prefetch_map(maps.whole);
+    if (rows_ % kBoxRows != 0 && !T.transposed && !T.grouped) prefetch_map(maps.tail);
   }
 
   /// Partners take the boxes in turn, and each sends its own to both.
@@ -47,23 +58,31 @@ class OperandTile {
     for (int first = 0; first < T.rows; first += kTurns * kBoxRows) {
       const int tile_row = first + ((rank & T.partner) != 0 ? kBoxRows : 0);
       const int rows_left = rows_ - first_row_ - (tile_row % kHalf);
-      if (tile_row >= T.rows || rows_left <= 0) continue;
-      const TensorMap& map = T.transposed || rows_left >= kBoxRows ? maps.whole : maps.tail;
-      const Corner corner = T.transposed ? Corner{source_row(tile_row), k} : Corner{k, source_row(tile_row)};
-      const u32 place = destination + (tile_row * kRowBytes);
-      if constexpr (T.partner == 0) {
-        load_box(place, map, corner, barrier, policy);
+      if (tile_row >= T.rows || (rows_left <= 0 && !T.grouped)) continue;
+      const auto copy = [&](const TensorMap& map, const auto& corner) {
+        const u32 place = destination + (tile_row * kRowBytes);
+        if constexpr (T.partner == 0) {
+          load_box(place, map, corner, barrier, policy);
+        } else {
+          multicast_box(place, map, corner, barrier, (1 << rank) | (1 << (rank ^ T.partner)), policy);
+        }
+      };
+      if constexpr (T.grouped) {
+        const int row = first_row_ + (tile_row % kHalf);
+        const int corner[4] = {T.transposed ? row : k, T.transposed ? k : row, tile_row / kHalf, group_};
+        copy(maps.whole, corner);
       } else {
-        multicast_box(place, map, corner, barrier, (1 << rank) | (1 << (rank ^ T.partner)), policy);
+        copy(T.transposed || rows_left >= kBoxRows ? maps.whole : maps.tail,
+             T.transposed ? Corner{source_row(tile_row), k} : Corner{k, source_row(tile_row)});
       }
     }
   }
 
   /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
-  /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone.
+  /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone, and so is a grouped one: its group is not known until that kernel has ended.
   template <Type Element>
   __device__ __forceinline__ void prefetch(const View& operand, int first_block, int blocks, int threads) const {
-    if constexpr (!T.transposed) {
+    if constexpr (!T.transposed && !T.grouped) {
 #pragma unroll 1
       for (u32 line = threadIdx.x; line < blocks * T.rows; line += threads) {
         const i64 block = first_block + (line % blocks);
@@ -79,6 +98,7 @@ class OperandTile {
 
   int first_row_;
   int rows_;
+  int group_;
 };
 
 }  // namespace warpfit::kernels

@@ -46,6 +46,16 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
       : "memory");
 }
 
+/// The same for a tensor of four axes, the contiguous one first.
+__device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, const int (&corner)[4], Barrier barrier,
+                                         CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(destination),
+      "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(barrier.address), "l"(policy.bits)
+      : "memory");
+}
+
 /// The same for a tensor of five axes, the contiguous one first.
 __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, const int (&corner)[5],
                                          Barrier barrier) {
@@ -83,12 +93,30 @@ __device__ __forceinline__ void multicast_box(u32 destination, const TensorMap& 
       : "memory");
 }
 
+__device__ __forceinline__ void multicast_box(u32 destination, const TensorMap& map, const int (&corner)[4],
+                                              Barrier barrier, u16 blocks, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(destination),
+      "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(barrier.address), "h"(blocks),
+      "l"(policy.bits)
+      : "memory");
+}
+
 /// Elements outside the tensor are dropped.
 __device__ __forceinline__ void store_box(const TensorMap& map, Corner corner, u32 source) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
       "cp.async.bulk.commit_group;" ::"l"(&map),
       "r"(corner.inner), "r"(corner.outer), "r"(source)
+      : "memory");
+}
+
+__device__ __forceinline__ void store_box(const TensorMap& map, const int (&corner)[4], u32 source) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(source)
       : "memory");
 }
 

@@ -67,14 +67,15 @@ struct PersistentConfig {
   /// The most columns that are sure to share a weight scale: the greatest common divisor of a tile and a block.
   [[nodiscard]] constexpr int scale_span() const {
     const int power_of_two = out_width() & -out_width();
-    return power_of_two < kScaleBlock ? power_of_two : kScaleBlock;
+    const int block = epilogue.interleaved ? kScaleBlock / 2 : kScaleBlock;
+    return power_of_two < block ? power_of_two : block;
   }
 
   [[nodiscard]] constexpr TileConfig x_tile() const {
-    return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows};
+    return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows, epilogue.grouped};
   }
   [[nodiscard]] constexpr TileConfig weight_tile() const {
-    return {width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1};
+    return {width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, epilogue.grouped, epilogue.interleaved};
   }
 
   /// One warp cannot start copies as fast as a small tile uses them.
@@ -88,7 +89,9 @@ struct PersistentConfig {
   // Shared memory, in order: stages, chunk buffers, sums handed over, each stage's scales, each consumer's column
   // values, barriers.
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
-  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (height() + (2 * kMostSpans)) : 0; }
+  /// A copy starts on 16 bytes, which a group's rows need not.
+  [[nodiscard]] constexpr int x_scale_rows() const { return height() + (epilogue.grouped ? 32 : 0); }
+  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (x_scale_rows() + (2 * kMostSpans)) : 0; }
   [[nodiscard]] constexpr int column_bytes() const {
     return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
   }
@@ -116,6 +119,7 @@ struct PersistentParams {
   Raster raster;  ///< Of clusters' tiles.
   int k_blocks;
   int prefetch_blocks;
+  GroupParams groups;
 };
 
 }  // namespace warpfit::kernels

@@ -2,6 +2,7 @@
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/persistent/mainloop.cuh"
+#include "kernels/gemm/persistent/schedule.cuh"
 
 namespace warpfit::kernels {
 
@@ -12,15 +13,16 @@ class Finisher {
   __device__ __forceinline__ explicit Finisher(int consumer) : consumer_(consumer) {}
 
   /// Starts the loads that `stage` needs, so that they pass during the products.
-  __device__ __forceinline__ void prefetch(const PersistentParams& params, int first_column) {
-    const EpilogueParams& p = params.epilogue;
-    const OperandTile<C.weight_tile()> tile(first_column, p.columns);
+  __device__ __forceinline__ void prefetch(const PersistentParams& params, Origin origin) {
+    const EpilogueParams p = epilogue_of<kE>(params.epilogue, origin.group, origin.end);
+    const OperandTile<C.weight_tile()> tile(origin.column, p.columns, origin.group);
+    global_scale_ = global_scale_of<kE>(p, origin.group);
 #pragma unroll
     for (int i = 0; i < kColumnsPerThread; ++i) {
       const int row = tile.source_row(column_to_stage(i) % C.width);
       if constexpr (kE.has_bias) bias_[i] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, row));
       if constexpr (C.scales_columns) {
-        scale_[i] = load_bits<C.weight_scale>(address_of<C.weight_scale>(params.weight_scales.view, row, 0));
+        scale_[i] = load_bits<C.weight_scale>(tile.template scale_at<C.weight_scale>(params.weight_scales, column_to_stage(i) % C.width, 0));
       }
     }
   }
@@ -46,7 +48,7 @@ class Finisher {
     for (int half = 0; half < kHalves; ++half) {
       const int column = (half * kOutWidth) + (8 * group);
       const int offset = 4 * (column + (2 * (lane_index() % 4)));
-      const float2 scale = C.scales_columns ? load_shared_float2(staged_column_scales() + offset) : float2{1.0F, 1.0F};
+      const float2 scale = C.scales_columns ? load_shared_float2(staged_column_scales() + offset) : float2{global_scale_, global_scale_};
       // Adding -0 changes nothing, so the compiler drops it.
       const float2 bias = kE.has_bias ? load_shared_float2(staged_bias() + offset) : float2{-0.0F, -0.0F};
 #pragma unroll
@@ -79,6 +81,7 @@ class Finisher {
   }
 
   int consumer_;
+  float global_scale_ = 1;
   u32 bias_[kColumnsPerThread]{};
   u32 scale_[kColumnsPerThread]{};
 };

@@ -42,7 +42,7 @@ class PersistentGemm {
 
   __device__ __forceinline__ static void consume(const PersistentParams& params, int warp) {
     const int consumer = warp / 4;
-    const Mainloop<C, Mma> mainloop(warp);
+    Mainloop<C, Mma> mainloop(warp);
     const bool writes = C.teamwork != Teamwork::blocks || consumer == 0;
     Finisher<C> finisher(consumer);
     Writer<C> writer(params, warp);
@@ -60,9 +60,10 @@ class PersistentGemm {
     wait_for_previous_kernel();
     while (!schedule.done()) {
       Origin origin = schedule.origin();
+      mainloop.begin_tile(origin.row);
       origin.row += mainloop.warp_row();
       schedule.advance();
-      finisher.prefetch(params, origin.column);
+      finisher.prefetch(params, origin);
       writer.begin_tile(origin);
       if (waits_for_turn) named_sync(kTurnBarriers + consumer, 2 * kWarpgroup);
       Sums<C> sums;

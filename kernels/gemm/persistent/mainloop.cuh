@@ -33,6 +33,8 @@ class Mainloop {
   /// Where this warp's first 16 rows stand in the tile.
   [[nodiscard]] __device__ __forceinline__ int warp_row() const { return warp_row_; }
 
+  __device__ __forceinline__ void begin_tile(int first_row) { scale_row_ = warp_row_ + (C.epilogue.grouped ? first_row % 4 : 0); }
+
   /// With 16-bit inputs, calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
   template <class Meanwhile>
   __device__ __forceinline__ void run(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
@@ -201,12 +203,12 @@ class Mainloop {
   }
 
   [[nodiscard]] __device__ __forceinline__ BlockScales read_scales(int stage) const {
-    constexpr int kHeight = C.height();
+    constexpr int kHeight = C.x_scale_rows();
     const u32 staged = staged_scales<C>(stage);
     BlockScales scales;
 #pragma unroll
     for (int i = 0; i < 2 * kRowPasses; ++i) {
-      const int row = warp_row_ + ((i / 2) * kMmaRows) + (8 * (i % 2)) + (lane_index() / 4);
+      const int row = scale_row_ + ((i / 2) * kMmaRows) + (8 * (i % 2)) + (lane_index() / 4);
       scales.rows[i / 2][i % 2] = load_shared_float(staged + (4 * row));
     }
     // The other lanes read padding, which is cheaper than a branch.
@@ -228,6 +230,7 @@ class Mainloop {
 
   int consumer_;
   int warp_row_;
+  int scale_row_ = 0;  ///< Where the scale of that row lies in a stage.
 };
 
 }  // namespace warpfit::kernels

@@ -41,9 +41,10 @@ class Producers {
     if (Weight && elect_one()) WeightTile(0, params.epilogue.columns).prefetch_maps(params.weight);
     if (X && elect_one()) XTile(0, params.epilogue.rows).prefetch_maps(params.x);
     wait_for_previous_kernel();
+    if (C.epilogue.grouped && schedule.done()) return;
     while (true) {
-      const XTile x(origin.row, params.epilogue.rows);
-      const WeightTile weight(origin.column, params.epilogue.columns);
+      const XTile x(origin.row, params.epilogue.rows, origin.group);
+      const WeightTile weight(origin.column, params.epilogue.columns, origin.group);
       const int bytes = (X ? x.bytes() : 0) + (Weight ? weight.bytes() : 0);
 #pragma unroll 1
       for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
@@ -66,7 +67,7 @@ class Producers {
   /// x's scales come through the copy engine: copying them word by word slows the tensor cores by a sixth. Of the
   /// weight's, each lane takes one of 32 blocks of K, so that the warp waits for memory once for them all.
   __device__ __forceinline__ static void load_scales(const PersistentParams& params, PersistentPipeline<C>& pipeline) {
-    constexpr int kHeight = C.height();
+    constexpr int kHeight = C.x_scale_rows();
     constexpr int kSpan = C.scale_span();
     constexpr int kSpans = C.width / kSpan;
     constexpr Type kScale = C.weight_scale;
@@ -75,7 +76,7 @@ class Producers {
     wait_for_previous_kernel();
     for (Schedule schedule(params); !schedule.done(); schedule.advance()) {
       const Origin origin = schedule.origin();
-      const WeightTile weight(origin.column, params.epilogue.columns);
+      const WeightTile weight(origin.column, params.epilogue.columns, origin.group);
       u32 bits[kSpans]{};
 #pragma unroll 1
       for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
@@ -84,7 +85,7 @@ class Producers {
 #pragma unroll
           for (int span = 0; span < kSpans; ++span) {
             bits[span] = load_bits<kScale>(
-                scale_address<kScale>(params.weight_scales, weight.source_row(span * kSpan), own_block));
+                weight.template scale_at<kScale>(params.weight_scales, span * kSpan, own_block));
           }
         }
         const u32 staged = staged_scales<C>(pipeline.stage());
@@ -99,7 +100,12 @@ class Producers {
         __syncwarp();
         if (elect_one()) {
           pipeline.full().arrive_expecting(4 * kHeight);
-          load_box(staged, params.x_scales, {origin.row, block}, pipeline.full(), policy);
+          if constexpr (C.epilogue.grouped) {
+            const int corner[4] = {origin.row & ~3, block, 0, origin.group};
+            load_box(staged, params.x_scales, corner, pipeline.full(), policy);
+          } else {
+            load_box(staged, params.x_scales, Corner{origin.row, block}, pipeline.full(), policy);
+          }
         }
         __syncwarp();
       }

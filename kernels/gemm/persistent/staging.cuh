@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/persistent/chunk.cuh"
 #include "kernels/ptx/copy.cuh"
 
@@ -19,10 +20,12 @@ class ChunkStaging {
   }
 
   __device__ __forceinline__ void write(const u32 (&pairs)[kPairsPerChunk], Origin corner, int columns) {
+    // A box would run on into the next group's rows.
+    const bool boxed = kBoxes && (!kGrouped || corner.row + kChunkRows <= corner.end);
     // A narrow box cannot use the 128-byte swizzle.
-    const bool packed = kBoxes && columns < kChunkColumns;
+    const bool packed = boxed && columns < kChunkColumns;
     const u32 buffer = buffers_ + (next_buffer_ * kChunkBytes);
-    next_buffer_ = next_buffer_ + 1 == C.chunk_buffers ? 0 : next_buffer_ + 1;
+    if (boxed || !kBoxes) next_buffer_ = next_buffer_ + 1 == C.chunk_buffers ? 0 : next_buffer_ + 1;
 
     if constexpr (kBoxes) wait_for_stored_boxes<C.chunk_buffers - 1>();
     __syncwarp();
@@ -36,10 +39,14 @@ class ChunkStaging {
     }
     if constexpr (kBoxes) fence_async_proxy();
     __syncwarp();
-    if constexpr (kBoxes) {
-      if (elect_one()) store_box(packed ? params_.out_tail : params_.out, {corner.column, corner.row}, buffer);
-    } else {
+    const TensorMap& map = packed ? params_.out_tail : params_.out;
+    if (!boxed) {
       copy_rows(buffer, corner, columns);
+    } else if constexpr (kGrouped) {
+      const int place[4] = {corner.column, corner.row, 0, corner.group};
+      if (elect_one()) store_box(map, place, buffer);
+    } else {
+      if (elect_one()) store_box(map, Corner{corner.column, corner.row}, buffer);
     }
   }
 
@@ -50,13 +57,14 @@ class ChunkStaging {
 
  private:
   static constexpr bool kBoxes = C.store == Store::boxes;
+  static constexpr bool kGrouped = C.epilogue.grouped;
   static constexpr int kBuffersOffset = C.chunks_offset();
 
   /// Each instruction writes 32 neighbouring values, so the memory system sees mostly whole sectors wherever a row
   /// starts.
   __device__ __forceinline__ void copy_rows(u32 buffer, Origin corner, int columns) const {
     constexpr int kRowsAtOnce = 4;
-    const EpilogueParams& p = params_.epilogue;
+    const EpilogueParams p = epilogue_of<C.epilogue>(params_.epilogue, corner.group, corner.end);
     const int rows_inside = min(kChunkRows, p.rows - corner.row);
     const int columns_inside = min(columns, p.columns - corner.column);
     u16* line = static_cast<u16*>(p.out.data) + (corner.row * p.out.row_stride) + corner.column + lane_index();

@@ -60,7 +60,7 @@ class Writer {
     return min(kChunkColumns, kOutWidth - first_column(chunk));
   }
   __device__ __forceinline__ static Origin corner(Origin origin, int chunk) {
-    return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk)};
+    return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk), origin.group, origin.end};
   }
 
   __device__ __forceinline__ void write_held(int chunk) {
@@ -89,7 +89,8 @@ class Writer {
         added[i] = kHoldsResidual ? widen_pair<kE.residual>(held_[chunk][i]) : residual.load(i);
       }
     }
-    const ChunkAccess<kE.out, C.store == Store::pairs> out(bounds_.out, bounds_, corner(origin_, chunk));
+    const EpilogueParams own = epilogue_of<kE>(bounds_, origin_.group, origin_.end);
+    const ChunkAccess<kE.out, C.store == Store::pairs> out(own.out, own, corner(origin_, chunk));
 #pragma unroll
     for (int group = 0; group < kChunkColumns / 8; ++group) {
       if (8 * group >= columns(chunk)) break;

@@ -10,6 +10,7 @@ enum class Product : u8 {
   decoded,  ///< An FP8 weight, widened in registers, and 16-bit x.
   fp8,      ///< An FP8 weight and FP8 x.
   rounded,  ///< An FP8 weight and 16-bit x, which the kernel rounds to FP8.
+  microscaled,  ///< A weight with a scale for each 16 or 32 values, widened and scaled in registers, and 16-bit x.
 };
 
 inline constexpr int kMaxSplits = 8;
@@ -27,18 +28,22 @@ struct SplitConfig {
   bool weight_transposed = false;
   Type x_scale = Type::fp32;
   Type weight_scale = Type::fp32;
+  bool fp4 = false;
   EpilogueConfig epilogue{};
 
-  [[nodiscard]] constexpr Type weight() const { return product == Product::plain ? x : Type::e4m3; }
-  [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(weight()); }
+  [[nodiscard]] constexpr Type weight() const {
+    if (product == Product::plain) return x;
+    return fp4 ? Type::e2m1x2 : Type::e4m3;
+  }
+  [[nodiscard]] constexpr int depth() const { return fp4 ? 2 * kRowBytes : kRowBytes / bytes_of(weight()); }
   [[nodiscard]] constexpr int width() const { return consumers * kMmaRows; }
   [[nodiscard]] constexpr int halves() const { return epilogue.gated ? 2 : 1; }
   [[nodiscard]] constexpr int out_width() const { return width() / halves(); }
   [[nodiscard]] constexpr bool scales_tokens() const { return product == Product::fp8 || product == Product::rounded; }
-  /// Beside an FP8 weight, 16-bit x needs two tiles to cover the same K.
+  /// Beside a narrow weight, 16-bit x needs several tiles to cover the same K.
   [[nodiscard]] constexpr int x_tiles() const { return depth() * bytes_of(x) / kRowBytes; }
-  [[nodiscard]] constexpr TileConfig x_tile() const { return {tokens, x_transposed}; }
-  [[nodiscard]] constexpr TileConfig weight_tile() const { return {width(), weight_transposed, epilogue.gated}; }
+  [[nodiscard]] constexpr TileConfig x_tile() const { return {.rows = tokens, .transposed = x_transposed, .grouped = epilogue.grouped}; }
+  [[nodiscard]] constexpr TileConfig weight_tile() const { return {width(), weight_transposed, epilogue.gated, 1, 0, epilogue.grouped, epilogue.interleaved}; }
 
   /// Warps that bring x's scales, or round x and so make them.
   [[nodiscard]] constexpr int scaling_warps() const {
@@ -78,6 +83,16 @@ struct SplitParams {
   int patches_per_block;
   int prefetch_blocks;
   View weight_rows;  ///< For prefetching.
+  int last_scale;    ///< Of a microscaled weight's row.
+};
+
+/// A grouped kernel is up to this many in one, each with half the tokens of the last.
+inline constexpr int kMostTokenCounts = 3;
+
+struct GroupedSplitParams {
+  SplitParams split;
+  OperandMaps x[kMostTokenCounts];
+  GroupParams groups;
 };
 
 }  // namespace warpfit::kernels

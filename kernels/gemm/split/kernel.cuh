@@ -8,17 +8,31 @@
 // the blocks that share a tile form a cluster.
 namespace warpfit::kernels {
 
+struct SplitTile {
+  int first_row;
+  int end_row;
+  int column;  ///< In tiles.
+  int group;
+};
+
 template <SplitConfig C, class Mma>
 class SplitGemm {
  public:
+  static constexpr int kTokens = C.tokens;
+
   __device__ __forceinline__ static void run(const SplitParams& params) {
+    const TileIndex tile = tile_at(params.raster, blockIdx.x / static_cast<u32>(params.splits));
+    run(params, params.x, {tile.row * C.tokens, params.epilogue.rows, tile.column, 0});
+  }
+
+  __device__ __forceinline__ static void run(const SplitParams& params, const OperandMaps& x_maps, SplitTile tile) {
     const int warp = warp_index();
-    const SplitWork<C> work = work_of(params);
+    const SplitWork<C> work = work_of(params, tile);
     const SplitReduction<C> reduction(params, Barrier{shared_base() + kBarriersOffset + (32 * C.stages)});
     if (warp == kLoaderWarp) {
       if (elect_one()) {
         work.weight.prefetch_maps(params.weight);
-        work.x.prefetch_maps(params.x);
+        work.x.prefetch_maps(x_maps);
         reduction.init();
       }
       __syncwarp();
@@ -37,7 +51,7 @@ class SplitGemm {
       reduction.run(sums, work, warp);
     } else {
       if constexpr (C.moves_registers()) shrink_registers<40>();
-      if (warp == kLoaderWarp) load_tiles(params, work);
+      if (warp == kLoaderWarp) load_tiles(params, x_maps, work);
       if (warp < kLoaderWarp) {
         if constexpr (kRounds) round_x(work, warp - kConsumerWarps);
         if constexpr (C.product == Product::fp8) load_x_scales(params, work);
@@ -68,18 +82,17 @@ class SplitGemm {
     return Pipeline<C.stages>(shared_base() + kBarriersOffset + (16 * C.stages));
   }
 
-  __device__ __forceinline__ static SplitWork<C> work_of(const SplitParams& params) {
+  __device__ __forceinline__ static SplitWork<C> work_of(const SplitParams& params, SplitTile tile) {
     constexpr int kOutWidth = C.out_width();
     const u32 splits = params.splits;
     const u32 rank = blockIdx.x % splits;
-    const TileIndex tile = tile_at(params.raster, blockIdx.x / splits);
-    return {{tile.row * C.tokens, params.epilogue.rows},
-            {tile.column * kOutWidth, params.epilogue.columns},
+    return {{tile.first_row, tile.end_row, tile.group},
+            {tile.column * kOutWidth, params.epilogue.columns, tile.group},
             static_cast<int>(params.k_blocks * rank / splits),
             static_cast<int>(params.k_blocks * (rank + 1) / splits)};
   }
 
-  __device__ __forceinline__ static void load_tiles(const SplitParams& params, const SplitWork<C>& work) {
+  __device__ __forceinline__ static void load_tiles(const SplitParams& params, const OperandMaps& x_maps, const SplitWork<C>& work) {
     constexpr int kDepth = C.depth();
     constexpr int kXTiles = C.x_tiles();
     const CachePolicy x_policy = CachePolicy::normal();
@@ -95,10 +108,10 @@ class SplitGemm {
       freeing.wait_until_empty();
       if (elect_one()) {
         filling.full().arrive_expecting(bytes);
-        work.weight.load(params.weight, block * kDepth, stage, filling.full(), weight_policy);
+        work.weight.load(params.weight, block * (C.fp4 ? kDepth / 2 : kDepth), stage, filling.full(), weight_policy);
 #pragma unroll
         for (int tile = 0; tile < kXTiles; ++tile) {
-          work.x.load(params.x, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
+          work.x.load(x_maps, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
                       filling.full(), x_policy);
         }
       }
@@ -117,7 +130,7 @@ class SplitGemm {
       pipeline.wait_until_empty();
 #pragma unroll
       for (int token = lane_index(); token < C.tokens; token += kWarp) {
-        const u8* source = scale_address<C.x_scale>(params.x_scales, work.x.source_row(token), block);
+        const u8* source = work.x.template scale_at<C.x_scale>(params.x_scales, token, block);
         const u32 staged = shared_base() + kScalesOffset + (4 * ((pipeline.stage() * C.tokens) + token));
         if constexpr (kAsync) {
           copy_word_async(staged, source);

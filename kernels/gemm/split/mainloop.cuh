@@ -2,6 +2,7 @@
 
 #include "kernels/gemm/operand_tile.cuh"
 #include "kernels/gemm/split/config.hpp"
+#include "kernels/gemm/split/decoding.cuh"
 #include "kernels/parts/pipeline.cuh"
 #include "kernels/ptx/wgmma.cuh"
 
@@ -30,6 +31,9 @@ class SplitMainloop {
     if constexpr (C.product == Product::plain) {
       wait_for_previous_kernel();
       run_plain(pipeline, sums);
+    } else if constexpr (C.product == Product::microscaled) {
+      wait_for_previous_kernel();
+      run_microscaled(pipeline, sums);
     } else {
       run_scaled(pipeline, sums);
     }
@@ -59,26 +63,22 @@ class SplitMainloop {
     commit_mma();
   }
 
-  /// Half a block of the weight, widened exactly. Its scale is left for the FP32 sums.
+  /// Half a block of the weight. Its scale is left for the FP32 sums.
   __device__ __forceinline__ void decode(Fragments& fragments, int stage, int half) const {
-    const u32 weight = shared_base() + (stage * kStageBytes) + (2 * (lane_index() % 4));
-    u16 codes[kMmaSteps * 4];
-#pragma unroll
-    for (int i = 0; i < kMmaSteps * 4; ++i) {
-      const u32 chunk = swizzled(thread_row(), (64 * half) + (16 * (i / 4)));
-      codes[i] = load_shared_u16(weight + chunk + ((i % 2) * 8 * kRowBytes) + (8 * ((i / 2) % 2)));
-    }
-#pragma unroll
-    for (int i = 0; i < kMmaSteps * 4; ++i) fragments[i / 4][i % 4] = decode_e4m3_pair<C.x>(codes[i]);
+    widen_e4m3<C.x>(fragments, shared_base() + (stage * kStageBytes), thread_row(), half * kMmaSteps);
     pin(fragments);
   }
 
-  __device__ __forceinline__ static void multiply(Sums& sums, const Fragments& weight, int stage, int half) {
+  /// Part `part` of a block of K.
+  template <int Steps>
+  __device__ __forceinline__ static void multiply(Sums& sums, const u32 (&weight)[Steps][4], int stage, int part,
+                                                  bool accumulate = false) {
     const MatrixDescriptor x = x_in(stage);
     begin_mma();
 #pragma unroll
-    for (int step = 0; step < kMmaSteps; ++step) {
-      Mma::run(sums, weight[step], x.at((half * kXTileBytes) + (32 * step)), half > 0 || step > 0);
+    for (int i = 0; i < Steps; ++i) {
+      const int step = (part * Steps) + i;
+      Mma::run(sums, weight[i], x.at((step / kMmaSteps * kXTileBytes) + (step % kMmaSteps * 32)), accumulate || step > 0);
     }
     commit_mma();
   }
@@ -104,13 +104,39 @@ class SplitMainloop {
     pin(sums);
   }
 
+  /// Each part of the weight is decoded while the part before it is multiplied.
+  __device__ __forceinline__ void run_microscaled(Pipeline<C.stages>& pipeline, Sums& sums) const {
+    constexpr int kParts = C.depth() / (16 * MicroscaledRows<C>::kSteps);
+    MicroscaledRows<C> rows(params_, work_.weight, thread_row(), work_.first_block);
+    typename MicroscaledRows<C>::Fragments parts[2];
+    zero(sums);
+#pragma unroll 1
+    for (int block = work_.first_block; block < work_.end_block; ++block, pipeline.advance()) {
+      rows.begin_block(block);
+      pipeline.wait_until_full();
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        if (part > 1) wait_for_mma<1>();
+        if (part > 1) pin(parts[part % 2]);
+        rows.decode(parts[part % 2], shared_base() + (pipeline.stage() * kStageBytes), part);
+        pin(parts[part % 2]);
+        multiply(sums, parts[part % 2], pipeline.stage(), part, true);
+      }
+      wait_for_mma<0>();
+      pin(parts[0]);
+      pin(parts[1]);
+      pipeline.release(pipeline.stage());
+    }
+    pin(sums);
+  }
+
   __device__ __forceinline__ void run_scaled(Pipeline<C.stages>& pipeline, Sums& sums) const {
     constexpr Type kScale = C.weight_scale;
     const u8* scale_at[2];
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      scale_at[lower] = scale_address<kScale>(params_.weight_scales,
-                                              work_.weight.source_row(thread_row() + (8 * lower)), work_.first_block);
+      scale_at[lower] =
+          work_.weight.template scale_at<kScale>(params_.weight_scales, thread_row() + (8 * lower), work_.first_block);
       prefetch_line(scale_at[lower]);
     }
     const i64 scale_step = params_.weight_scales.view.column_stride * kBytes<kScale>;

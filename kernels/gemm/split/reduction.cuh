@@ -16,7 +16,7 @@ class SplitReduction {
         arrivals_(arrivals),
         splits_(params.splits),
         rank_(static_cast<int>(blockIdx.x % static_cast<u32>(splits_))),
-        share_(params.patches_per_block) {}
+        share_(kE.grouped ? ceil_div(kPatches, splits_) : params.patches_per_block) {}
 
   /// Called by one thread before the block first synchronises.
   __device__ __forceinline__ void init() const {
@@ -42,6 +42,7 @@ class SplitReduction {
     }
 
     const int owned = owned_by(rank_);
+    const float scale = global_scale_of<kE>(params_.epilogue, work.weight.group()) * kUnit;
     Addends next = fetch(warp, work);
     arrivals_.wait(0);
     if (splits_ > 1) cluster_arrive();
@@ -49,7 +50,7 @@ class SplitReduction {
     for (int slot = warp; slot < owned; slot += kWarps) {
       const Addends addends = next;
       next = fetch(slot + kWarps, work);
-      finish(slot, work, addends);
+      finish(slot, work, addends, scale);
     }
     if (splits_ > 1) cluster_wait();  // The outbox must outlive the copies that read it.
   }
@@ -63,6 +64,7 @@ class SplitReduction {
 
  private:
   static constexpr EpilogueConfig kE = C.epilogue;
+  static constexpr float kUnit = C.fp4 && C.weight_scale == Type::e4m3 ? kNvfp4Unit<C.x> : 1;
   static constexpr int kHalves = C.halves();
   static constexpr int kPatches = C.patches();
   static constexpr int kSlotBytes = kHalves * kPatchBytes;
@@ -109,12 +111,16 @@ class SplitReduction {
             work.weight.first_row() + static_cast<int>(16 * (patch / kGroups)) + (lane_index() / 4)};
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool inside(Place place, int i) const {
-    return place.row + (i % 2) < params_.epilogue.rows && place.column + (8 * (i / 2)) < params_.epilogue.columns;
+  [[nodiscard]] __device__ __forceinline__ bool inside(const SplitWork<C>& work, Place place, int i) const {
+    return place.row + (i % 2) < work.x.rows() && place.column + (8 * (i / 2)) < params_.epilogue.columns;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ EpilogueParams epilogue_for(const SplitWork<C>& work) const {
+    return epilogue_of<kE>(params_.epilogue, work.x.group(), work.x.rows());
   }
 
   [[nodiscard]] __device__ __forceinline__ Addends fetch(int slot, const SplitWork<C>& work) const {
-    const EpilogueParams& p = params_.epilogue;
+    const EpilogueParams p = epilogue_for(work);
     Addends addends{};
     if (slot >= owned_by(rank_)) return addends;
     const Place place = place_of(slot, work);
@@ -123,13 +129,14 @@ class SplitReduction {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const u8* address = address_of<kE.residual>(residual, i % 2, 8 * (i / 2));
-        addends.residual[i] = inside(place, i) ? load_bits<kE.residual>(address) : 0;
+        addends.residual[i] = inside(work, place, i) ? load_bits<kE.residual>(address) : 0;
       }
     }
     if constexpr (kE.has_bias) {
 #pragma unroll
       for (int i = 0; i < 2 * kHalves; ++i) {
-        const int column = min(place.column + (8 * (i % 2)), p.columns - 1) + ((i / 2) * p.columns);
+        const int own = min(place.column + (8 * (i % 2)), p.columns - 1);
+        const int column = kE.interleaved ? (2 * own) + (i / 2) : own + ((i / 2) * p.columns);
         addends.bias[i % 2][i / 2] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, column));
       }
     }
@@ -147,23 +154,24 @@ class SplitReduction {
     }
   }
 
-  __device__ __forceinline__ void finish(int slot, const SplitWork<C>& work, const Addends& addends) const {
+  __device__ __forceinline__ void finish(int slot, const SplitWork<C>& work, const Addends& addends, float scale) const {
     float totals[4][kHalves]{};
     add_patch(totals, outbox((rank_ * share_) + slot));
 #pragma unroll 1
     for (int distance = 1; distance < splits_; ++distance) add_patch(totals, inbox(distance) + (slot * kSlotBytes));
 
     const Place place = place_of(slot, work);
-    const View out = view_from<kE.out>(params_.epilogue.out, place.row, place.column);
+    const View out = view_from<kE.out>(epilogue_for(work).out, place.row, place.column);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if constexpr (kE.has_bias) {
 #pragma unroll
-        for (int half = 0; half < kHalves; ++half) totals[i][half] += to_float<kE.bias>(addends.bias[i / 2][half]);
+      for (int half = 0; half < kHalves; ++half) {
+        totals[i][half] *= scale;
+        if constexpr (kE.has_bias) totals[i][half] += to_float<kE.bias>(addends.bias[i / 2][half]);
       }
       float value = activate_and_gate<kE>(totals[i]);
       if constexpr (kE.has_residual) value += to_float<kE.residual>(addends.residual[i]);
-      store_if<kE.out>(inside(place, i), address_of<kE.out>(out, i % 2, 8 * (i / 2)), value);
+      store_if<kE.out>(inside(work, place, i), address_of<kE.out>(out, i % 2, 8 * (i / 2)), value);
     }
   }
 
