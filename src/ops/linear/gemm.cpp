@@ -47,14 +47,18 @@ kernels::EpilogueConfig epilogue_config(const LinearProblem& problem) {
           .has_bias = problem.bias.has_value(),
           .bias = type_of(problem.bias.value_or(Layout{}).dtype),
           .has_residual = problem.residual.has_value(),
-          .residual = type_of(problem.residual.value_or(Layout{}).dtype)};
+          .residual = type_of(problem.residual.value_or(Layout{}).dtype),
+          .grouped = problem.grouping != Grouping::none,
+          .interleaved = problem.interleaved,
+          .scaled = problem.weight.scaling == Scaling::block_1x16};
 }
 
 std::string literal(const kernels::EpilogueConfig& config) {
   return fmt::format(
-      "{{.out = {}, .activation = {}, .gated = {}, .has_bias = {}, .bias = {}, .has_residual = {}, .residual = {}}}",
+      "{{.out = {}, .activation = {}, .gated = {}, .has_bias = {}, .bias = {}, .has_residual = {}, .residual = {}, "
+      ".grouped = {}, .interleaved = {}, .scaled = {}}}",
       literal(config.out), literal(config.activation), config.gated, config.has_bias, literal(config.bias),
-      config.has_residual, literal(config.residual));
+      config.has_residual, literal(config.residual), config.grouped, config.interleaved, config.scaled);
 }
 
 kernels::Raster raster_of(const Matrix& out, int tile_rows, int tile_columns, double weight_to_x_bytes, int resident) {

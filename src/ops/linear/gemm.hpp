@@ -35,7 +35,7 @@ class GemmCandidate : public LinearCandidate {
 
 /// A transposed weight's copies start along its contiguous axis, where the second half must be aligned too.
 [[nodiscard]] inline bool halves_are_aligned(const LinearProblem& problem) {
-  return !problem.gated || out_columns(problem) % 8 == 0;
+  return !problem.gated || (out_columns(problem) % 8 == 0 && !problem.interleaved);
 }
 
 [[nodiscard]] kernels::EpilogueConfig epilogue_config(const LinearProblem& problem);

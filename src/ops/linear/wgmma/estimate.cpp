@@ -46,6 +46,8 @@ BlockCycles block_cycles(const SplitConfig& c, const Device& device) {
   switch (c.product) {
     case Product::decoded:
       return {std::max(2 * mma, c.consumers * (333 + (3.26 * c.tokens))), 291 + scaling};
+    case Product::microscaled:
+      return {std::max(c.x_tiles() * mma, c.consumers * c.x_tiles() * (c.fp4 ? 125.0 : 180.0)), c.x_tiles() * 300.0};
     case Product::fp8:
       return {2.33 * mma, 271 + scaling};
     case Product::rounded:
@@ -78,7 +80,7 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
 
   const int rows = c.height() * c.cluster_rows;
   const int columns = c.width * c.cluster_columns;
-  const double tiles = count(p.m, rows) * count(p.n, columns);
+  const double tiles = likely_row_tiles(p, rows) * count(p.n, columns);
   const double resident = resident_clusters(device, c.cluster(), 1);
   const double waves = std::ceil(tiles / resident);
   // Over many waves the blocks drift apart, and their streams overlap better.
@@ -99,7 +101,7 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
          streams_us(sm_us, traffic, p, device);
 }
 
-double estimate_us(const SplitConfig& c, int splits, const LinearProblem& p, const Device& device) {
+double estimate_us(const SplitConfig& widest, int splits, const LinearProblem& p, const Device& device) {
   constexpr double kLaunchUs = 1.66;
   constexpr double kNoRoomUs = 1.1;
   constexpr double kSharedSmUs = 0.89;
@@ -110,11 +112,16 @@ double estimate_us(const SplitConfig& c, int splits, const LinearProblem& p, con
   constexpr double kSendCyclesPerSum = 0.363;
   constexpr double kFinishCyclesPerToken = 19;
 
+  SplitConfig c = widest;
+  if (c.epilogue.grouped) {  // A tile takes the narrowest form that holds it.
+    const double rows = 1.4 * likely_rows(p) / likely_row_tiles(p, c.tokens);
+    c.tokens = std::clamp(static_cast<int>(rows), std::min(c.tokens, std::max(c.tokens / 4, 16)), c.tokens);
+  }
   const std::int64_t k_blocks = divide_up(p.k, c.depth());
   const bool uneven = k_blocks % splits != 0;
   const Traffic traffic{c.tokens, c.width(), kernels::bytes_of(c.x), kSplitSharpness,
                         1 + (uneven ? kAwkwardSplitShare : 0) + (splits > 4 ? kAwkwardSplitShare : 0)};
-  const double tiles = count(p.m, c.tokens) * count(p.n, c.width());
+  const double tiles = likely_row_tiles(p, widest.tokens) * count(p.n, c.width());
   const double resident = resident_clusters(device, splits, c.blocks_per_sm);
   const double waves = std::ceil(tiles / resident);
   const double blocks_per_sm = std::ceil(tiles / resident_clusters(device, splits, 1));

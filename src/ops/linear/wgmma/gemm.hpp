@@ -23,6 +23,16 @@ template <class Config>
 }
 
 [[nodiscard]] kernels::EpilogueParams epilogue_params(const LinearCall& call);
-[[nodiscard]] kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConfig& tile);
+[[nodiscard]] kernels::OperandMaps operand_maps(const Matrix& operand, const kernels::TileConfig& tile,
+                                                const LinearCall& call);
+/// Of a row-major matrix; with an axis for the groups if the call has any.
+[[nodiscard]] kernels::TensorMap map_for(const LinearCall& call, const Matrix& matrix, int box_rows, int box_columns);
+
+/// A grouped call's `raster_of` describes a group of the expected size.
+[[nodiscard]] Matrix typical_out(const LinearCall& call);
+/// The rows that one matrix of the weight meets.
+[[nodiscard]] inline std::int64_t rows_per_weight(const LinearProblem& problem) {
+  return problem.grouping == Grouping::none ? problem.m : problem.group_rows;
+}
 
 }  // namespace warpfit::ops::wgmma

@@ -58,7 +58,8 @@ class PersistentCandidate final : public GemmCandidate {
          .header = "kernels/gemm/persistent/kernel.cuh",
          .definitions = define_wgmma({c.input, c.mma_width(), false, c.x_transposed, c.weight_transposed}) +
                         fmt::format("constexpr PersistentConfig kConfig{};", literal(c)),
-         .kernel = "PersistentGemm<kConfig, Mma>",
+         .kernel = c.epilogue.grouped ? "PersistentGemm<kConfig, Mma, GroupedSchedule<kConfig>>"
+                                      : "PersistentGemm<kConfig, Mma>",
          .params = "PersistentParams",
          .threads = c.threads(),
          .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
@@ -69,22 +70,24 @@ class PersistentCandidate final : public GemmCandidate {
     const int rows = c.height() * c.cluster_rows;
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     kernels::PersistentParams params{
-        .x = operand_maps(call.x.values, c.x_tile()),
-        .weight = operand_maps(call.weight.values, c.weight_tile()),
+        .x = operand_maps(call.x.values, c.x_tile(), call),
+        .weight = operand_maps(call.weight.values, c.weight_tile(), call),
         .epilogue = epilogue_params(call),
         .weight_rows = view_of(call.weight.values),
         .weight_scales = scales_of(call.weight),
-        .raster = raster_of(call.out, rows, c.out_width() * c.cluster_columns,
+        .raster = raster_of(typical_out(call), rows, c.out_width() * c.cluster_columns,
                             static_cast<double>(c.width * c.cluster_columns) / rows, clusters_),
         .k_blocks = k_blocks,
-        .prefetch_blocks = std::min(k_blocks, 2)};
-    if (c.is_fp8()) params.x_scales = tensor_map(transposed(call.x.scales), 1, c.height());
+        .prefetch_blocks = std::min(k_blocks, 2),
+        .groups = call.groups};
+    if (c.is_fp8()) params.x_scales = map_for(call, transposed(call.x.scales), 1, c.x_scale_rows());
     if (c.store == Store::boxes) {
       const int tail = c.out_width() % kernels::kChunkColumns;
-      params.out = tensor_map(call.out, kernels::kChunkRows, kernels::kChunkColumns);
-      if (tail != 0) params.out_tail = tensor_map(call.out, kernels::kChunkRows, tail);
+      params.out = map_for(call, call.out, kernels::kChunkRows, kernels::kChunkColumns);
+      if (tail != 0) params.out_tail = map_for(call, call.out, kernels::kChunkRows, tail);
     }
-    const unsigned clusters = std::min<unsigned>(clusters_, params.raster.rows * params.raster.columns);
+    const auto clusters =
+        static_cast<unsigned>(std::min<std::int64_t>(clusters_, most_row_tiles(call, rows) * params.raster.columns));
     kernel.launch({.grid = {clusters * c.cluster(), 1, 1},
                    .threads = c.threads(),
                    .shared_bytes = c.shared_bytes(),
@@ -97,6 +100,8 @@ class PersistentCandidate final : public GemmCandidate {
   int clusters_;
   double estimated_us_;
 };
+
+constexpr int kLargestBox = 256;
 
 struct Tile {
   Teamwork teamwork;
@@ -143,17 +148,17 @@ bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
-  if (c.is_fp8() && c.mma_width() % 16 != 0) return false;
+  if (c.is_fp8() && (c.mma_width() % 16 != 0 || c.x_scale_rows() > kLargestBox)) return false;
   // These heights are there for row counts that 128 pads badly.
   if (c.teamwork == Teamwork::tiles && c.group_rows != 128 &&
-      round_up(problem.m, c.group_rows) >= round_up(problem.m, 128))
+      c.group_rows * likely_row_tiles(problem, c.group_rows) >= 128 * likely_row_tiles(problem, 128))
     return false;
   // The most sums leave no registers for a second set, a residual, both halves' biases, or addressing each element.
   if (has_most_sums(c) && (c.is_fp8() || problem.residual || (problem.gated && problem.bias) || !c.stages_output())) {
     return false;
   }
   // The second half's spans must not straddle blocks of scales either.
-  return !problem.gated || problem.weight.scaling != Scaling::block_128x128 ||
+  return !problem.gated || problem.interleaved || problem.weight.scaling != Scaling::block_128x128 ||
          out_columns(problem) % c.scale_span() == 0;
 }
 
@@ -184,11 +189,13 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
   // Decoding the weight, and scaling each of its rows along K, are cheap only with the weight on wgmma's left.
   if (fp8 && !problem.x.quantized() && !problem.quantize_input) return;
   if (problem.weight.scaling == Scaling::block_1x128) return;
-  if (fp8 && problem.m <= kMostRowsToRoundInside) return;
+  if (problem.weight.microscaled() || (fp8 && rows_per_weight(problem) <= kMostRowsToRoundInside)) return;
 
-  const OperandPasses passes(
-      problem, {.transposed_x = true, .transposed_weight = halves_are_aligned(problem), .partial_vectors = true},
-      device.features);
+  const OperandPasses passes(problem,
+                             {.transposed_x = problem.grouping == Grouping::none,
+                              .transposed_weight = halves_are_aligned(problem),
+                              .partial_vectors = true},
+                             device.features);
   for (const Tile& tile : kTiles) {
     PersistentConfig c = base_config(problem, passes);
     c.teamwork = fp8 && tile.teamwork == Teamwork::none ? Teamwork::blocks : tile.teamwork;
@@ -196,7 +203,7 @@ void add_persistent_candidates(const LinearProblem& problem, const Device& devic
     c.width = tile.width;
     if (!suits(c, problem) || !fit(c, problem, device)) continue;
     for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
-      if ((rows > 1 && problem.m <= c.height()) || (columns > 1 && problem.n <= c.width)) continue;
+      if ((rows > 1 && rows_per_weight(problem) <= c.height()) || (columns > 1 && problem.n <= c.width)) continue;
       c.cluster_rows = rows;
       c.cluster_columns = columns;
       candidates.push_back(std::make_shared<PersistentCandidate>(passes, c, problem, device));

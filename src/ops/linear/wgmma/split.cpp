@@ -1,7 +1,10 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
+#include <limits>
+#include <vector>
 
 #include "kernels/gemm/split/config.hpp"
 #include "ops/compiled/kernel_text.hpp"
@@ -9,6 +12,7 @@
 #include "ops/linear/wgmma/gemm.hpp"
 #include "ops/tensor.hpp"
 #include "ops/views.hpp"
+#include "warpfit/error.hpp"
 
 namespace warpfit::ops::wgmma {
 namespace {
@@ -20,9 +24,26 @@ using kernels::SplitConfig;
 std::string literal(const SplitConfig& c) {
   return fmt::format(
       "{{.product = Product({}), .x = {}, .consumers = {}, .tokens = {}, .stages = {}, .blocks_per_sm = {}, "
-      ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .epilogue = {}}}",
+      ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .fp4 = {}, .epilogue = {}}}",
       static_cast<int>(c.product), ops::literal(c.x), c.consumers, c.tokens, c.stages, c.blocks_per_sm, c.x_transposed,
-      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), ops::literal(c.epilogue));
+      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), c.fp4, ops::literal(c.epilogue));
+}
+
+constexpr int kMostStages = 12;
+/// Rounding x takes the same warps from here on, and all of a kernel's forms must have the same.
+constexpr int kFewestGroupedTokens = 16;
+
+/// A grouped kernel has narrower forms for groups with fewer rows. They spend the same shared memory on more stages.
+std::vector<SplitConfig> forms_of(const SplitConfig& widest) {
+  std::vector<SplitConfig> forms{widest};
+  while (widest.epilogue.grouped && forms.size() < kernels::kMostTokenCounts &&
+         forms.back().tokens > kFewestGroupedTokens) {
+    SplitConfig narrower = forms.back();
+    narrower.tokens /= 2;
+    if (narrower.threads() != widest.threads() || !fit_stages(narrower, 2, kMostStages, widest.shared_bytes())) break;
+    forms.push_back(narrower);
+  }
+  return forms;
 }
 
 class SplitCandidate final : public GemmCandidate {
@@ -30,13 +51,13 @@ class SplitCandidate final : public GemmCandidate {
   SplitCandidate(const OperandPasses& passes, const SplitConfig& config, int splits, const LinearProblem& problem,
                  const Device& device)
       : GemmCandidate(passes),
-        config_(config),
+        forms_(forms_of(config)),
         splits_(splits),
         clusters_(resident_clusters(device, splits, config.blocks_per_sm)),
         estimated_us_(passes.estimated_us(device) + estimate_us(config, splits, problem, device)) {}
 
   [[nodiscard]] planning::Summary summary() const override {
-    const SplitConfig& c = config_;
+    const SplitConfig& c = forms_.front();
     return {.config = fmt::format("split {}x{}, K in {}, {} stages{}", c.tokens, c.width(), splits_, c.stages,
                                   passes().description()),
             .estimated_us = estimated_us_,
@@ -46,47 +67,64 @@ class SplitCandidate final : public GemmCandidate {
 
  private:
   [[nodiscard]] jit::Source gemm_source() const override {
-    const SplitConfig& c = config_;
-    const WgmmaShape shape{.input = c.scales_tokens() ? kernels::Type::e4m3 : c.x,
-                           .width = c.tokens,
-                           .left_in_registers = c.product == Product::decoded,
-                           .left_transposed = c.weight_transposed,
-                           .right_transposed = c.x_transposed};
-    return source_of({.entry = "warpfit_split_gemm",
-                      .header = "kernels/gemm/split/kernel.cuh",
-                      .definitions = define_wgmma(shape) + fmt::format("constexpr SplitConfig kConfig{};", literal(c)),
-                      .kernel = "SplitGemm<kConfig, Mma>",
-                      .params = "SplitParams",
-                      .threads = c.threads(),
-                      .blocks_per_sm = c.blocks_per_sm,
-                      .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
+    std::string definitions;
+    std::vector<std::string> kernels;
+    for (const SplitConfig& c : forms_) {
+      const WgmmaShape shape{.input = c.scales_tokens() ? kernels::Type::e4m3 : c.x,
+                             .width = c.tokens,
+                             .left_in_registers = c.product == Product::decoded || c.product == Product::microscaled,
+                             .left_transposed = c.weight_transposed,
+                             .right_transposed = c.x_transposed};
+      definitions += define_wgmma(shape, fmt::format("Mma{}", c.tokens)) +
+                     fmt::format("constexpr SplitConfig kConfig{}{};\n", c.tokens, literal(c));
+      kernels.push_back(fmt::format("SplitGemm<kConfig{0}, Mma{0}>", c.tokens));
+    }
+    const SplitConfig& c = forms_.front();
+    const bool grouped = c.epilogue.grouped;
+    return source_of(
+        {.entry = "warpfit_split_gemm",
+         .header = grouped ? "kernels/gemm/split/grouped.cuh" : "kernels/gemm/split/kernel.cuh",
+         .definitions = definitions,
+         .kernel = grouped ? fmt::format("GroupedSplitGemm<{}>", fmt::join(kernels, ", ")) : kernels.front(),
+         .params = grouped ? "GroupedSplitParams" : "SplitParams",
+         .threads = c.threads(),
+         .blocks_per_sm = c.blocks_per_sm,
+         .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
   }
 
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
-    const SplitConfig& c = config_;
+    const SplitConfig& c = forms_.front();
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     const kernels::SplitParams params{
-        .x = operand_maps(call.x.values, c.x_tile()),
-        .weight = operand_maps(call.weight.values, c.weight_tile()),
+        .x = operand_maps(call.x.values, c.x_tile(), call),
+        .weight = operand_maps(call.weight.values, c.weight_tile(), call),
         .epilogue = epilogue_params(call),
         .x_scales = scales_of(call.x),
         .weight_scales = scales_of(call.weight),
-        .raster = raster_of(call.out, c.tokens, c.out_width(),
+        .raster = raster_of(typical_out(call), c.tokens, c.out_width(),
                             static_cast<double>(c.width()) / (c.tokens * c.x_tiles()), clusters_),
         .k_blocks = k_blocks,
         .splits = splits_,
         .patches_per_block = ceil_div(c.patches(), splits_),
         .prefetch_blocks = std::clamp(k_blocks / splits_ / 4, 3, 8),
-        .weight_rows = view_of(call.weight.values)};
-    kernel.launch({.grid = {params.raster.rows * params.raster.columns * splits_, 1, 1},
-                   .threads = c.threads(),
-                   .shared_bytes = c.shared_bytes(),
-                   .cluster = splits_,
-                   .dependent = true},
-                  &params, stream);
+        .weight_rows = view_of(call.weight.values),
+        .last_scale = static_cast<int>(divide_up(columns_of(call.weight), block_columns(call.weight.scaling))) - 1};
+    const std::int64_t blocks = most_row_tiles(call, c.tokens) * params.raster.columns * splits_;
+    if (blocks > std::numeric_limits<int>::max()) throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
+    const jit::LaunchShape shape{.grid = {static_cast<unsigned>(blocks), 1, 1},
+                                 .threads = c.threads(),
+                                 .shared_bytes = c.shared_bytes(),
+                                 .cluster = splits_,
+                                 .dependent = true};
+    if (!c.epilogue.grouped) return kernel.launch(shape, &params, stream);
+    kernels::GroupedSplitParams grouped{.split = params, .x = {params.x}, .groups = call.groups};
+    for (std::size_t form = 1; form < forms_.size(); ++form) {
+      grouped.x[form] = operand_maps(call.x.values, forms_[form].x_tile(), call);
+    }
+    kernel.launch(shape, &grouped, stream);
   }
 
-  SplitConfig config_;
+  std::vector<SplitConfig> forms_;
   int splits_;
   int clusters_;
   double estimated_us_;
@@ -94,6 +132,7 @@ class SplitCandidate final : public GemmCandidate {
 
 Product product_for(const LinearProblem& problem, const OperandPasses& passes) {
   if (!problem.weight.quantized()) return Product::plain;
+  if (problem.weight.microscaled()) return Product::microscaled;
   if (passes.x_dtype() == DType::e4m3) return Product::fp8;
   return problem.quantize_input ? Product::rounded : Product::decoded;
 }
@@ -104,18 +143,18 @@ bool has_registers(const SplitConfig& c) {
   constexpr int kPerScheduler = 512;
   constexpr int kForAddresses = 24;
   const int warps = ceil_div(c.threads() / kernels::kWarp * c.blocks_per_sm, 4);
-  const int sums = c.product == Product::plain ? c.tokens / 2 : c.tokens;
-  const int fragments = c.product == Product::decoded ? 32 : 0;
+  const int sums = c.product == Product::plain || c.product == Product::microscaled ? c.tokens / 2 : c.tokens;
+  const int fragments = c.product == Product::decoded ? 32 : (c.product == Product::microscaled ? 40 : 0);
   return sums + fragments + kForAddresses <= kPerScheduler / warps / 8 * 8;
 }
 
 /// Prefers half an SM: the next kernel's blocks can then get ready, and prefetch, while these finish.
 bool fit(SplitConfig& c, const Device& device) {
-  constexpr int kMostStages = 12;
-  constexpr int kFewestStages = 4;
+  // The widest form of a grouped kernel is seldom taken, and a stage of FP4 is twice as deep.
+  const int fewest_stages = 4 - (c.epilogue.grouped ? 1 : 0) - (c.fp4 ? 1 : 0);
   for (const int blocks_per_sm : {2, 1}) {
     c.blocks_per_sm = blocks_per_sm;
-    if (has_registers(c) && fit_stages(c, kFewestStages, kMostStages, shared_bytes_for(device, blocks_per_sm)))
+    if (has_registers(c) && fit_stages(c, fewest_stages, kMostStages, shared_bytes_for(device, blocks_per_sm)))
       return true;
   }
   return false;
@@ -123,7 +162,7 @@ bool fit(SplitConfig& c, const Device& device) {
 
 void add_each_split(const OperandPasses& passes, const SplitConfig& c, const LinearProblem& problem,
                     const Device& device, planning::Candidates<LinearCall>& candidates) {
-  const std::int64_t tiles = divide_up(problem.m, c.tokens) * divide_up(out_columns(problem), c.out_width());
+  const double tiles = likely_row_tiles(problem, c.tokens) * count(out_columns(problem), c.out_width());
   const std::int64_t most_splits = std::min<std::int64_t>(kernels::kMaxSplits, divide_up(problem.k, c.depth()));
   for (int splits = 1; splits <= most_splits; ++splits) {
     if (splits > 1 && tiles > resident_clusters(device, splits, 2)) break;
@@ -135,15 +174,19 @@ void add_each_split(const OperandPasses& passes, const SplitConfig& c, const Lin
 
 void add_split_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates) {
-  const int most_tokens = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(problem.m, 8, 128)));
+  const bool grouped = problem.grouping != Grouping::none;
+  // Some groups have twice the rows that are expected.
+  const std::int64_t rows = grouped ? std::min(problem.m, 2 * problem.group_rows) : problem.m;
+  const int most_tokens = static_cast<int>(
+      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(rows, grouped ? kFewestGroupedTokens : 8, 128)));
   for (int tokens = most_tokens; tokens >= std::min(most_tokens, 32); tokens /= 2) {
     for (const int consumers : {1, 2, 3, 4}) {
       const int out_width = consumers * kernels::kMmaRows / (problem.gated ? 2 : 1);
       const OperandPasses passes(
           problem,
-          {.transposed_x = tokens % kernels::kMmaRows == 0,
+          {.transposed_x = !grouped && !problem.weight.microscaled() && tokens % kernels::kMmaRows == 0,
            .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
-           .rounds_x = problem.m <= kMostRowsToRoundInside,
+           .rounds_x = !problem.weight.microscaled() && rows_per_weight(problem) <= kMostRowsToRoundInside,
            .any_x_scales = true,
            .partial_vectors = true},
           device.features);
@@ -155,7 +198,11 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
                     .weight_transposed = passes.weight_transposed(),
                     .x_scale = type_of(problem.x.scale_dtype),
                     .weight_scale = type_of(problem.weight.scale_dtype),
+                    .fp4 = problem.weight.values.dtype == DType::e2m1x2,
                     .epilogue = epilogue_config(problem)};
+      // fp16 cannot hold such a scale.
+      if (c.product == Product::microscaled && c.weight_scale == kernels::Type::e8m0 && c.x != kernels::Type::bf16)
+        continue;
       if (fit(c, device)) add_each_split(passes, c, problem, device, candidates);
     }
   }
