@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/built_in/linear.hpp"
+#include "kernels/built_in/microscaled.hpp"
 #include "kernels/built_in/quantize.hpp"
 #include "ops/linear/epilogue.hpp"
 #include "ops/linear/families.hpp"
@@ -40,6 +41,11 @@ void round_through_fp8(float* line, std::int64_t count) {
   }
 }
 
+void round_through(const ScaledMatrix& weight, float* line, std::int64_t count) {
+  if (!is_microscaled(weight.scaling)) return round_through_fp8(line, count);
+  kernels::round_through(type_of(weight.values.dtype), type_of(weight.scales.dtype), line, count);
+}
+
 /// Computes the output one tile at a time.
 class Tiler {
  public:
@@ -71,7 +77,7 @@ class Tiler {
       const std::int64_t depth = std::min<std::int64_t>(kEdge, columns_of(call_.x) - k);
       for (std::int64_t i = 0; i < rows; ++i) {
         widen(x, row + i, k, depth, &x_(i, 0));
-        if (call_.quantize_input) round_through_fp8(&x_(i, 0), depth);
+        if (call_.quantize_input) round_through(call_.weight, &x_(i, 0), depth);
       }
       for (int slot = 0; slot < width_; ++slot) {
         widen(weight, kernels::weight_row(epilogue_, width_, column, slot), k, depth, &weight_(slot, 0));

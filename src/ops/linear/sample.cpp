@@ -9,14 +9,18 @@
 #include <numbers>
 #include <numeric>
 
+#include "kernels/built_in/microscaled.hpp"
 #include "kernels/built_in/numbers.hpp"
 #include "ops/sample/call_sample.hpp"
 #include "ops/tensor.hpp"
+#include "ops/views.hpp"
 
 namespace warpfit::ops {
 namespace {
 
 using kernels::kE4m3Max;
+
+constexpr int kCheckedGroups = 4;
 
 double activate(Activation activation, double x) {
   switch (activation) {
@@ -28,9 +32,15 @@ double activate(Activation activation, double x) {
       return x / (1 + std::exp(-x));
     case Activation::relu:
       return std::max(x, 0.0);
+    case Activation::clamped_swiglu:
+      return std::min(x, 7.0) / (1 + std::exp(-1.702 * std::min(x, 7.0)));
     default:
       return x;
   }
+}
+
+double gate_factor(Activation activation, double second) {
+  return activation == Activation::clamped_swiglu ? std::clamp(second, -7.0, 7.0) + 1 : second;
 }
 
 /// An E4M3 value times 2^-9. Every fourth is the largest, now and then doubled or quadrupled. So the scales of blocks
@@ -53,21 +63,55 @@ void round_to_fp8(std::span<double> block) {
   }
 }
 
+void round_to_format(const OperandLayout& weight, std::span<double> block) {
+  if (!weight.microscaled()) return round_to_fp8(block);
+  std::array<float, kScaleBlock> line{};
+  std::ranges::copy(block, line.begin());
+  kernels::round_through(type_of(weight.values.dtype), type_of(weight.scale_dtype), line.data(), std::ssize(block));
+  std::copy_n(line.begin(), block.size(), block.begin());
+}
+
 /// Two roundings of the output, and the drift of an FP32 sum. Tensor cores truncate every few terms, and in FP8 keep
 /// about 13 bits of a block's sum.
 double tolerance_for(const LinearProblem& problem) {
   const DType out = problem.out.dtype;
   const auto k = static_cast<double>(problem.k);
-  const bool both_fp8 = problem.quantize_input || problem.x.quantized();
-  const bool may_truncate = both_fp8 || problem.x.values.dtype != DType::fp32;
+  const bool both_narrow = problem.quantize_input || problem.x.quantized();
+  const bool both_fp8 = both_narrow && !problem.weight.microscaled();
+  const bool may_truncate = both_narrow || problem.x.values.dtype != DType::fp32;
   const double output = out == DType::bf16 ? 0x1p-7 : (out == DType::fp16 ? 0x1p-10 : 0x1p-20);
   return output + 0x1p-22 * std::sqrt(k) + (may_truncate ? 0x1p-26 * k : 0) + (both_fp8 ? 0x1p-9 : 0);
 }
 
 std::optional<SampleInput> addend(SampleMemory& memory, Random& random, const std::optional<Layout>& layout,
-                                  std::int64_t rows, std::int64_t columns) {
+                                  std::int64_t rows, std::int64_t columns, std::int64_t groups) {
   if (!layout) return std::nullopt;
-  return SampleInput(memory, place(*layout, rows, columns), [&] { return random.between(-1, 1); });
+  return SampleInput(memory, stacked(place(*layout, rows, columns), groups), [&] { return random.between(-1, 1); });
+}
+
+bool by_depth(const LinearProblem& problem) { return problem.grouping == Grouping::depth; }
+
+// These pass on a group's index or the count of groups where the tensor has a matrix for each, and `otherwise`
+// elsewhere.
+std::int64_t for_x(const LinearProblem& problem, std::int64_t value, std::int64_t otherwise) {
+  return problem.grouping == Grouping::counts ? value : otherwise;
+}
+std::int64_t for_weight(const LinearProblem& problem, std::int64_t value, std::int64_t otherwise) {
+  return by_depth(problem) ? otherwise : value;
+}
+std::int64_t for_out(const LinearProblem& problem, std::int64_t value, std::int64_t otherwise) {
+  return by_depth(problem) ? value : for_x(problem, value, otherwise);
+}
+
+int turns_for(const SampleMemory& memory, const LinearProblem& problem) {
+  const Placed matrix =
+      place(problem.weight.values, problem.n, problem.k / values_per_element(problem.weight.values.dtype));
+  return memory.copies_that_overflow_l2(matrix.bytes() * std::llround(likely_groups(problem)));
+}
+
+int copies_for(const LinearProblem& problem, int turns) {
+  const auto matrices = static_cast<double>(for_weight(problem, problem.groups, 1));
+  return static_cast<int>(std::ceil(turns * likely_groups(problem) / matrices));
 }
 
 /// Past the edge of the largest tile each way, with more blocks of K than a kernel has splits or stages.
@@ -75,6 +119,7 @@ LinearProblem probe_of(LinearProblem problem) {
   problem.m = 2 * kScaleBlock + 21;
   problem.n = problem.gated ? 2 * probe_size(problem.n / 2, 2 * kScaleBlock) : probe_size(problem.n, 3 * kScaleBlock);
   problem.k = probe_size(problem.k, 9 * kScaleBlock);
+  problem.groups = std::min<std::int64_t>(problem.groups, kCheckedGroups);
   return problem;
 }
 
@@ -83,87 +128,108 @@ LinearProblem probe_of(LinearProblem problem) {
 LinearSample::LinearSample(SampleMemory& memory, const LinearProblem& problem, Effort effort)
     : problem_(problem),
       device_(memory.ordinal()),
-      turns_(effort.rotates_weight
-                 ? memory.copies_that_overflow_l2(place(problem.weight.values, problem.n, problem.k).bytes())
-                 : 1),
+      turns_(effort.rotates_weight ? turns_for(memory, problem) : 1),
+      weight_copies_(copies_for(problem, turns_)),
       x_(memory, random_, problem.x, problem.m, problem.k, 1, 1,
-         problem.quantize_input ? [this] { return exact_in_fp8(random_); } : Draw{}),
+         problem.quantize_input && !problem.weight.microscaled() ? [this] { return exact_in_fp8(random_); } : Draw{},
+         for_x(problem, problem.groups, 1)),
       weight_(memory, random_, problem.weight, problem.n, problem.k,
-              3 / std::sqrt(std::max(static_cast<float>(problem.k), 1.0F)), turns_),
-      bias_(addend(memory, random_, problem.bias, 1, problem.n)),
-      residual_(addend(memory, random_, problem.residual, problem.m, out_columns(problem))),
-      out_(memory, place(problem.out, problem.m, out_columns(problem))),
-      grid_(grid_over(random_, out_.matrix())),
-      checked_cells_(spread(random_, grid_.cells(), divide_up(effort.products, std::max<std::int64_t>(problem.k, 1)))) {
-  for (auto first = checked_cells_.begin(); first != checked_cells_.end();) {
-    const auto last = std::find_if(first, checked_cells_.end(),
-                                   [&](std::int64_t cell) { return grid_.row_of(cell) != grid_.row_of(*first); });
-    add_expected({first, last});
+              3 / std::sqrt(std::max(static_cast<float>(problem.k), 1.0F)), weight_copies_, {},
+              for_weight(problem, problem.groups, 1)),
+      bias_(addend(memory, random_, problem.bias, 1, problem.n, problem.groups)),
+      residual_(addend(memory, random_, problem.residual, problem.m, out_columns(problem), 1)),
+      out_(memory, stacked(place(problem.out, problem.m, out_columns(problem)), for_out(problem, problem.groups, 1))),
+      groups_(memory, random_, problem, turns_, effort.uneven_groups) {
+  const auto& spans = groups_.spans();
+  const std::vector<std::int64_t> checked = spread(random_, std::ssize(spans), kCheckedGroups);
+  for (const std::int64_t index : checked) add_part(spans[index], effort.products / std::ssize(checked));
+}
+
+void LinearSample::add_part(const SampleGroups::Span& span, std::int64_t products) {
+  Matrix rows = out_.matrix();
+  if (!by_depth(problem_)) rows.rows = span.end - span.first;
+  Part& part = parts_.emplace_back(Part{span, grid_over(random_, rows)});
+  if (!by_depth(problem_)) {
+    for (std::int64_t& row : part.grid.rows) row += span.first;
+  }
+  part.checked_cells = spread(random_, part.grid.cells(), divide_up(products, std::max<std::int64_t>(problem_.k, 1)));
+  for (auto first = part.checked_cells.begin(); first != part.checked_cells.end();) {
+    const auto last = std::find_if(first, part.checked_cells.end(), [&](std::int64_t cell) {
+      return part.grid.row_of(cell) != part.grid.row_of(*first);
+    });
+    add_expected(part, {first, last});
     first = last;
   }
 }
 
-void LinearSample::add_expected(std::span<const std::int64_t> cells) {
-  const std::int64_t row = grid_.row_of(cells.front());
+void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells) const {
+  const std::int64_t group = part.span.group;
+  const std::int64_t row = part.grid.row_of(cells.front());
   std::vector<std::int64_t> weight_rows;
   for (const std::int64_t cell : cells) {
-    weight_rows.push_back(grid_.column_of(cell));
-    if (problem_.gated) weight_rows.push_back(out_columns(problem_) + grid_.column_of(cell));
+    const std::int64_t first = part.grid.column_of(cell) * (problem_.interleaved ? 2 : 1);
+    weight_rows.push_back(first);
+    if (problem_.gated) weight_rows.push_back(first + (problem_.interleaved ? 1 : out_columns(problem_)));
   }
 
   std::vector<double> sums(weight_rows.size());
   std::array<double, kScaleBlock> x_block{};
   std::array<double, kScaleBlock> weight_block{};
-  for (std::int64_t k = 0; k < problem_.k; k += kScaleBlock) {
-    const std::span x = std::span(x_block).first(std::min<std::int64_t>(kScaleBlock, problem_.k - k));
-    x_.read(row, k, x);
-    if (problem_.quantize_input) round_to_fp8(x);
+  const std::int64_t end = by_depth(problem_) ? part.span.end : problem_.k;
+  for (std::int64_t k = by_depth(problem_) ? part.span.first : 0; k < end; k += kScaleBlock) {
+    const std::span x = std::span(x_block).first(std::min<std::int64_t>(kScaleBlock, end - k));
+    x_.read(row, k, x, for_x(problem_, group, 0));
+    if (problem_.quantize_input) round_to_format(problem_.weight, x);
     for (std::size_t i = 0; i < sums.size(); ++i) {
-      weight_.read(weight_rows[i], k, std::span(weight_block).first(x.size()));
+      weight_.read(weight_rows[i], k, std::span(weight_block).first(x.size()), for_weight(problem_, group, 0));
       sums[i] += std::transform_reduce(x.begin(), x.end(), weight_block.begin(), 0.0);
     }
   }
 
-  for (std::size_t i = 0; bias_ && i < sums.size(); ++i) sums[i] += bias_->at(0, weight_rows[i]);
+  for (std::size_t i = 0; bias_ && i < sums.size(); ++i) sums[i] += bias_->at(0, weight_rows[i], group);
   for (std::size_t i = 0; i < sums.size(); i += problem_.gated ? 2 : 1) {
-    const double value = activate(problem_.activation, sums[i]) * (problem_.gated ? sums[i + 1] : 1);
-    expected_.push_back(value + (residual_ ? residual_->at(row, weight_rows[i]) : 0));
+    const double value =
+        activate(problem_.activation, sums[i]) * (problem_.gated ? gate_factor(problem_.activation, sums[i + 1]) : 1);
+    part.expected.push_back(value + (residual_ ? residual_->at(row, weight_rows[i]) : 0));
   }
 }
 
 LinearCall LinearSample::call(int turn) const {
   return {.x = x_.matrix(),
-          .weight = weight_.matrix(turn),
+          .weight = weight_.matrix(turn % weight_copies_),
           .out = out_.matrix(),
           .bias = bias_ ? std::optional{bias_->matrix()} : std::nullopt,
           .residual = residual_ ? std::optional{residual_->matrix()} : std::nullopt,
           .activation = problem_.activation,
           .gated = problem_.gated,
           .quantize_input = problem_.quantize_input,
-          .device = device_};
+          .device = device_,
+          .groups = groups_.params(turn),
+          .expected_rows = problem_.group_rows,
+          .interleaved = problem_.interleaved};
 }
 
 Accuracy LinearSample::accuracy() const {
-  const std::vector<double> actual = out_.read(grid_);
+  Accuracy accuracy{.tolerance = tolerance_for(problem_), .worst = "out[0, 0]"};
   double largest_value = 1;
-  double largest_difference = 0;
-  std::int64_t worst = 0;
-  for (std::size_t i = 0; i < expected_.size(); ++i) {
-    largest_value = std::max(largest_value, std::abs(expected_[i]));
-    if (const double difference = std::abs(actual[checked_cells_[i]] - expected_[i]); difference > largest_difference) {
-      largest_difference = difference;
-      worst = checked_cells_[i];
+  for (const Part& part : parts_) {
+    const std::vector<double> actual = out_.read(part.grid, for_out(problem_, part.span.group, 0));
+    const auto note = [&](std::int64_t cell, double difference) {
+      if (!(difference > accuracy.error)) return;
+      accuracy.error = difference;
+      accuracy.worst = fmt::format("out[{}, {}]", part.grid.row_of(cell), part.grid.column_of(cell));
+      if (problem_.grouping != Grouping::none) accuracy.worst += fmt::format(" of group {}", part.span.group);
+    };
+    const auto unwritten = std::ranges::find_if(actual, [](double value) { return !std::isfinite(value); });
+    if (unwritten != actual.end()) note(unwritten - actual.begin(), std::numeric_limits<double>::infinity());
+    for (std::size_t i = 0; i < part.expected.size(); ++i) {
+      largest_value = std::max(largest_value, std::abs(part.expected[i]));
+      note(part.checked_cells[i], std::abs(actual[part.checked_cells[i]] - part.expected[i]));
     }
+    accuracy.checked_outputs += std::ssize(part.expected);
   }
-  const auto unwritten = std::ranges::find_if(actual, [](double value) { return !std::isfinite(value); });
-  if (unwritten != actual.end()) {
-    largest_difference = std::numeric_limits<double>::infinity();
-    worst = unwritten - actual.begin();
-  }
-  return {.error = largest_difference / largest_value,
-          .tolerance = tolerance_for(problem_),
-          .checked_outputs = std::ssize(expected_),
-          .worst = fmt::format("out[{}, {}]", grid_.row_of(worst), grid_.column_of(worst))};
+  accuracy.error /= largest_value;
+  return accuracy;
 }
 
 std::optional<std::string> LinearSample::fault() const {
@@ -176,7 +242,7 @@ std::unique_ptr<planning::Sample> linear_sample(const LinearProblem& problem, pl
   const bool full = size == planning::SampleSize::full;
   return std::make_unique<CallSample<LinearCall, LinearSample>>(
       ordinal, stream, full ? problem : probe_of(problem),
-      LinearSample::Effort{.products = kProducts, .rotates_weight = full});
+      LinearSample::Effort{.products = kProducts, .rotates_weight = full, .uneven_groups = !full});
 }
 
 }  // namespace warpfit::ops

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/linear/problem.hpp"
+#include "ops/linear/sample_groups.hpp"
 #include "ops/sample/accuracy.hpp"
 #include "ops/sample/input.hpp"
 #include "ops/sample/output.hpp"
@@ -20,6 +21,7 @@ class LinearSample {
   struct Effort {
     std::int64_t products = 0;    ///< That the reference may take. Outputs beyond those need only have been written.
     bool rotates_weight = false;  ///< Through more copies than L2 holds, as a model's layers would.
+    bool uneven_groups = false;
   };
 
   LinearSample(SampleMemory& memory, const LinearProblem& problem, Effort effort);
@@ -32,21 +34,30 @@ class LinearSample {
   [[nodiscard]] std::optional<std::string> fault() const;
 
  private:
+  /// What is checked of one group's output.
+  struct Part {
+    SampleGroups::Span span;
+    Grid grid;
+    std::vector<std::int64_t> checked_cells{};
+    std::vector<double> expected{};
+  };
+
+  void add_part(const SampleGroups::Span& span, std::int64_t products);
   /// Of some cells of one row.
-  void add_expected(std::span<const std::int64_t> cells);
+  void add_expected(Part& part, std::span<const std::int64_t> cells) const;
 
   LinearProblem problem_;
   int device_;
   int turns_;
+  int weight_copies_;  ///< Fewer than the turns where each turn reads other groups.
   Random random_;
   SampleOperand x_;
   SampleOperand weight_;
   std::optional<SampleInput> bias_;
   std::optional<SampleInput> residual_;
   SampleOutput out_;
-  Grid grid_;
-  std::vector<std::int64_t> checked_cells_;
-  std::vector<double> expected_;
+  SampleGroups groups_;
+  std::vector<Part> parts_;
 };
 
 [[nodiscard]] std::unique_ptr<planning::Sample> linear_sample(const LinearProblem& problem, planning::SampleSize size,

@@ -36,8 +36,8 @@ class SampleInput {
 
   [[nodiscard]] Matrix matrix(int copy = 0) const;
   /// These read the first copy.
-  [[nodiscard]] double at(std::int64_t row, std::int64_t column) const;
-  void read(std::int64_t row, std::int64_t column, std::span<double> values) const;
+  [[nodiscard]] double at(std::int64_t row, std::int64_t column, std::int64_t group = 0) const;
+  void read(std::int64_t row, std::int64_t column, std::span<double> values, std::int64_t group = 0) const;
   /// No magnitude is larger.
   [[nodiscard]] double bound() const;
 
@@ -51,16 +51,17 @@ class SampleOperand {
  public:
   /// Its values are spread evenly up to about `largest`. A plain one takes them from `draw`, if that is given.
   SampleOperand(SampleMemory& memory, Random& random, const OperandLayout& layout, std::int64_t rows,
-                std::int64_t columns, float largest, int copies = 1, const Draw& draw = {});
+                std::int64_t columns, float largest, int copies = 1, const Draw& draw = {}, std::int64_t groups = 1);
 
   [[nodiscard]] ScaledMatrix matrix(int copy = 0) const;
-  /// The values, times their scale. They lie in one block of 128 columns.
-  void read(std::int64_t row, std::int64_t column, std::span<double> values) const;
+  /// The values, times their scales.
+  void read(std::int64_t row, std::int64_t column, std::span<double> values, std::int64_t group = 0) const;
 
  private:
   Scaling scaling_;
   SampleInput values_;
   std::optional<SampleInput> scales_;
+  std::optional<SampleInput> global_scale_;
 };
 
 }  // namespace warpfit::ops

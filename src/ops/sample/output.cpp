@@ -32,14 +32,14 @@ Grid grid_over(Random& random, const Matrix& matrix) {
 SampleOutput::SampleOutput(SampleMemory& memory, const Placed& placed)
     : memory_(&memory), placed_(placed), block_(placed_.allocate(memory)) {}
 
-std::vector<double> SampleOutput::read(const Grid& grid) const {
+std::vector<double> SampleOutput::read(const Grid& grid, std::int64_t group) const {
   const Matrix& matrix = placed_.matrix;
   const std::int64_t width = std::ssize(grid.columns);
   std::vector<double> values(grid.cells());
   std::vector<std::byte> window;
   std::int64_t start = 0;
   const auto fetch = [&](std::int64_t i, std::int64_t j) {
-    const std::int64_t offset = placed_.index_of(grid.rows[i], grid.columns[j]) * size_of(matrix.dtype);
+    const std::int64_t offset = placed_.index_of(grid.rows[i], grid.columns[j], group) * size_of(matrix.dtype);
     if (offset < start || offset >= start + std::ssize(window)) {
       start = offset / kWindowBytes * kWindowBytes;
       window.resize(std::min(kWindowBytes, std::ssize(block_) - start));

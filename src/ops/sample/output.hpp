@@ -32,7 +32,7 @@ class SampleOutput {
   [[nodiscard]] const Matrix& matrix() const { return placed_.matrix; }
   void fill_with_nan() const { memory_->fill_with_nan(block_); }
   /// The value in each cell. Waits for the stream.
-  [[nodiscard]] std::vector<double> read(const Grid& grid) const;
+  [[nodiscard]] std::vector<double> read(const Grid& grid, std::int64_t group = 0) const;
 
  private:
   const SampleMemory* memory_;

@@ -16,7 +16,7 @@ std::size_t Placed::bytes() const {
     return static_cast<double>(std::max<std::int64_t>(size - 1, 0)) * static_cast<double>(stride);
   };
   const double elements = static_cast<double>(first + 1) + reach(matrix.rows, matrix.row_stride) +
-                          reach(matrix.columns, matrix.column_stride);
+                          reach(matrix.columns, matrix.column_stride) + reach(groups, matrix.group_stride);
   const double bytes = std::min(elements * size_of(matrix.dtype), 2.0 * kMostSampleBytes);
   return round_up(static_cast<std::int64_t>(bytes), kWorkspaceAlignment);
 }
@@ -43,9 +43,19 @@ Placed place(const Layout& layout, std::int64_t rows, std::int64_t columns) {
   return {matrix, layout_of(matrix).alignment > layout.alignment ? aligned : 0};
 }
 
+Placed stacked(Placed placed, std::int64_t groups) {
+  if (groups > 1) placed.matrix.group_stride = static_cast<std::int64_t>(placed.bytes()) / size_of(placed.matrix.dtype);
+  placed.groups = groups;
+  return placed;
+}
+
 Placed place_scales(const OperandLayout& layout, std::int64_t rows, std::int64_t columns) {
   const std::int64_t down = scale_row(layout.scaling, rows - 1) + 1;
-  const std::int64_t across = divide_up(columns, kScaleBlock);
+  const std::int64_t across = divide_up(columns, block_columns(layout.scaling));
+  if (layout.microscaled()) {
+    const Order order = layout.scale_alignment > 0 ? Order::row_major : Order::strided;
+    return place({layout.scale_dtype, order, layout.scale_alignment}, down, across);
+  }
   if (layout.scales_side_by_side) return place({DType::fp32, Order::column_major, 16}, down, across);
   Matrix scales{nullptr, layout.scale_dtype, down, across, across, 1};
   if (layout.scaling == Scaling::per_row || layout.scaling == Scaling::per_tensor) {
@@ -69,6 +79,8 @@ double decode(DType dtype, const std::byte* element) {
       return kernels::from_e4m3(load(std::uint8_t{}));
     case DType::e8m0:
       return kernels::from_e8m0(load(std::uint8_t{}));
+    case DType::e2m1x2:
+      return load(std::uint8_t{});
     default:
       return load(float{});
   }
@@ -81,6 +93,7 @@ void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::bf16) bits = kernels::to_bf16(value);
   if (dtype == DType::e4m3) bits = kernels::to_e4m3(value);
   if (dtype == DType::e8m0) bits = kernels::to_e8m0(value);
+  if (dtype == DType::e2m1x2) bits = static_cast<std::uint32_t>(value);
   std::memcpy(element, &bits, size_of(dtype));
 }
 

@@ -19,9 +19,10 @@ namespace warpfit::ops {
 struct Placed {
   Matrix matrix;
   std::int64_t first = 0;  ///< Elements before it in the block.
+  std::int64_t groups = 1;
 
-  [[nodiscard]] std::int64_t index_of(std::int64_t row, std::int64_t column) const {
-    return first + row * matrix.row_stride + column * matrix.column_stride;
+  [[nodiscard]] std::int64_t index_of(std::int64_t row, std::int64_t column, std::int64_t group = 0) const {
+    return first + group * matrix.group_stride + row * matrix.row_stride + column * matrix.column_stride;
   }
   /// Of the block: a multiple of a workspace's alignment, so that copies can follow each other.
   [[nodiscard]] std::size_t bytes() const;
@@ -31,7 +32,9 @@ struct Placed {
 
 /// As dense as it can be with exactly that layout.
 [[nodiscard]] Placed place(const Layout& layout, std::int64_t rows, std::int64_t columns);
-/// The scales of a quantised matrix of that size.
+/// That many such matrices, one after another.
+[[nodiscard]] Placed stacked(Placed placed, std::int64_t groups);
+/// The scales of a quantised matrix that stands for one of that size.
 [[nodiscard]] Placed place_scales(const OperandLayout& layout, std::int64_t rows, std::int64_t columns);
 
 /// The row of scales that serves a row of values.
@@ -39,6 +42,7 @@ struct Placed {
   return scaling == Scaling::block_128x128 ? row / kScaleBlock : row;
 }
 
+/// An `e2m1x2` is taken as the number that its byte is.
 [[nodiscard]] double decode(DType dtype, const std::byte* element);
 /// Rounds to nearest, or for E8M0 up.
 void encode(DType dtype, float value, std::byte* element);
