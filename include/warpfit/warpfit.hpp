@@ -8,6 +8,7 @@
 #include "warpfit/grouped.hpp"
 #include "warpfit/inspect.hpp"
 #include "warpfit/linear.hpp"
+#include "warpfit/moe.hpp"
 #include "warpfit/plan.hpp"
 #include "warpfit/quantize.hpp"
 #include "warpfit/report.hpp"

@@ -1,0 +1,18 @@
+#include "kernels/built_in/routing.hpp"
+#include "kernels/built_in/threads.cuh"
+
+namespace warpfit::kernels {
+
+extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_tally(const RouteParams params) {
+  Router(params, lane_in_grid()).tally();
+}
+
+extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_gather(const RouteParams params) {
+  Router(params, lane_in_grid()).gather();
+}
+
+extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_combine(const CombineParams params) {
+  combine(params, lane_in_grid());
+}
+
+}  // namespace warpfit::kernels

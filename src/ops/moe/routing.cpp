@@ -1,0 +1,88 @@
+#include "ops/moe/routing.hpp"
+
+#include <string_view>
+
+#include "hardware/driver.hpp"
+#include "hardware/once.hpp"
+#include "ops/pointwise.hpp"
+#include "ops/views.hpp"
+
+namespace warpfit::ops {
+namespace {
+
+/// Up to here each pair counts all the others, which saves a launch.
+constexpr int kMostPairsInOneChunk = 2048;
+constexpr int kChunkPairs = 512;
+
+struct RoutingKernels {
+  jit::Kernel tally;
+  jit::Kernel gather;
+  jit::Kernel combine;
+};
+
+void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64_t threads, int ordinal, Stream stream) {
+  static auto* const loaded = new hardware::OncePerKey<int, RoutingKernels>;  // Never destroyed: threads may call at exit.
+  const hardware::ContextGuard context(ordinal);
+  const RoutingKernels& kernels = loaded->get(ordinal, [&] {
+    const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("routing", entry, ordinal); };
+    return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine")};
+  });
+  (kernels.*kernel).launch(looping_grid(threads, kernels::kRoutingThreads, ordinal), params, stream);
+}
+
+kernels::View in_bytes(const Matrix& matrix) {
+  return {matrix.data, matrix.row_stride * size_of(matrix.dtype), matrix.column_stride * size_of(matrix.dtype)};
+}
+
+template <class Element>
+Element* take(Arena& arena, std::int64_t count) {
+  return static_cast<Element*>(arena.take_bytes(count * std::int64_t{sizeof(Element)}));
+}
+
+}  // namespace
+
+Routing::Routing(const Matrix& ids, const Matrix& weights, std::int64_t experts, Arena& arena, int device, Stream stream)
+    : params_{.ids = view_of(ids),
+              .wide_ids = ids.dtype == DType::int64,
+              .weights = typed_view(weights),
+              .choices = static_cast<int>(ids.columns),
+              .pairs = static_cast<int>(ids.rows * ids.columns),
+              .experts = static_cast<int>(experts)},
+      device_(device),
+      stream_(stream) {
+  params_.chunk_pairs = params_.pairs <= kMostPairsInOneChunk ? kMostPairsInOneChunk : kChunkPairs;
+  params_.chunks = kernels::ceil_div(params_.pairs, params_.chunk_pairs);
+  params_.tallies = take<int>(arena, experts * params_.chunks);
+  params_.offsets = take<int>(arena, experts);
+  params_.slots = take<kernels::Slot>(arena, params_.pairs);
+}
+
+kernels::GroupParams Routing::groups() const { return {params_.offsets, 1, params_.experts, kernels::Grouping::offsets}; }
+
+void Routing::gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const {
+  kernels::RouteParams params = params_;
+  params.x = in_bytes(x.values);
+  params.sorted = in_bytes(sorted.values);
+  params.columns = static_cast<int>(x.values.columns);
+  params.element_bytes = size_of(x.values.dtype);
+  params.x_scales = view_of(x.scales);
+  params.sorted_scales = view_of(sorted.scales);
+  params.scale_columns = static_cast<int>(x.scales.columns);
+  if (device_ == kHost) {
+    const kernels::Router router(params, {0, 1});
+    if (params.chunks > 1) router.tally();
+    router.gather();
+    return;
+  }
+  const std::int64_t warp = kernels::kWarp;
+  if (params.chunks > 1) launch(&RoutingKernels::tally, &params, warp * params.experts * params.chunks, device_, stream_);
+  launch(&RoutingKernels::gather, &params, warp * (params.pairs + params.experts), device_, stream_);
+}
+
+void Routing::combine(const Matrix& sorted, const Matrix& out) const {
+  const kernels::CombineParams params{typed_view(sorted), params_.slots, params_.choices, typed_view(out), out.rows, out.columns};
+  if (device_ == kHost) return kernels::combine(params, {0, 1});
+  launch(&RoutingKernels::combine, &params, out.rows * divide_up(out.columns, kernels::kQuad), device_, stream_);
+}
+
+}  // namespace warpfit::ops
