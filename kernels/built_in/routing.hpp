@@ -93,7 +93,8 @@ class Router {
     const i64 offset = p_.ids.row_stride == p_.choices * p_.ids.column_stride
                            ? pair * p_.ids.column_stride
                            : (pair / p_.choices * p_.ids.row_stride) + (pair % p_.choices * p_.ids.column_stride);
-    const i64 id = p_.wide_ids ? static_cast<const i64*>(p_.ids.data)[offset] : static_cast<const int*>(p_.ids.data)[offset];
+    const i64 id =
+        p_.wide_ids ? static_cast<const i64*>(p_.ids.data)[offset] : static_cast<const int*>(p_.ids.data)[offset];
     return id < 0 || id >= p_.experts ? p_.experts : static_cast<int>(id);
   }
 
@@ -102,7 +103,8 @@ class Router {
     const int first = chunk * p_.chunk_pairs;
     const auto end = static_cast<int>(smaller(first + p_.chunk_pairs, p_.pairs));
     int count = 0;
-    for (int other = first + lane_; other < end; other += kTeamLanes) count += id_of(other) < id + (other < pair ? 1 : 0) ? 1 : 0;
+    for (int other = first + lane_; other < end; other += kTeamLanes)
+      count += id_of(other) < id + (other < pair ? 1 : 0) ? 1 : 0;
     return count;
   }
 
@@ -141,7 +143,8 @@ class Router {
     const i64 whole = aligned ? bytes - (bytes % kVectorBytes) : 0;
     for (i64 first = i64{lane_} * kVectorBytes; first < whole; first += kInFlight * kStep) {
       Vector vectors[kInFlight];
-      for (int i = 0; i < kInFlight; ++i) vectors[i] = read<Vector>(from + smaller(first + (i * kStep), whole - kVectorBytes));
+      for (int i = 0; i < kInFlight; ++i)
+        vectors[i] = read<Vector>(from + smaller(first + (i * kStep), whole - kVectorBytes));
       for (int i = 0; i < kInFlight; ++i) {
         if (first + (i * kStep) < whole) write(to + first + (i * kStep), vectors[i]);
       }
@@ -163,7 +166,7 @@ class Router {
 template <Type T>
 WARPFIT_PORTABLE void combine_as(const CombineParams& p, Lane lane) {
   constexpr int kInFlight = 8;
-  for_each_quad({0, p.tokens, p.columns}, lane, [&](const Place& place) {
+  for_each_quad({0, 0, p.tokens, p.columns}, lane, [&](const Place& place) {
     Quad sums{};
     for (int first = 0; first < p.choices; first += kInFlight) {
       Slot slots[kInFlight];
@@ -173,7 +176,8 @@ WARPFIT_PORTABLE void combine_as(const CombineParams& p, Lane lane) {
       }
       for (int i = 0; i < kInFlight; ++i) {
         const i64 offset = (slots[i].row * p.sorted.row_stride) + place.column;
-        raw[i] = slots[i].row < 0 ? RawQuad{} : fetch_packed<kBytes<T>>(static_cast<char*>(p.sorted.data) + (offset * kBytes<T>));
+        raw[i] = slots[i].row < 0 ? RawQuad{}
+                                  : fetch_packed<kBytes<T>>(static_cast<char*>(p.sorted.data) + (offset * kBytes<T>));
       }
       for (int i = 0; i < kInFlight; ++i) {
         const Quad values = decode(T, raw[i]);

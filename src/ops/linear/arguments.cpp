@@ -14,20 +14,6 @@
 namespace warpfit::ops {
 namespace {
 
-ScaledTensor check_operand(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand) {
-  if (const auto* quantized = std::get_if<Quantized>(&operand)) {
-    return check_quantized(checker, parts, *quantized, Access::read);
-  }
-  const auto& tensor = std::get<Tensor>(operand);
-  if (tensor.dtype == DType::e4m3 || tensor.dtype == DType::e2m1x2) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype {} and no scales; expected fp16, bf16, fp32 or a Quantized", name,
-                            name_of(tensor.dtype)));
-  }
-  checker.add_floats(name, tensor, Access::read);
-  return {tensor};
-}
-
 Operands check(const LinearArgs& args, Purpose purpose) {
   Checker checker(purpose);
   Operands operands(checker, args.x, args.weight, args.activation, args.gated);
@@ -48,6 +34,20 @@ Operands check(const LinearArgs& args, Purpose purpose) {
 const Tensor* pointer_to(const std::optional<Tensor>& tensor) { return tensor ? &*tensor : nullptr; }
 
 }  // namespace
+
+ScaledTensor check_operand(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand) {
+  if (const auto* quantized = std::get_if<Quantized>(&operand)) {
+    return check_quantized(checker, parts, *quantized, Access::read);
+  }
+  const auto& tensor = std::get<Tensor>(operand);
+  if (tensor.dtype == DType::e4m3 || tensor.dtype == DType::e2m1x2) {
+    throw Error(ErrorKind::bad_type,
+                fmt::format("{} has dtype {} and no scales; expected fp16, bf16, fp32 or a Quantized", name,
+                            name_of(tensor.dtype)));
+  }
+  checker.add_floats(name, tensor, Access::read);
+  return {tensor};
+}
 
 Operands::Operands(Checker& checker, const Operand& x_argument, const Operand& weight_argument, Activation activation,
                    bool is_gated, int weight_rank)

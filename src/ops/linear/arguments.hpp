@@ -22,6 +22,9 @@ inline constexpr std::int64_t kMostRowsKeptExact = 64;
   return !is_microscaled(weight) && device.features.has(Feature::fp8_tensor_cores) && rows > kMostRowsKeptExact;
 }
 
+[[nodiscard]] ScaledTensor check_operand(Checker& checker, std::string_view name, QuantizedNames parts,
+                                         const Operand& operand);
+
 /// What the forward and the backward call have in common, checked.
 struct Operands {
   ScaledTensor x;

@@ -13,12 +13,12 @@ namespace warpfit::ops {
 namespace {
 
 [[noreturn]] void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view expected) {
-  if (!holds) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
-  }
+  throw Error(ErrorKind::bad_value,
+              fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
 }
 
-ScaledTensor check_weight(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand, DType x) {
+ScaledTensor check_weight(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand,
+                          DType x) {
   const ScaledTensor weight = check_operand(checker, name, parts, operand);
   if (weight.scaling == Scaling::none && weight.values.dtype != x) {
     throw Error(ErrorKind::bad_type,
@@ -30,7 +30,8 @@ ScaledTensor check_weight(Checker& checker, std::string_view name, QuantizedName
 void check_routing(Checker& checker, const MoeArgs& args) {
   const Tensor& ids = args.expert_ids;
   if (ids.dtype != DType::int32 && ids.dtype != DType::int64) {
-    throw Error(ErrorKind::bad_type, fmt::format("expert_ids has dtype {}; expected int32 or int64", name_of(ids.dtype)));
+    throw Error(ErrorKind::bad_type,
+                fmt::format("expert_ids has dtype {}; expected int32 or int64", name_of(ids.dtype)));
   }
   checker.add("expert_ids", ids, Access::read);
   if (ids.rank != 2 || ids.shape[0] != args.x.shape[0] || ids.shape[1] > kMostExpertsPerToken) {
@@ -47,7 +48,8 @@ Experts check_moe(const MoeArgs& args) {
   if (args.x.rank != 2) refuse_shape("x", args.x, "[T, H]");
   check_routing(checker, args);
   const Experts experts{
-      check_weight(checker, "gate_up", {"gate_up.data", "gate_up.scales", "gate_up.global_scale"}, args.gate_up, args.x.dtype),
+      check_weight(checker, "gate_up", {"gate_up.data", "gate_up.scales", "gate_up.global_scale"}, args.gate_up,
+                   args.x.dtype),
       check_weight(checker, "down", {"down.data", "down.scales", "down.global_scale"}, args.down, args.x.dtype)};
   const std::int64_t hidden = args.x.shape[1];
   const Tensor gate_up = unpacked(experts.gate_up.values);
@@ -55,16 +57,20 @@ Experts check_moe(const MoeArgs& args) {
     refuse_shape("gate_up", gate_up, fmt::format("[E, 2I, {}], with E at most {}", hidden, kMostGroups));
   }
   const Tensor down = unpacked(experts.down.values);
-  if (const std::array expected{experts.count(), hidden, experts.intermediate()}; !std::ranges::equal(shape_of(down), expected)) {
+  if (const std::array expected{experts.count(), hidden, experts.intermediate()};
+      !std::ranges::equal(shape_of(down), expected)) {
     refuse_shape("down", down, in_words(expected));
   }
-  if (args.gate_up_bias) checker.add_floats("gate_up_bias", *args.gate_up_bias, Access::read, shape_of(gate_up).first(2));
+  if (args.gate_up_bias)
+    checker.add_floats("gate_up_bias", *args.gate_up_bias, Access::read, shape_of(gate_up).first(2));
   if (args.down_bias) checker.add_floats("down_bias", *args.down_bias, Access::read, shape_of(down).first(2));
   checker.add_floats("out", args.out, Access::write, shape_of(args.x));
   if (args.activation > Activation::clamped_swiglu) {
-    throw Error(ErrorKind::bad_value, fmt::format("activation is {}; expected an Activation", static_cast<int>(args.activation)));
+    throw Error(ErrorKind::bad_value,
+                fmt::format("activation is {}; expected an Activation", static_cast<int>(args.activation)));
   }
-  if (args.quantize_input.value_or(false) && experts.gate_up.scaling == Scaling::none && experts.down.scaling == Scaling::none) {
+  if (args.quantize_input.value_or(false) && experts.gate_up.scaling == Scaling::none &&
+      experts.down.scaling == Scaling::none) {
     throw Error(ErrorKind::bad_value, "quantize_input is true, but both weights are plain; expected a quantised one");
   }
   checker.check_overlaps();
