@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_gather(con
   Router(params, lane_in_grid()).gather();
 }
 
-extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_combine(const CombineParams params) {
+extern "C" __global__ void __launch_bounds__(kRoutingThreads, 4) warpfit_combine(const CombineParams params) {
   combine(params, lane_in_grid());
 }
 

@@ -50,7 +50,7 @@ kernels::EpilogueConfig epilogue_config(const LinearProblem& problem) {
           .residual = type_of(problem.residual.value_or(Layout{}).dtype),
           .grouped = problem.grouping != Grouping::none,
           .interleaved = problem.interleaved,
-          .scaled = problem.weight.scaling == Scaling::block_1x16};
+          .scaled = problem.weight.scaling == Scaling::block_1x16 || problem.x.scaling == Scaling::block_1x16};
 }
 
 std::string literal(const kernels::EpilogueConfig& config) {
