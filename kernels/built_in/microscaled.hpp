@@ -27,6 +27,7 @@ struct Microblock {
   /// holds NaN or infinity.
   [[nodiscard]] WARPFIT_PORTABLE float exact_scale() const {
     u32 amax = bits_of(kSmallestAmax);
+    WARPFIT_UNROLL
     for (const float value : at) amax = bits_of(fabsf(value)) > amax ? bits_of(fabsf(value)) : amax;
     return float_from_bits(amax < kInfinityBits ? amax : kMagnitudeBits) / (Values == Type::e4m3 ? kE4m3Max : kE2m1Max);
   }
@@ -42,6 +43,7 @@ struct Microblock {
     const float inverse = 1.0F / scale;
     for (u32& word : words) word = 0;
     if (!(scale > 0)) return;
+    WARPFIT_UNROLL
     for (int i = 0; i < kSize; ++i) words[i * kCodeBits / 32] |= code_of(at[i] * inverse) << (i * kCodeBits % 32);
   }
 
@@ -55,6 +57,7 @@ struct Microblock {
       scale = float_from_bits(shift_to_nearest_even(bits_of(scale), 20) << 20);
     }
     const float inverse = 1.0F / scale;
+    WARPFIT_UNROLL
     for (float& value : at) {
       const u32 code = code_of(value * inverse);
       value = (Values == Type::e4m3 ? from_e4m3(code) : from_e2m1(code)) * scale;
@@ -75,13 +78,16 @@ struct Microblock {
     const char* address = address_of<kBytes<T>>(view, row, column);
     const auto count = static_cast<int>(end - column);
     if (count >= kSize && view.column_stride == 1 && reinterpret_cast<u64>(address) % kVectorBytes == 0) {
+      WARPFIT_UNROLL
       for (int first = 0; first < kSize; first += kPerVector, address += kVectorBytes) {
         const RawQuad raw = fetch_packed<4>(address);
+        WARPFIT_UNROLL
         for (int i = 0; i < kPerVector; ++i)
           at[first + i] = widen(raw.word[i * kBytes<T> / 4] >> (i * kBytes<T> % 4 * 8));
       }
       return;
     }
+    WARPFIT_UNROLL
     for (int i = 0; i < kSize; ++i, address += view.column_stride * kBytes<T>) {
       at[i] = widen(i < count ? read<Element>(address) : 0);
     }

@@ -11,6 +11,7 @@
 #include "kernels/parts/activation.cuh"
 
 #define WARPFIT_PORTABLE __device__ __forceinline__
+#define WARPFIT_UNROLL _Pragma("unroll")
 
 namespace warpfit::kernels {
 
@@ -42,6 +43,7 @@ WARPFIT_PORTABLE float from_fp16(u32 bits) {
 #include <cstring>
 
 #define WARPFIT_PORTABLE inline
+#define WARPFIT_UNROLL
 
 namespace warpfit::kernels {
 

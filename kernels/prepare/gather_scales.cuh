@@ -1,8 +1,7 @@
 #pragma once
 
 #include "kernels/parts/elements.cuh"
-#include "kernels/prepare/params.hpp"
-#include "kernels/ptx/grid.cuh"
+#include "kernels/prepare/stack.cuh"
 
 namespace warpfit::kernels {
 
@@ -10,14 +9,13 @@ namespace warpfit::kernels {
 template <Type T>
 struct GatherScales {
   __device__ __forceinline__ static void run(const GatherScalesParams& p) {
-    const u32 index = (blockIdx.x * kPrepareThreads) + threadIdx.x;
-    const u32 row = index % p.rows;
-    const u32 block = index / p.rows;
-    wait_for_previous_kernel();
-    let_next_kernel_start();
-    if (block >= p.blocks) return;
-    *reinterpret_cast<float*>(address_of<Type::fp32>(p.destination, row, block)) =
-        load_element<T>(p.source.view, row >> p.source.row_shift, block);
+    for_each_piece<true>(p.stack, p.blocks, [&](int matrix, u32 rows, u32 index) {
+      const u32 row = index % rows;
+      const u32 block = index / rows;
+      if (block >= p.blocks) return;
+      *reinterpret_cast<float*>(address_of<Type::fp32>(matrix_in<Type::fp32>(p.destination, matrix), row, block)) =
+          load_element<T>(matrix_in<T>(p.source.view, matrix), row >> p.source.row_shift, block);
+    });
   }
 };
 

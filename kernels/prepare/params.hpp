@@ -1,18 +1,25 @@
 #pragma once
 
-#include "kernels/parts/types.hpp"
+#include "kernels/built_in/quad.hpp"
 
 // Kernels that put an operand into the form that a GEMM reads.
 namespace warpfit::kernels {
 
 inline constexpr int kPrepareThreads = 256;
 inline constexpr int kRoundedPerThreadBlock = kPrepareThreads / kLanesPerScale;
+inline constexpr int kDecodedPerThread = 8;
+
+/// The matrices of one operand.
+struct Stack {
+  GroupParams groups;  ///< `count` is the matrices'. Only by `counts` are there bounds, past which rows are skipped.
+  u32 rows;
+};
 
 struct RoundRowsParams {
   View x;
   View values;
   View scales;
-  int rows;
+  Stack stack;
   int columns;
   int stored_columns;  ///< Those past `columns` get zeros.
   u32 blocks_per_row;
@@ -21,24 +28,33 @@ struct RoundRowsParams {
 struct GatherScalesParams {
   Scales source;
   View destination;
-  u32 rows;
+  Stack stack;
   u32 blocks;
 };
 
-/// Copies `lines` lines of `length` elements to 16-byte aligned lines.
+/// For the passes that write 16-bit or fp32 rows.
+struct WidenParams {
+  ScaledView source;
+  TypedView destination;
+  Stack stack;
+  int columns;
+  int stored_columns;  ///< Those past `columns` get zeros.
+  u32 pieces_per_row;  ///< A piece is what a thread takes.
+};
+
+/// Copies lines of `length` elements to 16-byte aligned lines.
 struct RepackJob {
   View source;
-  void* destination;
-  u32 lines;
+  View destination;  ///< Its strides count vectors.
+  Stack lines;
   int length;
   u32 vectors_per_line;  ///< Of 16 bytes, that hold elements.
-  u32 pitch;             ///< In vectors.
   int element_bytes;
 };
 
-/// `blockIdx.y` picks the job, so both operands take one launch.
+/// `blockIdx.z` picks the job, so x, the weight and its scales take one launch.
 struct RepackParams {
-  RepackJob jobs[2];
+  RepackJob jobs[3];
 };
 
 }  // namespace warpfit::kernels

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/prepare/params.hpp"
-#include "kernels/ptx/grid.cuh"
+#include "kernels/prepare/stack.cuh"
 
 namespace warpfit::kernels {
 
@@ -10,25 +9,29 @@ template <bool Dependent>
 class Repack {
  public:
   __device__ __forceinline__ static void run(const RepackParams& params) {
-    const RepackJob& job = params.jobs[blockIdx.y];
-    const u32 index = (blockIdx.x * kPrepareThreads) + threadIdx.x;
-    // Neighbouring threads read neighbouring memory, whichever way the source runs.
-    const bool across_lines = job.source.row_stride < job.source.column_stride;
-    const u32 line = across_lines ? index % job.lines : index / job.vectors_per_line;
-    const u32 vector = across_lines ? index / job.lines : index % job.vectors_per_line;
-    wait_for_previous_kernel<Dependent>();
-    let_next_kernel_start<Dependent>();
-    if (line >= job.lines || vector >= job.vectors_per_line) return;
-    static_cast<uint4*>(job.destination)[(static_cast<u64>(line) * job.pitch) + vector] =
-        job.element_bytes == 2 ? gather<u16>(job, line, vector) : gather<u8>(job, line, vector);
+    const RepackJob& job = params.jobs[blockIdx.z];
+    for_each_piece<Dependent>(job.lines, job.vectors_per_line, [&](int matrix, u32 lines, u32 index) {
+      // Neighbouring threads read neighbouring memory, whichever way the source runs.
+      const bool across_lines = job.source.row_stride < job.source.column_stride;
+      const u32 line = across_lines ? index % lines : index / job.vectors_per_line;
+      const u32 vector = across_lines ? index / lines : index % job.vectors_per_line;
+      if (line >= lines || vector >= job.vectors_per_line) return;
+      const i64 start = start_of(job.source, matrix, line);
+      static_cast<uint4*>(job.destination.data)[start_of(job.destination, matrix, line) + vector] =
+          job.element_bytes == 2 ? gather<u16>(job, start, vector) : gather<u8>(job, start, vector);
+    });
   }
 
  private:
+  __device__ __forceinline__ static i64 start_of(const View& view, int matrix, u32 line) {
+    return (matrix * view.group_stride) + (line * view.row_stride);
+  }
+
   template <class Element>
-  __device__ __forceinline__ static uint4 gather(const RepackJob& job, u32 line, u32 vector) {
+  __device__ __forceinline__ static uint4 gather(const RepackJob& job, i64 start, u32 vector) {
     constexpr int kPerWord = 4 / sizeof(Element);
     const int first = static_cast<int>(vector) * 4 * kPerWord;
-    const Element* source = static_cast<const Element*>(job.source.data) + (line * job.source.row_stride);
+    const Element* source = static_cast<const Element*>(job.source.data) + start;
     u32 words[4]{};
 #pragma unroll
     for (int i = 0; i < 4 * kPerWord; ++i) {
