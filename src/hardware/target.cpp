@@ -134,6 +134,18 @@ void replace_directive(std::string& ptx, std::string_view directive, std::string
   ptx.replace(begin, ptx.find('\n', begin) - begin, value);
 }
 
+/// Pragmas are only hints, and the oldest PTX knows just one.
+void drop_newer_pragmas(std::string& ptx) {
+  for (std::size_t at = 0; (at = ptx.find(".pragma \"", at)) != std::string::npos;) {
+    const std::size_t length = ptx.find(';', at) + 1 - at;
+    if (ptx.compare(at, length, ".pragma \"nounroll\";") == 0) {
+      at += length;
+    } else {
+      ptx.erase(at, length);
+    }
+  }
+}
+
 }  // namespace
 
 std::variant<Target, Refusal> choose_target(const Device& device, const Toolchain& toolchain, FeatureSet needs) {
@@ -198,6 +210,7 @@ std::vector<Target> portable_targets(Version nvrtc) {
 // older instructions, and the driver checks that when it assembles them.
 Target make_portable(std::string& ptx) {
   const Architecture* oldest = &architectures().front();
+  drop_newer_pragmas(ptx);
   replace_directive(ptx, ".version", kOldestCudasPtx);
   replace_directive(ptx, ".target", Option{oldest, Kind::plain}.target().name);
   return Option{oldest, Kind::ptx}.target();

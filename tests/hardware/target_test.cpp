@@ -133,5 +133,11 @@ TEST(PrebuiltTargets, CoverEveryGpuAndDriver) {
   for (const char* gpu : {"v100", "orin", "thor", "13.0"}) EXPECT_EQ(prebuilt(gpu, {13, 0}), "compute_70") << gpu;
 }
 
+TEST(ChooseTarget, PortablePtxLosesTheHintsThatOldDriversRefuse) {
+  std::string ptx = "\n.version 9.0\n.target sm_75\n.pragma \"used_bytes_mask 15\";\n.pragma \"nounroll\";\nret;\n";
+  std::ignore = make_portable(ptx);
+  EXPECT_EQ(ptx, "\n.version 8.0\n.target sm_70\n\n.pragma \"nounroll\";\nret;\n");
+}
+
 }  // namespace
 }  // namespace warpfit::hardware
