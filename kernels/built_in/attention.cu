@@ -6,7 +6,7 @@
 
 namespace warpfit::kernels::simt {
 
-extern "C" __global__ void __launch_bounds__(kThreads, 3) warpfit_attend(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(kThreads, 2) warpfit_attend(const __grid_constant__ Params p) {
   Forward<kManyRows>::run(p);
 }
 
@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 4) warpfit_attend_few(con
   Forward<kFewRows>::run(p);
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, 3) warpfit_differentiate(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(kThreads, 2) warpfit_differentiate(const __grid_constant__ Params p) {
   Backward::run(p);
 }
 

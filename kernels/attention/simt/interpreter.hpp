@@ -35,6 +35,7 @@ struct alignas(16) Instruction {
   u8 a;
   u8 b;
   u8 c;
+  bool immediate;  ///< `bits` stands for b.
   i64 bits;
 };
 
@@ -140,7 +141,7 @@ WARPFIT_PORTABLE FunctionOutputs interpret(const Instruction* program, const Fun
     const Instruction now = next;
     next = *++program;
     const Register a = registers[now.a];
-    const Register b = registers[now.b];
+    const Register b = now.immediate ? now.bits : registers[now.b];
     Register& result = registers[now.result];
     switch (now.step) {
       case Step::constant:

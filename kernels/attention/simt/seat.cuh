@@ -41,9 +41,11 @@ class Seat {
 #pragma unroll 1
     for (int column = 0; column < outer.width; column += kSliceColumns) {
       fill_stage(outer, column, inner, column, packed);
-      const int quads = min(kSliceQuads, ceil_div(outer.width - column, kQuad));
 #pragma unroll 1
-      for (int quad = 0; quad < quads; ++quad) add_dots(dots, quad);
+      for (int quad = 0; quad < kSliceQuads && column + (quad * kQuad) < outer.width; quad += 2) {
+        add_dots(dots, quad);
+        add_dots(dots, quad + 1);
+      }
     }
     if (board == kStage) __syncthreads();
 #pragma unroll
@@ -61,7 +63,7 @@ class Seat {
       const int column = first + (panel * kEdge);
       if (column >= inner.width) break;
       fill_stage(inner, column, inner, column + kSliceColumns, packed);
-#pragma unroll 1
+#pragma unroll 2
       for (int row = 0; row < kEdge; row += kQuad) add_weighted(panels[panel], row);
     }
   }

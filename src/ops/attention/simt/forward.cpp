@@ -12,7 +12,7 @@ namespace warpfit::ops::simt {
 namespace {
 
 /// Keys are split until each SM has about so many blocks, but no part is shorter than `kLeastSplitKeys`.
-constexpr std::int64_t kBlocksPerSm = 6;
+constexpr std::int64_t kBlocksPerSm = 4;
 constexpr std::int64_t kLeastSplitKeys = 256;
 
 /// How many heads of a group share a tile, so that few queries still fill it.

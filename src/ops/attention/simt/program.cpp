@@ -65,35 +65,52 @@ class Writer {
     missing[root] = values_[root] == kUnwritten;
     for (int id = root; id >= 0; --id) {
       if (!missing[id]) continue;
-      for (const NodeId operand : graph_.nodes[id].used()) missing[operand] = values_[operand] == kUnwritten;
+      for (const NodeId used : graph_.nodes[id].used()) missing[used] = values_[used] == kUnwritten;
     }
     for (int id = 0; id <= root; ++id) {
-      if (missing[id]) values_[id] = write(graph_.nodes[id]);
+      if (missing[id] && !is_given(graph_.nodes[id])) values_[id] = write(graph_.nodes[id]);
     }
-    return values_[root];
+    return operand(root);
   }
 
   Value zero() { return add({{.step = Step::constant}}, {}); }
 
+  static bool is_given(const Node& node) { return node.op == Op::constant || node.op == Op::scalar; }
+
+  /// With the value of a constant or scalar as its `bits`.
+  static Program::Line holding(kernels::Instruction instruction, const Node& given) {
+    instruction.bits = register_of(given.type, given.bits);
+    return {instruction, given.op == Op::scalar ? Source::scalar : Source::itself, given.slot};
+  }
+
+  /// A constant or scalar is written only once something needs it in a register.
+  Value operand(int id) {
+    if (values_[id] == kUnwritten) values_[id] = add(holding({.step = Step::constant}, graph_.nodes[id]), {});
+    return values_[id];
+  }
+
   Value write(const Node& node) {
     if (node.op <= Op::key) return static_cast<Value>(node.op);
-    if (node.op == Op::constant) return add({{.step = Step::constant, .bits = register_of(node.type, node.bits)}}, {});
-    if (node.op == Op::scalar) return add({{.step = Step::constant}, Source::scalar, node.slot}, {});
     if (node.op == Op::load) return load(node);
-    Operands used{};
-    std::ranges::transform(node.used(), used.begin(), [&](NodeId operand) { return values_[operand]; });
+    const Value a = operand(node.operands[0]);
     if (node.op == Op::index) {
-      return add({{.step = Step::clamp}, Source::size, node.slot, static_cast<int>(node.bits)}, used);
+      return add({{.step = Step::clamp}, Source::size, node.slot, static_cast<int>(node.bits)}, {a});
     }
-    if (node.op == Op::where) return add({{.step = Step::select}}, used);
-    const bool is_real = graph_.nodes[node.operands[0]].type == Type::real;
-    return add({{.step = is_real ? Step::real_call : Step::integer_call, .op = node.op}}, used);
+    if (node.op == Op::where) {
+      return add({{.step = Step::select}}, {a, operand(node.operands[1]), operand(node.operands[2])});
+    }
+    const Step step = graph_.nodes[node.operands[0]].type == Type::real ? Step::real_call : Step::integer_call;
+    if (node.arity == 1) return add({{.step = step, .op = node.op}}, {a});
+    const Node& second = graph_.nodes[node.operands[1]];
+    if (is_given(second)) return add(holding({.step = step, .op = node.op, .immediate = true}, second), {a});
+    return add({{.step = step, .op = node.op}}, {a, operand(node.operands[1])});
   }
 
   Value load(const Node& node) {
-    Value offset = zero();
-    for (int axis = 0; axis < node.arity; ++axis) {
-      offset = add({{.step = Step::offset}, Source::stride, node.slot, axis}, {values_[node.operands[axis]], offset});
+    constexpr kernels::Instruction kFirst{.step = Step::integer_call, .op = Op::multiply, .immediate = true};
+    Value offset = node.arity == 0 ? zero() : add({kFirst, Source::stride, node.slot}, {operand(node.operands[0])});
+    for (int axis = 1; axis < node.arity; ++axis) {
+      offset = add({{.step = Step::offset}, Source::stride, node.slot, axis}, {operand(node.operands[axis]), offset});
     }
     const auto stored = static_cast<kernels::Stored>(graph_.elements[node.slot]);
     return add({{.step = Step::load, .stored = stored}, Source::address, node.slot}, {offset});
