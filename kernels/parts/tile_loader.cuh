@@ -50,7 +50,7 @@ class TileLoader {
         if (takes_part(i / kRuns)) store(destination(i / kRuns, i % kRuns), held_[i / kRuns][i % kRuns]);
       }
       if (rows_ >= T.rows && columns_ == T.columns) return;
-#pragma unroll
+#pragma unroll 1
       for (int i = 0; i < kPasses * kRuns; ++i) {
         if (takes_part(i / kRuns) && (row(i / kRuns) >= rows_ || !has_column(i % kRuns))) {
           store(destination(i / kRuns, i % kRuns), uint4{});

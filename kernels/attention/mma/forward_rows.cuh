@@ -33,8 +33,12 @@ class ForwardRows {
     if (!masked && !unit_.negates) return;
     if (unit_.negates) for_each(dots, [](int, int, float& x) { x = -x; });
     LineBits<kLength> kept[kLines];
+    if constexpr (kLinesInStep) {
+      scoring(0).kept(query(0), first, kept);
+    } else {
 #pragma unroll
-    for (int line = 0; line < kLines; ++line) kept[line] = scoring(line).template kept<kLength>(query(line), first);
+      for (int line = 0; line < kLines; ++line) kept[line] = scoring(line).template kept<kLength>(query(line), first);
+    }
     for_each(dots, [&](int line, int j, float& x) { x = kept[line].has(j) ? x : -infinity(); });
   }
 
@@ -132,6 +136,8 @@ class ForwardRows {
   static constexpr int kLength = C.warp_keys / 4;
   static constexpr int kVectors = C.width / 16;
   static constexpr bool kFp8 = C.multiplied == Type::e4m3;
+  /// Each line is 8 queries after the last, of the same head.
+  static constexpr bool kLinesInStep = C.fold == 1 && C.has.load_matrix;
   static_assert(kLines <= 4);
 
   static constexpr Variant for_chip(Variant variant) {
@@ -172,14 +178,13 @@ class ForwardRows {
   }
 
   __device__ __forceinline__ void drop(Scores& weights, int first) const {
-    constexpr bool kShareDraws = C.fold == 1 && C.has.load_matrix;
     LineBits<kLength> kept[kLines][2];
 #pragma unroll
-    for (int line = 0; line < kLines; line += kShareDraws ? 2 : 1) {
-      scoring(line).template undropped<kLength, kShareDraws>(dropout_, query(line), first, kept[line]);
+    for (int line = 0; line < kLines; line += kLinesInStep ? 2 : 1) {
+      scoring(line).template undropped<kLength, kLinesInStep>(dropout_, query(line), first, kept[line]);
     }
     for_each(weights, [&](int line, int j, float& x) {
-      x = (kShareDraws ? kept[line & ~1][line % 2] : kept[line][0]).has(j) ? x : 0;
+      x = (kLinesInStep ? kept[line & ~1][line % 2] : kept[line][0]).has(j) ? x : 0;
     });
   }
 

@@ -77,6 +77,11 @@ class KeyFeed {
 
   template <class Loader>
   __device__ __forceinline__ void start(Loader& loader, u32 offset, const Grid& grid, const u8* origin, int columns) {
+    // The branch also keeps ptxas from moving loads into registers toward their stores.
+    if (ahead_.done()) {
+      loader = {};  // Or the registers of the last tile would count as in use throughout.
+      return;
+    }
     const Sequence& sequence = job_.tile.sequence;
     const int first = ahead_.first();
     const EvenRows rows{origin, grid.strides[2] * kElement};
@@ -94,17 +99,15 @@ class KeyFeed {
   }
 
   __device__ __forceinline__ void start_keys(u32 buffer) {
-    if (!ahead_.done()) start(k_loader_, buffer, p_.k, k_, Job::head_size(p_));
+    start(k_loader_, buffer, p_.k, k_, Job::head_size(p_));
   }
   __device__ __forceinline__ void start_values(u32 buffer) {
     start(v_loader_, buffer + C.k_tile().bytes(), p_.v, v_, job_.columns);
   }
   __device__ __forceinline__ void start_both(u32 buffer) {
-    if (!ahead_.done()) {
-      start_keys(buffer);
-      start_values(buffer);
-      ahead_.advance();
-    }
+    start_keys(buffer);
+    start_values(buffer);
+    if (!ahead_.done()) ahead_.advance();
     commit();
   }
 
