@@ -42,25 +42,43 @@ class RunningSoftmax {
   /// Turns scores into weights. Returns what the sums of earlier weights must be multiplied by.
   template <int N>
   __device__ __forceinline__ float absorb(float (&line)[N], float unit) {
+    const float correction = raise(top_with(line), unit);
+    weigh(line, unit);
+    return correction;
+  }
+
+  // The steps of `absorb`. A caller may leave out `raise`, as long as `excess` keeps the weights in range.
+  template <int N>
+  [[nodiscard]] __device__ __forceinline__ float top_with(const float (&line)[N]) const {
     float tops[2] = {top_, line[0]};
 #pragma unroll
     for (int j = 1; j < N; ++j) tops[j % 2] = fmaxf(tops[j % 2], line[j]);
-    float top = fmaxf(tops[0], tops[1]);
+    return fmaxf(tops[0], tops[1]);
+  }
+
+  /// The logarithm of the largest weight. It is NaN while no key was kept.
+  [[nodiscard]] __device__ __forceinline__ float excess(float top, float unit) const { return (top - top_) * unit; }
+
+  __device__ __forceinline__ float raise(float top, float unit) {
     top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, 2));
     top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, OtherLane));
-    const float shift = top == -infinity() ? 0 : top;
-    const float correction = fast_exp2((top_ - shift) * unit);
+    const float correction = fast_exp2((top_ - shift_for(top)) * unit);
     top_ = top;
+    sum_ *= correction;
+    return correction;
+  }
 
+  template <int N>
+  __device__ __forceinline__ void weigh(float (&line)[N], float unit) {
+    const float shift = shift_for(top_);
     const float offset = Boost - (shift * unit);
-    float sums[2] = {sum_ * correction, 0};
+    float sums[2] = {sum_, 0};
 #pragma unroll
     for (int j = 0; j < N; ++j) {
       line[j] = fast_exp2(Modified ? fmaf(line[j] - shift, unit, Boost) : fmaf(line[j], unit, offset));
       sums[j % 2] = j == 1 ? line[j] : sums[j % 2] + line[j];
     }
     sum_ = sums[0] + sums[1];
-    return correction;
   }
 
   /// The quick way keeps the maximum as it is: a weight is 2^(score * unit + `offset`), and their sum goes to `add`.
@@ -75,7 +93,7 @@ class RunningSoftmax {
   /// Takes in the `state` that other keys gave. Returns what this one's sums, and that one's, must be multiplied by.
   __device__ __forceinline__ float2 join(float2 other, float unit) {
     const float top = fmaxf(top_, other.x);
-    const float shift = top == -infinity() ? 0 : top;
+    const float shift = shift_for(top);
     const float2 factors{fast_exp2((top_ - shift) * unit), fast_exp2((other.x - shift) * unit)};
     top_ = top;
     sum_ = (sum_ * factors.x) + (other.y * factors.y);
@@ -90,6 +108,8 @@ class RunningSoftmax {
   }
 
  private:
+  __device__ __forceinline__ static float shift_for(float top) { return top == -infinity() ? 0 : top; }
+
   float top_ = -infinity();
   float sum_ = 0;  ///< This lane's share.
 };

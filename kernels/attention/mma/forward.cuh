@@ -12,10 +12,12 @@ class MmaForward {
   __device__ __forceinline__ static void run(const ForwardParams& params) {
     const AttentionParams& p = params.attention;
     wait_for_previous_kernel<C.has.dependent_launch>();
+    // The pass that merges is small enough to wait beside this kernel.
+    if constexpr (C.partial()) let_next_kernel_start<C.has.dependent_launch>();
     const Job job(params);
     if (job.tile.rows <= 0) return;
     Walk walk(p, job.tile, job.first_head);
-    if constexpr (C.out == Type::fp32) walk.keep_part(job.split, p.splits);
+    if constexpr (C.partial()) walk.keep_part(job.split, p.splits);
 
     const u32 q_tile = shared_base() + C.q_offset();
     TileLoader<C.has, C.q_tile(), C.threads(), C.q> q_loader;
@@ -36,7 +38,7 @@ class MmaForward {
       rows.score(scores, walk.first() + own, walk.masked());
       rows.absorb(scores, walk.first() + own, feed.values(), own);
     }
-    let_next_kernel_start<C.has.dependent_launch>();
+    if constexpr (!C.partial()) let_next_kernel_start<C.has.dependent_launch>();
 
     // With no tile of keys, Q is still on its way.
     if constexpr (C.has.async_copy) wait_for_copies<0>();

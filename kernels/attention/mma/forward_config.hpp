@@ -32,17 +32,19 @@ struct ForwardConfig {
   [[nodiscard]] constexpr int row_warps() const { return rows / warp_rows; }
   [[nodiscard]] constexpr int key_warps() const { return keys / warp_keys; }
   [[nodiscard]] constexpr int threads() const { return row_warps() * key_warps() * kWarp; }
+  [[nodiscard]] constexpr bool partial() const { return out == Type::fp32; }
   [[nodiscard]] constexpr Tiling tiling() const { return {rows / fold, keys}; }
   /// Otherwise a stage waits in registers, and there are at most two.
   [[nodiscard]] constexpr bool copies_async() const { return has.async_copy && kv == multiplied; }
 
+  /// Of the second product. Any type will do for the weights, and E4M3 is quickest decoded to fp16.
+  [[nodiscard]] constexpr Type weighed() const { return kv == multiplied ? kv : Type::fp16; }
+
   /// Rows of an odd number of sectors would be copied a sector at a time.
-  [[nodiscard]] constexpr TileShape tile(int height, int columns) const {
-    return {multiplied, height, ceil_div(columns, 32) * 32};
-  }
-  [[nodiscard]] constexpr TileShape q_tile() const { return tile(rows, depth); }
-  [[nodiscard]] constexpr TileShape k_tile() const { return tile(keys, depth); }
-  [[nodiscard]] constexpr TileShape v_tile() const { return tile(keys, width); }
+  static constexpr TileShape tile(Type type, int height, int columns) { return {type, height, ceil_div(columns, 32) * 32}; }
+  [[nodiscard]] constexpr TileShape q_tile() const { return tile(multiplied, rows, depth); }
+  [[nodiscard]] constexpr TileShape k_tile() const { return tile(multiplied, keys, depth); }
+  [[nodiscard]] constexpr TileShape v_tile() const { return tile(weighed(), keys, width); }
 
   // Shared memory, in order: buffers of K and V; Q. If warps hold Q, it passes through the room that is filled last. In
   // the end, warps that shared out keys hand over their sums from the start on.

@@ -26,7 +26,7 @@ struct ForwardJob {
     const Divisor strips = left < order.section.value ? order.short_section : order.section;
     const auto [turn, later_strips] = strips.divide(within);
     const auto [index, head_block] = order.head_blocks.divide(left - 1 - later_strips);
-    const auto [slot, part] = (C.out == Type::fp32 ? order.splits : Divisor{}).divide(turn);
+    const auto [slot, part] = (C.partial() ? order.splits : Divisor{}).divide(turn);
 
     const bool packed = Ragged && p.sequences.q_offsets.data != nullptr;
     constexpr int kQueries = C.tiling().queries;

@@ -45,19 +45,11 @@ class ForwardRows {
   /// Adds the values of the `first_key`-th key and on, which lie in a tile from its `first_row` on.
   __device__ __forceinline__ void absorb(Scores& scores, int first_key, u32 tile, int first_row) {
     float corrections[kLines];
-#pragma unroll
-    for (int line = 0; line < kLines; ++line) {
-      float weights[kLength];
-#pragma unroll
-      for (int j = 0; j < kLength; ++j) weights[j] = scores.at(line, j / 2, j % 2);
-      corrections[line] = softmax_[line].absorb(weights, unit_.size);
-#pragma unroll
-      for (int j = 0; j < kLength; ++j) scores.at(line, j / 2, j % 2) = weights[j];
-    }
+    weigh(scores, corrections);
     if constexpr (V.dropout) drop(scores, first_key + Scores::first_column());
 
     using Values = SharedOperand<C.has, C.v_tile(), Side::right, Lie::across>;
-    const auto weights = rounded<C.multiplied>(scores);
+    const auto weights = rounded<C.weighed()>(scores);
     if constexpr (kFp8) {
       // FP8 tensor cores keep too few bits to sum more than a tile.
 #pragma unroll
@@ -70,7 +62,6 @@ class ForwardRows {
         });
       }
     } else {
-      for_each(sums_, [&](int line, int, float& x) { x *= corrections[line]; });
       multiply<C.warp_keys>(sums_, weights, Values(tile, first_row));
     }
   }
@@ -107,17 +98,16 @@ class ForwardRows {
   }
 
   __device__ __forceinline__ void write() {
-    constexpr bool kPartial = C.out == Type::fp32;
     if constexpr (kFp8) put_in_order(sums_);
-    const float gain = descale<C.kv>(p_.v_descale) * (V.dropout ? dropout_.gain() : 1);
+    const float gain = descale<C.kv, C.weighed()>(p_.v_descale) * (V.dropout ? dropout_.gain() : 1);
 #pragma unroll
     for (int line = 0; line < kLines; ++line) {
       const bool exists = row(line) < job_.rows();
       const auto offset_in = [&](const Grid& grid) {
-        return job_.offset_in(grid, row(line), kPartial ? p_.splits : 1, job_.split);
+        return job_.offset_in(grid, row(line), C.partial() ? p_.splits : 1, job_.split);
       };
       RowResult result = softmax_[line].result(unit_.size);
-      if (!kPartial && p_.sinks.data != nullptr && !job_.stray) {
+      if (!C.partial() && p_.sinks.data != nullptr && !job_.stray) {
         result.add_sink(load_float(p_.sinks, p_.sinks.offset(0, job_.head_of(row(line)))));
       }
       u8* out = static_cast<u8*>(p_.out.data) + ((offset_in(p_.out) + job_.first_column) * kBytes<C.out>);
@@ -163,9 +153,9 @@ class ForwardRows {
   [[nodiscard]] __device__ __forceinline__ int query(int line) const { return job_.query_of(row(line)); }
 
   /// A tensor that a pass decoded keeps its descale.
-  template <Type Stored>
+  template <Type Stored, Type Decoded = C.multiplied>
   [[nodiscard]] __device__ __forceinline__ float descale(const Grid& grid) const {
-    constexpr float kUnit = Stored == C.multiplied ? 1.0F : kDecodedUnit<C.has, C.multiplied>;
+    constexpr float kUnit = Stored == Decoded ? 1.0F : kDecodedUnit<C.has, Decoded>;
     return kUnit * descale_of(grid, job_.tile.sequence.index, job_.kv_head);
   }
 
@@ -175,6 +165,29 @@ class ForwardRows {
   [[nodiscard]] __device__ __forceinline__ const RowScoring& scoring(int line) const {
     constexpr int kLinesApart = C.has.load_matrix ? 8 : 2;
     return scorings_[kLinesApart % C.fold == 0 ? 0 : line];
+  }
+
+  /// Turns scores into weights. It corrects 16-bit products' sums itself, and leaves `corrections` for FP8 ones.
+  __device__ __forceinline__ void weigh(Scores& scores, float (&corrections)[kLines]) {
+    // Maxima follow the scores only when some weight would pass 16, which soon becomes rare and saves a tenth of the time.
+    const float slack = p_.max_scores.data == nullptr ? 4 : 0;
+    float lines[kLines][kLength];
+    float tops[kLines];
+    bool outgrown = false;
+    for_each(scores, [&](int line, int j, float x) { lines[line][j] = x; });
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      tops[line] = softmax_[line].top_with(lines[line]);
+      outgrown |= softmax_[line].excess(tops[line], unit_.size) > slack;
+    }
+    if (kFp8 || __any_sync(kAllLanes, outgrown)) {
+#pragma unroll
+      for (int line = 0; line < kLines; ++line) corrections[line] = softmax_[line].raise(tops[line], unit_.size);
+      if constexpr (!kFp8) for_each(sums_, [&](int line, int, float& x) { x *= corrections[line]; });
+    }
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) softmax_[line].weigh(lines[line], unit_.size);
+    for_each(scores, [&](int line, int j, float& x) { x = lines[line][j]; });
   }
 
   __device__ __forceinline__ void drop(Scores& weights, int first) const {

@@ -47,7 +47,7 @@ class Forward final : public CompiledAttention {
                                     .q_dtype = static_cast<DType>(kernel.config.q),
                                     .kv_dtype = static_cast<DType>(kernel.config.kv),
                                     .stages = {kernel.config.tiling()},
-                                    .partial = kernel.config.out == Type::fp32,
+                                    .partial = kernel.config.partial(),
                                     .takes_ticket = false}),
         kernel_(kernel),
         sms_(device.sms),

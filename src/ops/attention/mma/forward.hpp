@@ -28,6 +28,7 @@ struct ForwardSizes {
   std::int64_t keys = 0;  ///< That one query can reach.
 };
 
+[[nodiscard]] ForwardSizes sizes_of(const AttentionProblem& problem);
 [[nodiscard]] int splits_of(const ForwardKernel& kernel, const ForwardSizes& sizes, const AttentionProblem& problem, int sms);
 [[nodiscard]] double estimate_us(const ForwardKernel& kernel, const AttentionProblem& problem, const Device& device);
 

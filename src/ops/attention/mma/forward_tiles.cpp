@@ -30,22 +30,19 @@ struct Tile {
 using Choice = std::span<const Tile>;
 
 // For many queries. Warps of 32 rows read half as much shared memory.
-constexpr auto kAlternating = std::to_array<Tile>({{128, 64, 32, 64, 1}, {128, 32, 32, 32, 1}});
+constexpr auto kFourWarps = std::to_array<Tile>({{128, 64, 32, 64, 1}, {128, 32, 32, 32, 1}});
 constexpr auto kBuffered = std::to_array<Tile>({{128, 64, 32, 64, 2}, {128, 32, 32, 32, 2}});
-constexpr auto kManyWarps = std::to_array<Tile>({{128, 64, 16, 64, 2}, {128, 64, 16, 64, 1}, {128, 32, 16, 32, 1}});
-constexpr std::array<Choice, 3> kTallChoices{kAlternating, kBuffered, kManyWarps};
+constexpr auto kEightWarps = std::to_array<Tile>({{128, 64, 16, 64, 1}, {128, 32, 16, 32, 1}});
+constexpr std::array<Choice, 3> kTallChoices{kBuffered, kFourWarps, kEightWarps};
 
-// For few queries, where the aim is to keep many keys on their way.
-constexpr auto kOneAtom = std::to_array<Tile>({{16, 64, 16, 16, 3},
-                                               {16, 64, 16, 16, 2},
-                                               {16, 128, 16, 32, 2},
-                                               {16, 64, 16, 32, 2},
-                                               {16, 64, 16, 16, 1},
-                                               {16, 32, 16, 16, 1}});
+// For few queries, where the aim is to keep enough keys on their way.
+constexpr auto kDeep = std::to_array<Tile>({{16, 64, 16, 16, 3}, {16, 128, 16, 32, 3}});
+constexpr auto kOneAtom = std::to_array<Tile>(
+    {{16, 64, 16, 16, 2}, {16, 128, 16, 32, 2}, {16, 64, 16, 32, 2}, {16, 32, 16, 16, 2}, {16, 64, 16, 16, 1}, {16, 32, 16, 16, 1}});
 constexpr auto kTwoAtoms =
-    std::to_array<Tile>({{32, 64, 16, 32, 3}, {32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}});
-constexpr auto kFourAtoms = std::to_array<Tile>({{64, 64, 16, 64, 3}, {64, 64, 16, 64, 2}, {64, 32, 16, 32, 2}});
-constexpr std::array<Choice, 3> kFlatChoices{kOneAtom, kTwoAtoms, kFourAtoms};
+    std::to_array<Tile>({{32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}});
+constexpr auto kFourAtoms = std::to_array<Tile>({{64, 64, 16, 64, 2}, {64, 32, 16, 32, 2}});
+constexpr std::array<Choice, 4> kFlatChoices{kDeep, kOneAtom, kTwoAtoms, kFourAtoms};
 
 /// One of these fits any head size on any GPU.
 constexpr auto kAnywhere = std::to_array<Tile>(
@@ -66,7 +63,16 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int staged_columns = c.stages == 1 ? std::max(c.depth, c.width) : c.depth + c.width;
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
   const bool reads_pairs = variant.additive_mask || variant.score_mod || variant.mapped() || variant.dropout;
-  return sums + held + staged + (spread * 4 * lines) + 46 + (reads_pairs ? 24 : 0) + (c.paged ? 8 : 0);
+  // Loads into registers need their addresses there too.
+  return sums + held + (staged * 3 / 2) + (spread * 4 * lines) + (6 * lines) + 20 + (reads_pairs ? 24 : 0) + (c.paged ? 8 : 0);
+}
+
+/// As many as leave ptxas some room. It needs more where blocks find their sequences, or warps join their sums.
+int blocks_by_registers(const ForwardConfig& c, const AttentionProblem& p) {
+  constexpr int kRegistersPerSm = 65536;
+  const kernels::Variant variant = variant_of(p);
+  const int room = (c.key_warps() > 1 ? 32 : 0) + (variant.ragged ? 12 : 0) + (variant.modifies() ? 12 : 0) + (c.head_size == 0 ? 12 : 0);
+  return kRegistersPerSm / (c.threads() * rounded(std::min(registers_of(c, p) + room, kMostRegisters), 8));
 }
 
 /// The most heads of a group that fit the rows, if that saves tiles.
@@ -121,14 +127,9 @@ std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool gene
   c.fold = general ? 1 : fold_of(c.rows, p);
   for (const bool holds_q : {true, false}) {
     c.holds_q = holds_q;
-    const int registers = registers_of(c, p);
-    if (registers > kMostRegisters || c.shared_bytes() > device.shared_bytes_per_block) continue;
-    constexpr int kRegistersPerSm = 65536;
-    constexpr int kSchedulingRoom = 24;
-    const int by_registers =
-        kRegistersPerSm / (c.threads() * rounded(std::min(registers + kSchedulingRoom, kMostRegisters), 8));
+    if (registers_of(c, p) > kMostRegisters || c.shared_bytes() > device.shared_bytes_per_block) continue;
     return ForwardKernel{
-        .config = c, .blocks_per_sm = resident_blocks(by_registers, c.shared_bytes(), device), .general = general};
+        .config = c, .blocks_per_sm = resident_blocks(blocks_by_registers(c, p), c.shared_bytes(), device), .general = general};
   }
   return {};
 }
@@ -153,13 +154,12 @@ std::optional<ForwardKernel> any_fit(bool general, const AttentionProblem& p, co
 
 std::vector<ForwardKernel> forward_kernels(const AttentionProblem& problem, const Device& device) {
   std::vector<ForwardKernel> kernels;
-  const ForwardSizes sizes{problem.batch, problem.q_length, problem.window > 0 ? problem.window : problem.kv_length};
   const auto add = [&](std::optional<ForwardKernel> kernel) {
     if (!kernel) return;
     kernels.push_back(*kernel);
     kernel->splits_keys = true;
     kernel->config.out = Type::fp32;
-    if (!kernel->general && splits_of(*kernel, sizes, problem, device.sms) > 1) kernels.push_back(*kernel);
+    if (!kernel->general && splits_of(*kernel, sizes_of(problem), problem, device.sms) > 1) kernels.push_back(*kernel);
   };
   const std::int64_t rows = problem.q_length * (problem.heads / problem.kv_heads);
   for (const Choice choice : kTallChoices) {
