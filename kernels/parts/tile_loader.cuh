@@ -43,6 +43,14 @@ class TileLoader {
     });
   }
 
+  /// Stands for a `start` that is not needed, so that the compiler sees the same constants, and no old rows, either
+  /// way.
+  __device__ __forceinline__ void skip(u32 tile, int columns) {
+    *this = {};
+    tile_ = tile;
+    columns_ = columns;
+  }
+
   __device__ __forceinline__ void finish() const {
     if constexpr (!kAsync) {
 #pragma unroll

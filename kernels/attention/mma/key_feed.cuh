@@ -77,15 +77,15 @@ class KeyFeed {
 
   template <class Loader>
   __device__ __forceinline__ void start(Loader& loader, u32 offset, const Grid& grid, const u8* origin, int columns) {
+    const u32 tile = shared_base() + offset;
     // The branch also keeps ptxas from moving loads into registers toward their stores.
     if (ahead_.done()) {
-      loader = {};  // Or the registers of the last tile would count as in use throughout.
+      loader.skip(tile, columns);
       return;
     }
     const Sequence& sequence = job_.tile.sequence;
     const int first = ahead_.first();
     const EvenRows rows{origin, grid.strides[2] * kElement};
-    const u32 tile = shared_base() + offset;
     if constexpr (C.paged) {
       const u32 page_size = C.page_size > 0 ? C.page_size : p_.sequences.page_size;
       loader.start(tile, sequence.keys.count - first, columns, [&](int row) {
@@ -98,9 +98,7 @@ class KeyFeed {
     }
   }
 
-  __device__ __forceinline__ void start_keys(u32 buffer) {
-    start(k_loader_, buffer, p_.k, k_, Job::head_size(p_));
-  }
+  __device__ __forceinline__ void start_keys(u32 buffer) { start(k_loader_, buffer, p_.k, k_, Job::head_size(p_)); }
   __device__ __forceinline__ void start_values(u32 buffer) {
     start(v_loader_, buffer + C.k_tile().bytes(), p_.v, v_, job_.columns);
   }

@@ -12,7 +12,8 @@ namespace {
 using kernels::ForwardConfig;
 
 std::int64_t blocks_of(const ForwardConfig& c, const ForwardSizes& sizes, const AttentionProblem& p) {
-  return sizes.sequences * (p.heads / c.fold) * divide_up(sizes.queries, c.tiling().queries) * divide_up(p.value_size, c.width);
+  return sizes.sequences * (p.heads / c.fold) * divide_up(sizes.queries, c.tiling().queries) *
+         divide_up(p.value_size, c.width);
 }
 
 /// An SM's time for some of a block's work.
@@ -32,7 +33,8 @@ Cycles tile_cycles(const ForwardConfig& c, bool from_memory, const AttentionProb
   constexpr double kSharpness = 1.27;
   constexpr double kSchedulers = 4;
   constexpr double kExposedShare = 0.24;
-  constexpr double kBarrierCycles = 450;
+  constexpr double kTileCycles = 420;
+  constexpr double kBarrierCycles = 40;
   constexpr double kLoadCycles = 1400;
   const kernels::Variant variant = variant_of(p);
   const double pairs = c.rows * c.keys;
@@ -40,13 +42,16 @@ Cycles tile_cycles(const ForwardConfig& c, bool from_memory, const AttentionProb
 
   const double products = 2 * pairs * (c.depth + c.width) / mma_flops_per_clock(device) / (c.has.fp8_mma ? 2 : 1);
   // The first tensor cores read each fragment twice, and the second have half the bandwidth.
-  const int read = (c.has.async_copy ? 1 : 2) * ((c.warp_keys * (c.depth + c.width)) + (c.holds_q ? 0 : c.warp_rows * c.depth));
+  const int read =
+      (c.has.async_copy ? 1 : 2) * ((c.warp_keys * (c.depth + c.width)) + (c.holds_q ? 0 : c.warp_rows * c.depth));
   const double fill_factor = c.copies_async() ? 0.44 : 2.5;
-  const double moving = ((kFragmentFactor * warps * read * bytes_of(c.multiplied)) + (fill_factor * c.buffer_bytes())) / kSharedBytesPerCycle;
+  const double moving = ((kFragmentFactor * warps * read * bytes_of(c.multiplied)) + (fill_factor * c.buffer_bytes())) /
+                        kSharedBytesPerCycle;
   const double per_pair = 6.4 + (variant.modifies() ? 4 : 0) + (variant.dropout ? 16 : 0);
   const int decoding = c.kv == c.multiplied ? 0 : 2 * c.keys * (c.depth + c.width);
   const double arithmetic = (((pairs * per_pair) + decoding) / kLanesPerCycle) + (warps * kWarpCycles);
-  const double serial = ((products + arithmetic) * std::max(1.0, kSchedulers / warps)) + (kExposedShare * moving) + kBarrierCycles;
+  const double serial = ((products + arithmetic) * std::max(1.0, kSchedulers / warps)) + (kExposedShare * moving) +
+                        kTileCycles + (c.buffers() == 1 ? kBarrierCycles : 0);
   const double waiting = from_memory ? kLoadCycles / std::max(0.5, c.stages - 1.0) : 0;
   return {slowest({products, moving, arithmetic}, kSharpness), std::max(serial, waiting)};
 }
@@ -70,7 +75,16 @@ int bytes_in_flight(const ForwardConfig& c) { return (c.stages - 1) * c.keys * (
 /// Memory is slower when an SM has more than this on its way.
 constexpr int kBestBytesInFlight = 65536;
 
-bool is_uneven(std::int64_t sequences, const AttentionProblem& p) { return sequences > 1 && (p.packed || p.kv_lengths); }
+double bandwidth_share(const ForwardConfig& c, double blocks_per_sm, const AttentionProblem& p) {
+  // Blocks that read the same keys do not always find them in L2.
+  if (c.fold * p.kv_heads < p.heads || p.q_length > c.tiling().queries) return 0.82;
+  if (c.stages == 1) return 0.88;
+  return blocks_per_sm * bytes_in_flight(c) > kBestBytesInFlight ? 0.895 : 0.91;
+}
+
+bool is_uneven(std::int64_t sequences, const AttentionProblem& p) {
+  return sequences > 1 && (p.packed || p.kv_lengths);
+}
 
 }  // namespace
 
@@ -91,12 +105,12 @@ int splits_of(const ForwardKernel& kernel, const ForwardSizes& sizes, const Atte
   return static_cast<int>(divide_up(tiles, each));
 }
 
-ForwardSizes sizes_of(const AttentionProblem& p) { return {p.batch, p.q_length, p.window > 0 ? p.window : p.kv_length}; }
+ForwardSizes sizes_of(const AttentionProblem& p) {
+  return {p.batch, p.q_length, p.window > 0 ? p.window : p.kv_length};
+}
 
 double estimate_us(const ForwardKernel& kernel, const AttentionProblem& p, const Device& device) {
   constexpr double kL2BytesPerSmCycle = 32;
-  constexpr double kBandwidthShare = 0.91;
-  constexpr double kCrowdedFactor = 1.017;
   constexpr double kUnevenFactor = 1.1;
   constexpr double kGeneralFactor = 1.05;
   constexpr double kSharpness = 9;
@@ -114,17 +128,23 @@ double estimate_us(const ForwardKernel& kernel, const AttentionProblem& p, const
   const Cycles ends = ends_cycles(c);
   const double per_sm = std::ceil(blocks / device.sms);
   const double rounds = std::ceil(per_sm / kernel.blocks_per_sm);
-  const double cycles = slowest({per_sm * ((tiles * tile.busy) + ends.busy), rounds * ((tiles * tile.alone) + ends.alone)}, kSharpness);
+  const double cycles =
+      slowest({per_sm * ((tiles * tile.busy) + ends.busy), rounds * ((tiles * tile.alone) + ends.alone)}, kSharpness);
 
-  const double l2_cycles = blocks * tiles * c.keys * (c.depth + c.width) * bytes_of(c.kv) / (kL2BytesPerSmCycle * device.sms);
-  const double read_share = std::min(1.0, (reached + static_cast<double>(p.q_length)) / static_cast<double>(p.kv_length));
+  const double l2_cycles =
+      blocks * tiles * c.keys * (c.depth + c.width) * bytes_of(c.kv) / (kL2BytesPerSmCycle * device.sms);
+  const double read_share =
+      std::min(1.0, (reached + static_cast<double>(p.q_length)) / static_cast<double>(p.kv_length));
   const double partial_bytes = c.partial() ? 4 * blocks * queries * c.fold * c.width : 0;
-  const bool crowded = std::min<double>(per_sm, kernel.blocks_per_sm) * bytes_in_flight(c) > kBestBytesInFlight;
-  const double memory_us = ((bytes_of(p) * read_share) + (2 * partial_bytes)) * (crowded ? kCrowdedFactor : 1) / (kBandwidthShare * device.bandwidth_gbs * 1e3);
+  const double memory_us =
+      ((bytes_of(p) * read_share) + (2 * partial_bytes)) /
+      (bandwidth_share(c, std::min<double>(per_sm, kernel.blocks_per_sm), p) * device.bandwidth_gbs * 1e3);
 
-  const double streams_us = slowest({to_us(cycles / kSustainedClock, device), to_us(l2_cycles, device), memory_us}, kSharpness);
+  const double streams_us =
+      slowest({to_us(cycles / kSustainedClock, device), to_us(l2_cycles, device), memory_us}, kSharpness);
   const double launch_us = c.has.dependent_launch ? 2 : 3;
-  return launch_us + (streams_us * (is_uneven(p.batch, p) && rounds < 2 ? kUnevenFactor : 1) * (kernel.general ? kGeneralFactor : 1));
+  return launch_us + (streams_us * (is_uneven(p.batch, p) && rounds < 2 ? kUnevenFactor : 1) *
+                      (kernel.general ? kGeneralFactor : 1));
 }
 
 }  // namespace warpfit::ops::mma

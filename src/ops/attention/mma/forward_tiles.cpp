@@ -37,10 +37,13 @@ constexpr std::array<Choice, 3> kTallChoices{kBuffered, kFourWarps, kEightWarps}
 
 // For few queries, where the aim is to keep enough keys on their way.
 constexpr auto kDeep = std::to_array<Tile>({{16, 64, 16, 16, 3}, {16, 128, 16, 32, 3}});
-constexpr auto kOneAtom = std::to_array<Tile>(
-    {{16, 64, 16, 16, 2}, {16, 128, 16, 32, 2}, {16, 64, 16, 32, 2}, {16, 32, 16, 16, 2}, {16, 64, 16, 16, 1}, {16, 32, 16, 16, 1}});
-constexpr auto kTwoAtoms =
-    std::to_array<Tile>({{32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}});
+constexpr auto kOneAtom = std::to_array<Tile>({{16, 64, 16, 16, 2},
+                                               {16, 128, 16, 32, 2},
+                                               {16, 64, 16, 32, 2},
+                                               {16, 32, 16, 16, 2},
+                                               {16, 64, 16, 16, 1},
+                                               {16, 32, 16, 16, 1}});
+constexpr auto kTwoAtoms = std::to_array<Tile>({{32, 64, 16, 32, 2}, {32, 64, 16, 32, 1}, {32, 32, 16, 16, 1}});
 constexpr auto kFourAtoms = std::to_array<Tile>({{64, 64, 16, 64, 2}, {64, 32, 16, 32, 2}});
 constexpr std::array<Choice, 4> kFlatChoices{kDeep, kOneAtom, kTwoAtoms, kFourAtoms};
 
@@ -64,14 +67,16 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
   const bool reads_pairs = variant.additive_mask || variant.score_mod || variant.mapped() || variant.dropout;
   // Loads into registers need their addresses there too.
-  return sums + held + (staged * 3 / 2) + (spread * 4 * lines) + (6 * lines) + 20 + (reads_pairs ? 24 : 0) + (c.paged ? 8 : 0);
+  return sums + held + staged + std::min(staged / 2, 12) + (spread * 4 * lines) + (6 * lines) + 20 +
+         (reads_pairs ? 24 : 0) + (c.paged ? 8 : 0);
 }
 
 /// As many as leave ptxas some room. It needs more where blocks find their sequences, or warps join their sums.
 int blocks_by_registers(const ForwardConfig& c, const AttentionProblem& p) {
   constexpr int kRegistersPerSm = 65536;
   const kernels::Variant variant = variant_of(p);
-  const int room = (c.key_warps() > 1 ? 32 : 0) + (variant.ragged ? 12 : 0) + (variant.modifies() ? 12 : 0) + (c.head_size == 0 ? 12 : 0);
+  const int room = (c.key_warps() > 1 ? 32 : 0) + (variant.ragged ? 12 : 0) + (variant.modifies() ? 12 : 0) +
+                   (c.head_size == 0 ? 12 : 0);
   return kRegistersPerSm / (c.threads() * rounded(std::min(registers_of(c, p) + room, kMostRegisters), 8));
 }
 
@@ -118,7 +123,9 @@ ForwardConfig operands_of(const AttentionProblem& p, const Device& device, bool 
 
 std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool general, const AttentionProblem& p,
                                     const Device& device) {
-  if ((tile.stages > 2 && !c.copies_async()) || (c.has.fp8_mma && tile.warp_keys % 32 != 0)) return {};
+  // Only few rows leave the registers for two tiles on their way.
+  const int most_held_stages = tile.warp_keys < tile.keys ? 2 : 1;
+  if ((tile.stages > most_held_stages && !c.copies_async()) || (c.has.fp8_mma && tile.warp_keys % 32 != 0)) return {};
   c.rows = tile.rows;
   c.keys = tile.keys;
   c.warp_rows = tile.warp_rows;
@@ -128,8 +135,9 @@ std::optional<ForwardKernel> fitted(ForwardConfig c, const Tile& tile, bool gene
   for (const bool holds_q : {true, false}) {
     c.holds_q = holds_q;
     if (registers_of(c, p) > kMostRegisters || c.shared_bytes() > device.shared_bytes_per_block) continue;
-    return ForwardKernel{
-        .config = c, .blocks_per_sm = resident_blocks(blocks_by_registers(c, p), c.shared_bytes(), device), .general = general};
+    return ForwardKernel{.config = c,
+                         .blocks_per_sm = resident_blocks(blocks_by_registers(c, p), c.shared_bytes(), device),
+                         .general = general};
   }
   return {};
 }
