@@ -131,7 +131,7 @@ Store store_for(const LinearProblem& problem) {
   return out.alignment == kTensorMapAlignment && out_columns(problem) % 8 == 0 ? Store::boxes : Store::rows;
 }
 
-/// All that the problem settles, whatever the tile.
+/// All that the operands settle, whatever the tile.
 PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& passes) {
   return {.input = type_of(problem.weight.values.dtype),
           .x_transposed = passes.x_transposed(),
@@ -139,8 +139,7 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
           .weight_scale = type_of(problem.weight.scale_dtype),
           .scales_columns = problem.weight.scaling == Scaling::per_row,
           .store = store_for(problem),
-          .paired_residual = problem.residual && is_paired(*problem.residual, problem),
-          .epilogue = epilogue_config(problem)};
+          .paired_residual = problem.residual && is_paired(*problem.residual, problem)};
 }
 
 bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 128 * kernels::kWarpgroup; }
@@ -183,21 +182,27 @@ bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device
 
 }  // namespace
 
-void add_persistent_candidates(const LinearProblem& problem, const Device& device,
+void add_persistent_candidates(const LinearProblem& given, const Device& device,
                                planning::Candidates<LinearCall>& candidates) {
+  // Decoding a microscaled weight first pays with many rows, but all the experts' would take too much memory.
+  constexpr std::int64_t kMostDecodedValues = std::int64_t{1} << 28;
+  const OperandPasses passes(
+      given,
+      {.transposed_x = given.grouping == Grouping::none,
+       .transposed_weight = halves_are_aligned(given),
+       .partial_vectors = true,
+       .decoded_weight = rows_per_weight(given) > 128 && given.groups * given.n <= kMostDecodedValues / given.k},
+      device.features);
+  const LinearProblem& problem = given.weight.microscaled() ? passes.problem() : given;
   const bool fp8 = problem.weight.quantized();
   // Decoding the weight, and scaling each of its rows along K, are cheap only with the weight on wgmma's left.
   if (fp8 && !problem.x.quantized() && !problem.quantize_input) return;
   if (problem.weight.scaling == Scaling::block_1x128) return;
   if (problem.weight.microscaled() || (fp8 && rows_per_weight(problem) <= kMostRowsToRoundInside)) return;
 
-  const OperandPasses passes(problem,
-                             {.transposed_x = problem.grouping == Grouping::none,
-                              .transposed_weight = halves_are_aligned(problem),
-                              .partial_vectors = true},
-                             device.features);
   for (const Tile& tile : kTiles) {
     PersistentConfig c = base_config(problem, passes);
+    c.epilogue = epilogue_config(given);
     c.teamwork = fp8 && tile.teamwork == Teamwork::none ? Teamwork::blocks : tile.teamwork;
     c.group_rows = tile.group_rows;
     c.width = tile.width;
