@@ -69,6 +69,10 @@ std::optional<hardware::Refusal> refuse_tensor_cores(const AttentionProblem& pro
     return hardware::Refusal{"tensor cores would round fp32 inputs to TF32", "use bf16 or fp16"};
   }
   if (problem.empty) return hardware::Refusal{"there is nothing to multiply without queries or keys", "none needed"};
+  if (const auto& wanted = problem.gradients; wanted && wanted->deterministic && (wanted->mask || wanted->captured)) {
+    return hardware::Refusal{"it sums the gradients of masks and captured tensors in no fixed order",
+                             "leave out deterministic, or do not train those"};
+  }
   if (std::max(problem.q_length, problem.kv_length) > kLongest) {
     return hardware::Refusal{"it takes sequences of up to 2^30 rows", "split the call"};
   }
