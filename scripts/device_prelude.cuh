@@ -55,6 +55,7 @@ __device__ unsigned __activemask();
 __device__ unsigned __ballot_sync(unsigned mask, bool predicate);
 __device__ int __any_sync(unsigned mask, bool predicate), __all_sync(unsigned mask, bool predicate);
 __device__ void* memcpy(void*, const void*, unsigned long);
+__device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ int __ffs(int);
 __device__ int __popc(unsigned);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);

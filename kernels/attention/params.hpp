@@ -85,6 +85,22 @@ struct TileMap {
   int line_words;
 };
 
+/// With `Variant::mask_bits`: whether each pair of a masked tile passes the mask, the block table and `mask_mod`. The
+/// axes are (head, sequence, chunk of the inner side, row of the outer side, word). Bit j of word w is about the
+/// chunk's index 8 (j / 2) + 2 w + j % 2, which is how tensor cores deal a line out to four threads.
+struct PairBits {
+  static constexpr int kChunk = 128;
+
+  u32* words;
+  i64 sequence_stride;  ///< In words, and 0 as in `TileMap`.
+  i64 head_stride;
+  i64 chunk_stride;
+
+  [[nodiscard]] constexpr u32* at(int sequence, int head, int chunk, int row) const {
+    return words + (sequence * sequence_stride) + (head * head_stride) + (chunk * chunk_stride) + (i64{row} * 4);
+  }
+};
+
 /// A sequence's first row in `BackwardParams` is a multiple of this, and so is every tile's first row and key.
 inline constexpr int kRowAtom = 16;
 
@@ -136,6 +152,7 @@ struct AttentionParams {
 
   BackwardParams backward;
   TileMap map;
+  PairBits pair_bits;
   u32* ticket;  ///< A word of the workspace, for a kernel that hands out its work as it goes.
   i64 score_words[kFunctionWords];
   i64 mask_words[kFunctionWords];
@@ -153,13 +170,14 @@ struct Variant {
   bool score_mod = false;
   bool mask_mod = false;
   bool blocks = false;
+  bool mask_bits = false;  ///< Stands for `boolean_mask`, `mask_mod` and `blocks`, which the tile map's pass evaluates.
   bool dropout = false;
   bool trains_mask = false;
   bool trains_captured = false;
 
   [[nodiscard]] constexpr bool modifies() const { return softcap || alibi || additive_mask || score_mod; }
   /// Then a `TileMap` is made before the kernel runs.
-  [[nodiscard]] constexpr bool mapped() const { return boolean_mask || mask_mod || blocks; }
+  [[nodiscard]] constexpr bool mapped() const { return boolean_mask || mask_mod || blocks || mask_bits; }
 };
 
 }  // namespace warpfit::kernels

@@ -121,6 +121,7 @@ class Scoring {
     };
 #pragma unroll
     for (int line = 0; line < Lines; ++line) bits[line] = in_band<N>(outer + (8 * line), first);
+    if constexpr (V.mask_bits) read_bits(outer, first, bits);
     if constexpr (V.mask_mod) {
       const auto& a = arguments<MaskMod>(p_.mask_words);
       strike(bits, [&](QueryAndKey pair) {
@@ -223,6 +224,42 @@ class Scoring {
     const int shift = T.keys_outside ? -sequence_.shift(all) : sequence_.shift(all);
     return LineBits<N>::between(offset_of(shift + 1 - reach(T.keys_outside ? all.right : all.left)),
                                 offset_of(shift + reach(T.keys_outside ? all.left : all.right)));
+  }
+
+  /// The tile need not be masked, nor even visited, for this head: a kernel may have another reason to ask.
+  template <int N, int Lines>
+  __device__ __forceinline__ void read_bits(u32 outer, u32 first, LineBits<N> (&bits)[Lines]) const {
+    constexpr int kWords = LineBits<N>::kWords;
+    constexpr u32 kChunk = PairBits::kChunk;
+    const Span outers = T.keys_outside ? sequence_.keys : sequence_.queries;
+    const u32 inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
+    if (outer >= static_cast<u32>(outers.count) || first >= inners) return;  // The band has hidden all.
+    const SequenceParams& all = p_.sequences;
+    const bool packed = V.ragged && (T.keys_outside ? all.kv_offsets : all.q_offsets).data != nullptr;
+    const int map_line = (outer / T.outer()) + (packed ? (outers.first / T.outer()) + sequence_.index + 1 : 0);
+    const u32 tile = first / T.inner();
+    const TileBits fates = p_.map.words[(sequence_.index * p_.map.sequence_stride) + (head_ * p_.map.head_stride) +
+                                        (i64{map_line} * p_.map.line_words) + (tile / 32)];
+    const bool visited = ((fates.visited >> (tile % 32)) & 1) != 0;
+    const bool written = visited && ((fates.masked >> (tile % 32)) & 1) != 0;
+
+    constexpr bool kStraddles = kChunk % T.inner() != 0 && (T.inner() % kChunk != 0 || N % 32 != 0);
+    const u32* const words =
+        p_.pair_bits.at(sequence_.index, head_, first / kChunk, outers.first + outer) + (first % 8 / 2);
+    const u32 skipped = 2 * (first % kChunk / 8);
+#pragma unroll
+    for (int line = 0; line < Lines; ++line) {
+      const auto chunk = [&](int later) {
+        const u32 start = later == 0 ? first : ((first / kChunk) + later) * kChunk;
+        const bool exists = outer + (8 * line) < static_cast<u32>(outers.count) &&
+                            (later == 0 || start < min(inners, first + line_offset(N - 1) + 1));
+        return written && exists ? words[(later * p_.pair_bits.chunk_stride) + (32 * line)] : visited ? ~0U : 0;
+      };
+#pragma unroll
+      for (int word = 0; word < kWords; ++word) {
+        bits[line].words[word] &= __funnelshift_r(chunk(word), kStraddles ? chunk(word + 1) : 0, skipped);
+      }
+    }
   }
 
   /// Sets the bits of the table's full blocks, as far as the band goes, and clears those of its empty ones.

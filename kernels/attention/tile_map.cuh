@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/attention/pair_bits.cuh"
 #include "kernels/attention/survey.cuh"
 #include "kernels/attention/tile_map_params.hpp"
 
@@ -16,7 +17,7 @@ struct KeepsAll {
   __device__ __forceinline__ static PerHead per_head(const Arguments& /*a*/, int /*batch*/, int /*head*/) { return {}; }
 };
 
-/// Of `V`, only `ragged`, `boolean_mask`, `mask_mod` and `blocks` matter.
+/// Of `V`, only `ragged`, `boolean_mask`, `mask_mod` and `blocks` matter, and `mask_bits`, which asks for `PairBits`.
 template <Variant V, class Mask, bool Dependent>
 class TileMapper {
  public:
@@ -90,8 +91,62 @@ class TileMapper {
       const Fates mine = fates[warp][lane];
       const TileBits bits{__ballot_sync(kAllLanes, mine.kept), __ballot_sync(kAllLanes, mine.hidden)};
       if (lane == 0 && warp < p_.lines && i64{warp} * p_.tiling.outer() < outers - tile_.first) line[word] = bits;
+      if constexpr (V.mask_bits) {
+        __shared__ u32 masked[kWarp];
+        if (lane == 0) masked[warp] = bits.visited & bits.masked;
+        __syncthreads();
+        write_bits(word, masked);
+      }
       __syncthreads();
     }
+  }
+
+  /// The warps take the pieces of the block's masked tiles in turn. Tiles that share a chunk both write all of it.
+  __device__ __forceinline__ void write_bits(int word, const u32 (&masked)[kWarp]) const {
+    const bool keys_outside = p_.tiling.keys_outside;
+    int piece = warp_index();
+    for (int line = 0; line < p_.lines; ++line) {
+      int written = -1;
+      for (u32 tiles = masked[line]; tiles != 0; tiles &= tiles - 1) {
+        const Span outer = outer_span(line);
+        const int pieces = pieces_over(outer.count, keys_outside);
+        const int tile = (word * kWarp) + __ffs(static_cast<int>(tiles)) - 1;
+        const Span inner = span_at(i64{tile} * p_.tiling.inner(), !keys_outside);
+        const int last = (inner.end() - 1) / PairBits::kChunk;
+        for (int chunk = max(inner.first / PairBits::kChunk, written + 1); chunk <= last; ++chunk, piece -= pieces) {
+          for (; piece < pieces; piece += kWarp) write_piece(outer, piece, chunk);
+        }
+        written = last;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write_piece(Span outer, int piece, int chunk) const {
+    const Sequence& sequence = tile_.sequence;
+    const bool keys_outside = p_.tiling.keys_outside;
+    u32* const rows =
+        p_.pair_bits.at(sequence.index, head_, chunk, (keys_outside ? sequence.keys : sequence.queries).first);
+    const auto keeps = [&](int query, int key) { return passes(query, key); };
+    if (keys_outside) {
+      write_keys_piece(rows, outer, piece, chunk, sequence.queries.count, keeps);
+    } else {
+      write_queries_piece(rows, outer, piece, chunk, sequence.keys.count, keeps);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool passes(int query, int key) const {
+    const int index = tile_.sequence.index;
+    bool keep = true;
+    if constexpr (V.mask_mod) keep = Mask::value(arguments_, per_head_, per_query(query), per_key(key), 0);
+    if constexpr (V.blocks) {
+      const Grid& table = p_.blocks.coverage;
+      const Coverage coverage = static_cast<const Coverage*>(table.data)[table.offset(
+          index, head_, p_.block_queries.divide(query).quotient, p_.block_keys.divide(key).quotient)];
+      keep = coverage == Coverage::partial ? keep : coverage == Coverage::full;
+    }
+    if constexpr (V.boolean_mask)
+      keep &= static_cast<const u8*>(p_.mask.data)[p_.mask.offset(index, head_, query, key)] != 0;
+    return keep;
   }
 
   __device__ __forceinline__ void find_ranges(Rectangle spans, Ranges& ranges) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention/params.hpp"
+#include "kernels/parts/divisor.hpp"
 
 namespace warpfit::kernels {
 
@@ -13,7 +14,10 @@ struct TileMapParams {
   SequenceParams sequences;
   Grid mask;
   BlockTable blocks;
+  Divisor block_queries;
+  Divisor block_keys;
   TileMap map;
+  PairBits pair_bits;
   Tiling tiling;
   int lines;   ///< At most 32, and 1 if the outer side is packed.
   int groups;  ///< Of lines: in a sequence, or in all if they are packed.

@@ -110,6 +110,11 @@ std::string Formulas::value(NodeId id) const {
   std::vector<std::string> operands;
   for (const NodeId operand : node.used()) operands.push_back(reference(operand, stage_of(node)));
   if (node.op == Op::load) return load(node, operands);
+  if (const Node* difference = converted_difference(nodes_, node); difference && structure_.is_narrow(id)) {
+    return fmt::format("{}(real_difference({}, {}))", nodes_[node.operands[0]].op == Op::absolute ? "absolute" : "",
+                       reference(difference->operands[0], stage_of(node)),
+                       reference(difference->operands[1], stage_of(node)));
+  }
   if (node.op == Op::to_real) return fmt::format("float({})", operands[0]);
   if (node.type == Type::real) return fmt::format("{}({})", real_call(id), fmt::join(operands, ", "));
 
@@ -126,7 +131,7 @@ std::string Formulas::value(NodeId id) const {
                        size(node, wide ? "Int" : "int"));
   }
   if (!wide && divides_by_scalar(nodes_, node)) {
-    return fmt::format("Divisor({}, a.words[{}]).{}({})", operands[1],
+    return fmt::format("SignedDivisor({}, a.words[{}]).{}({})", operands[1],
                        layout_.scalar(nodes_[node.operands[1]].slot) + 1, name_of(node.op), operands[0]);
   }
   return fmt::format("{}({})", name_of(node.op), fmt::join(operands, ", "));

@@ -99,6 +99,14 @@ struct Term {
          nodes[node.operands[1]].op == Op::scalar;
 }
 
+/// The integer difference that a `to_real` converts, or whose magnitude it does; null for any other node.
+[[nodiscard]] constexpr const Node* converted_difference(std::span<const Node> nodes, const Node& node) {
+  if (node.op != Op::to_real) return nullptr;
+  const Node* operand = &nodes[node.operands[0]];
+  if (operand->op == Op::absolute) operand = &nodes[operand->operands[0]];
+  return operand->op == Op::subtract ? operand : nullptr;
+}
+
 /// An integer or boolean as it is, and a real as a double's bits.
 [[nodiscard]] constexpr std::int64_t bits_of(const Scalar& value) {
   if (const auto* real = std::get_if<double>(&value)) return std::bit_cast<std::int64_t>(*real);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "expr/elements.hpp"
+#include "kernels/expr/narrow.hpp"
 
 namespace warpfit::expr {
 namespace {
@@ -128,6 +129,12 @@ Structure narrowed(const Function& function, const Extents& extents) {
     if (node.op == Op::index) {
       const Array& array = function.tensors()[node.slot];
       narrow[id] = fits(array.shape[node.bits]) && fits(array.strides[node.bits] * size_of(array.element));
+    }
+    if (const Node* difference = converted_difference(nodes, node)) {
+      narrow[id] = std::ranges::all_of(difference->used(), [&](NodeId operand) {
+        return intervals[operand].integer.low > -math::kSmallInteger &&
+               intervals[operand].integer.high < math::kSmallInteger;
+      });
     }
     if (divides_by_scalar(nodes, node) && intervals[node.operands[1]].integer.low <= 0)
       narrow[node.operands[1]] = false;

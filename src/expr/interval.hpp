@@ -31,7 +31,8 @@ struct Extents {
 };
 
 /// The function's structure, marked with the terms that fit 32 bits in such a call, whatever its tensors hold. A narrow
-/// index has a size and a stride in bytes that fit too, and a narrow scalar that divides is positive.
+/// index has a size and a stride in bytes that fit too, a narrow scalar that divides is positive, and a
+/// narrow `converted_difference` is of small integers.
 [[nodiscard]] Structure narrowed(const Function& function, const Extents& extents);
 
 }  // namespace warpfit::expr

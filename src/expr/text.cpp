@@ -12,7 +12,7 @@
 namespace warpfit::expr {
 namespace {
 
-constexpr std::string_view kTypeLetters = "blf";
+constexpr std::string_view kTypeLetters = "blf-is";  // By `Type`, and then again for a narrow term.
 
 [[noreturn]] void refuse(std::string_view what) {
   throw Error(ErrorKind::bad_value, fmt::format("a stored function has {}; expected what a report holds", what));
@@ -50,8 +50,9 @@ class Reader {
     Term term;
     words >> name >> letter >> slot >> term.node.bits;
     const auto* const op = std::ranges::find(kOpNames, name);
-    const std::size_t type = kTypeLetters.find(letter == 'i' ? 'l' : letter);
-    if (!words || op == kOpNames.end() || type == std::string_view::npos) refuse("a step that cannot be read");
+    const std::size_t place = kTypeLetters.find(letter);
+    if (!words || op == kOpNames.end() || place == std::string_view::npos) refuse("a step that cannot be read");
+    const std::size_t type = place % 3;
     for (std::size_t operand = 0; words >> operand;) {
       if (operand >= terms_.size()) refuse("an operand that is not an earlier step");
       term.operands.push_back(terms_[operand]);
@@ -61,7 +62,7 @@ class Reader {
     term.node.arity = static_cast<int>(term.operands.size());
     if (term.node.op != Op::load && !is_well_typed(term.node, term.operands)) refuse("a step of the wrong types");
     if (term.node.op == Op::scalar) term.value = std::array<Scalar, 3>{false, std::int64_t{0}, 0.0}.at(type);
-    narrow_.push_back(letter == 'i');
+    narrow_.push_back(place >= 3);
     terms_.push_back(term.node.op == Op::load ? load(term, slot) : Expr(std::make_shared<const Term>(std::move(term))));
   }
 
@@ -95,9 +96,10 @@ std::string text_of(const Structure& structure) {
   const Graph& graph = structure.graph();
   std::string text;
   for (std::size_t id = 0; const Node& node : graph.value_nodes()) {
-    text += fmt::format("{} {} {} {}", name_of(node.op),
-                        structure.is_narrow(id++) ? 'i' : kTypeLetters[static_cast<std::size_t>(node.type)], node.slot,
-                        node.op == Op::load ? static_cast<std::int64_t>(graph.elements[node.slot]) : node.bits);
+    text +=
+        fmt::format("{} {} {} {}", name_of(node.op),
+                    kTypeLetters[static_cast<std::size_t>(node.type) + (structure.is_narrow(id++) ? 3 : 0)], node.slot,
+                    node.op == Op::load ? static_cast<std::int64_t>(graph.elements[node.slot]) : node.bits);
     for (const NodeId operand : node.used()) text += fmt::format(" {}", operand);
     text += ';';
   }

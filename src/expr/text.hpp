@@ -9,7 +9,8 @@
 //
 //     operation type slot number operands...
 //
-// The type is b, i (a narrow integer), l or f. The number is a constant's bits, an index's axis or a load's `Element`.
+// The type is b, l or f, and i or s for a narrow l or f. The number is a constant's bits, an index's axis or a load's
+// `Element`.
 namespace warpfit::expr {
 
 [[nodiscard]] std::string text_of(const Structure& structure);

@@ -41,7 +41,7 @@ std::vector<std::int64_t> cuda_arguments(const Function& function) {
     const std::int64_t word = word_of(type_of(value), bits_of(value));
     words[layout.scalar(slot)] = word;
     if (layout.divides(slot) && word > 0 && std::in_range<int>(word)) {
-      words[layout.scalar(slot) + 1] = math::Divisor::word_for(static_cast<int>(word));
+      words[layout.scalar(slot) + 1] = math::SignedDivisor::word_for(static_cast<int>(word));
     }
     ++slot;
   }

@@ -9,7 +9,7 @@
 namespace warpfit::expr {
 
 /// Where each of `cuda_arguments` lies: each tensor's address, gradient's address, and size and stride in bytes by
-/// axis; then the scalars, each followed by its `Divisor`'s word if it divides integers.
+/// axis; then the scalars, each followed by its `SignedDivisor`'s word if it divides integers.
 class WordLayout {
  public:
   explicit WordLayout(const Graph& graph);

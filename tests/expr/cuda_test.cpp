@@ -159,10 +159,19 @@ TEST(ExprCuda, TheUsualTermsAreNarrowWhateverTheirScalars) {
   const auto mask = [](std::int64_t offset, std::int64_t block) {
     return Function(floor_divide(query() + scalar(offset), scalar(block)) >= key() % scalar(block));
   };
-  EXPECT_THAT(inner_loop(mask(0, 1), 100), ::testing::AllOf(Not(HasSubstr("Int")), HasSubstr("Divisor")));
+  EXPECT_THAT(inner_loop(mask(0, 1), 100), ::testing::AllOf(Not(HasSubstr("Int")), HasSubstr("SignedDivisor")));
   EXPECT_EQ(narrowed(mask(0, 1), {1, 1, 100, 100}), narrowed(mask(-70000, 4096), {64, 128, 131072, 131072}));
-  EXPECT_THAT(inner_loop(mask(0, -3), 100), Not(HasSubstr("Divisor")));
+  EXPECT_THAT(inner_loop(mask(0, -3), 100), Not(HasSubstr("SignedDivisor")));
   EXPECT_THAT(inner_loop(mask(1 << 30, 3), 1 << 30), HasSubstr("const Int"));
+}
+
+TEST(ExprCuda, ADistanceBecomesARealWithNoConversion) {
+  const Function alibi = score() - 0.5 * abs(key() - query());
+  EXPECT_THAT(cuda_source(narrowed(alibi, {}), "F"), HasSubstr("absolute(real_difference(k.v2, q.v3))"));
+  EXPECT_THAT(cuda_source(narrowed(alibi, {1, 1, 1, 1 << 22}), "F"), Not(HasSubstr("real_difference")));
+  constexpr int kMost = math::kSmallInteger - 1;
+  EXPECT_EQ(math::real_difference(-kMost, kMost), -2.0F * kMost);
+  EXPECT_EQ(math::real_difference(7, -2), 9);
 }
 
 TEST(ExprCuda, NarrowFormsAgreeWithTheWideOnes) {
@@ -170,7 +179,7 @@ TEST(ExprCuda, NarrowFormsAgreeWithTheWideOnes) {
   RandomGraphs random(0);
   for (int round = 0; round < 20000; ++round) {
     const int b = std::array{1, 2, kMost, random.between(1, 300), random.between(1, kMost)}.at(round % 5);
-    const math::Divisor divisor(b, math::Divisor::word_for(b));
+    const math::SignedDivisor divisor(b, math::SignedDivisor::word_for(b));
     for (const int a : {0, -1, b, -b, b - 1, kMost, -kMost - 1, kMost / b * b - 1, random.between(-kMost, kMost)}) {
       const std::array<math::Int, 5> narrow{divisor.floor_divide(a), divisor.modulo(a), divisor.quotient(a),
                                             divisor.trunc_modulo(a), math::clamp_index(a, b)};

@@ -55,7 +55,7 @@ def test_a_report_holds_enough_of_a_flex_call_to_precompile_it(tmp_path):
     warpfit.attention(x, x, x, score_mod=lambda s, b, h, q, k: s + k / 3, mask_mod=lambda b, h, q, k: ids[q] == ids[k])
     warpfit.report().save(tmp_path / "report.json")
     plans = precompile("--from", tmp_path / "report.json", "--gpu", "t4", "-o", tmp_path / "b")["plans"]
-    assert {(plan["family"], plan["problem"].endswith("score_mod, mask_mod")) for plan in plans} == {("mma", True)}
+    assert {(plan["family"], "score_mod, mask_mod" in plan["problem"]) for plan in plans} == {("mma", True)}
 
 
 @pytest.mark.gpu

@@ -168,6 +168,21 @@ def test_a_long_sequence_of_documents_agrees_with_each_document_alone():
         assert_attends(out[:, :, first : first + size], part, None, causal)
 
 
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_mask_too_large_to_keep_as_bits_is_evaluated_in_the_kernel(maker):
+    length, size = 12288, 700
+    qkv = [torch.randn(1, 1, length, 64, dtype=torch.float16, device="cuda", requires_grad=True) for _ in range(3)]
+    ids = torch.arange(length, device="cuda") // size
+
+    def mask_mod(b, h, i, j):
+        return (ids[i] == ids[j]) & (i >= j)
+
+    mask = MAKERS[maker](mask_mod, None, None, length, length, "cuda", (96, 80))
+    out = warpfit.flex_attention(*qkv, block_mask=mask)
+    assert "as bits" not in problem()
+    assert_attends(out, qkv, None, mask_mod)
+
+
 def test_a_boolean_mask_of_any_layout():
     qkv = inputs(512)
     _, h, i, j = indices(1, HEADS, 512, 512, device="cuda")

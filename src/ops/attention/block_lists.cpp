@@ -35,16 +35,16 @@ const jit::Kernel& list_kernel(const std::string& name, int ordinal) {
   });
 }
 
-jit::Kernel map_kernel(const AttentionProblem& problem, int ordinal) {
+jit::Kernel map_kernel(const expr::Structure& mask, int ordinal) {
   using Key = std::pair<expr::Structure, int>;
   using Hash = decltype([](const Key& key) { return key.first.hash(); });
   static auto& mutex = *new std::mutex;
   static auto& kernels = *new std::unordered_map<Key, jit::Kernel, Hash>;
-  const Key key{problem.mask_mod.value(), ordinal};
+  const Key key{mask, ordinal};
   const std::scoped_lock lock(mutex);
   if (const auto found = kernels.find(key); found != kernels.end()) return found->second;
   if (kernels.size() == planning::kMostPlans) kernels.clear();
-  return kernels.emplace(key, compiled(tile_map_source(problem, {}), ordinal)).first->second;
+  return kernels.emplace(key, compiled(tile_map_source({.mask_mod = mask}, {}), ordinal)).first->second;
 }
 
 kernels::BlockListPair on_device(const BlockListPair& lists) {
@@ -79,13 +79,13 @@ void list_blocks(const expr::Function& mask, const expr::Extents& extents, int q
                            .device = ordinal};
   kernels::AttentionParams params = params_of(call);
   add_function_words(call, params);
-  const jit::Kernel mapper = map_kernel(problem_of(call), ordinal);
+  const jit::Kernel mapper = map_kernel(narrowed(mask, extents), ordinal);
   const jit::Kernel& lister = list_kernel("ListBlocks", ordinal);
 
   const hardware::ContextGuard context(ordinal);
   const kernels::Tiling tiling{queries, keys};
-  const planning::Scratch map(tile_map_bytes(call, tiling), ordinal, stream);
-  launch_tile_map(call, tiling, params, map.data(), mapper, {}, stream);
+  const planning::Scratch map(tile_map_bytes(call, tiling, false), ordinal, stream);
+  launch_tile_map(call, tiling, false, params, map.data(), mapper, {}, stream);
   const kernels::ListBlocksParams listing{.map = params.map,
                                           .size = size_of(by_row.partial.indices),
                                           .whole_rows = static_cast<int>(extents.queries / queries),

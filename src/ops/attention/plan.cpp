@@ -50,6 +50,7 @@ std::vector<AttentionPlan> every_plan(const AttentionCall& call, const Device& d
 /// Sizes that serve only estimates may differ, and tensors may be better aligned.
 bool serves(const AttentionProblem& planned, AttentionProblem given) {
   given.batch = planned.batch;
+  given.mask_bits = planned.mask_bits;
   given.q_length = planned.q_length;
   given.kv_length = planned.kv_length;
   if (given.window > 0 && planned.window > 0) given.window = planned.window;

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "expr/interval.hpp"
+#include "ops/attention/compiled/tile_map.hpp"
 #include "plan/planner.hpp"
 
 namespace warpfit::ops {
@@ -79,6 +80,7 @@ AttentionProblem problem_of(const AttentionCall& call) {
           .dropout = call.dropout > 0,
           .max_scores = call.max_scores.has_value(),
           .blocks = call.blocks.has_value(),
+          .mask_bits = affords_mask_bits(call),
           .mask = kind_of(call.mask),
           .mask_dtype = call.mask ? call.mask->dtype : DType::boolean,
           .score_mod = structure_of(call.score_mod, call),
@@ -119,6 +121,7 @@ std::string in_words(const AttentionProblem& problem) {
   mention(problem.gradients && problem.gradients->deterministic, "deterministic");
   mention(problem.score_mod.has_value(), "score_mod");
   mention(problem.mask_mod.has_value(), "mask_mod");
+  mention(problem.mask_bits, "masks as bits");
   return text;
 }
 

@@ -56,6 +56,7 @@ struct AttentionProblem {
   bool dropout = false;
   bool max_scores = false;
   bool blocks = false;
+  bool mask_bits = false;  ///< There is room to evaluate its masks before the kernel runs.
   MaskKind mask = MaskKind::none;
   DType mask_dtype = DType::boolean;
   std::optional<expr::Structure> score_mod;

@@ -81,6 +81,7 @@ bool list_fields(WorkFields& fields, AttentionProblem& problem) {
     if (fields.lists("mask_dtype", true)) fields.choice("mask_dtype", problem.mask_dtype, kFloats);
   }
   fields.added_flag("blocks", problem.blocks);
+  fields.added_flag("mask_bits", problem.mask_bits);
   fields.added_flag("empty", problem.empty);
   const bool has_score_mod = list_function(fields, "score_mod", problem.score_mod);
   const bool has_mask_mod = list_function(fields, "mask_mod", problem.mask_mod);

@@ -214,7 +214,8 @@ void CompiledAttention::launch(const AttentionCall& call, std::span<const jit::K
   for (int stage = 0; stage < std::ssize(own); ++stage) {
     const kernels::Tiling& tiling = recipe_.stages[stage];
     if (variant.mapped() && (stage == 0 || tiling != recipe_.stages[stage - 1])) {
-      launch_tile_map(call, tiling, params, placed.tile_map, kernels[passes_.size()], recipe_.features, stream);
+      launch_tile_map(call, tiling, variant.mask_bits, params, placed.tile_map, kernels[passes_.size()],
+                      recipe_.features, stream);
     }
     launch_stage(stage, easy, params, own[stage], stream);
   }

@@ -101,12 +101,13 @@ kernels::Variant variant_of(const AttentionProblem& problem) {
           .softcap = problem.softcap,
           .coarse = problem.q.dtype == DType::bf16 || problem.q.dtype == DType::e4m3,
           .alibi = problem.alibi,
-          .boolean_mask = problem.mask == MaskKind::boolean,
+          .boolean_mask = problem.mask == MaskKind::boolean && !problem.mask_bits,
           .additive_mask = additive,
           .mask_type = static_cast<kernels::Type>(additive ? problem.mask_dtype : DType::fp32),
           .score_mod = problem.score_mod.has_value(),
-          .mask_mod = problem.mask_mod.has_value(),
-          .blocks = problem.blocks,
+          .mask_mod = problem.mask_mod && !problem.mask_bits,
+          .blocks = problem.blocks && !problem.mask_bits,
+          .mask_bits = problem.mask_bits,
           .dropout = problem.dropout,
           .trains_mask = problem.gradients && problem.gradients->mask,
           .trains_captured = problem.gradients && problem.gradients->captured};
@@ -115,14 +116,13 @@ kernels::Variant variant_of(const AttentionProblem& problem) {
 std::string define_scoring(const AttentionProblem& problem) {
   const kernels::Variant v = variant_of(problem);
   return define_function(problem.score_mod, "ScoreMod", v.coarse) +
-         define_function(problem.mask_mod, "MaskMod", v.coarse) +
+         define_function(v.mask_mod ? problem.mask_mod : std::nullopt, "MaskMod", v.coarse) +
          fmt::format(
              "constexpr Variant kVariant{{.ragged = {}, .softcap = {}, .coarse = {}, .alibi = {}, .boolean_mask = {}, "
-             ".additive_mask = {}, .mask_type = Type({}), .score_mod = {}, .mask_mod = {}, .blocks = {}, .dropout = "
-             "{}, "
-             ".trains_mask = {}, .trains_captured = {}}};\n",
+             ".additive_mask = {}, .mask_type = Type({}), .score_mod = {}, .mask_mod = {}, .blocks = {}, "
+             ".mask_bits = {}, .dropout = {}, .trains_mask = {}, .trains_captured = {}}};\n",
              v.ragged, v.softcap, v.coarse, v.alibi, v.boolean_mask, v.additive_mask, static_cast<int>(v.mask_type),
-             v.score_mod, v.mask_mod, v.blocks, v.dropout, v.trains_mask, v.trains_captured);
+             v.score_mod, v.mask_mod, v.blocks, v.mask_bits, v.dropout, v.trains_mask, v.trains_captured);
 }
 
 std::int64_t slots_of(const AttentionCall& call, const kernels::Tiling& tiling) {

@@ -130,7 +130,8 @@ AttentionPlacement::AttentionPlacement(const AttentionCall& call, const Attentio
   }
   if (variant_of(problem).mapped()) {
     std::size_t most = 0;
-    for (const kernels::Tiling& tiling : recipe.stages) most = std::max(most, tile_map_bytes(call, tiling));
+    for (const kernels::Tiling& tiling : recipe.stages)
+      most = std::max(most, tile_map_bytes(call, tiling, problem.mask_bits));
     tile_map = arena.take_bytes(static_cast<std::int64_t>(most));
   }
   bytes = arena.used();

@@ -58,7 +58,7 @@ double estimate_us(const AttentionProblem& problem, const Programs& programs, co
   constexpr double kOption = 60;
   constexpr double kInstruction = 40;
   const kernels::Variant variant = variant_of(problem);
-  const double options = (variant.modifies() ? kOption : 0) + (variant.boolean_mask ? kOption : 0) +
+  const double options = (variant.modifies() ? kOption : 0) + (problem.mask == MaskKind::boolean ? kOption : 0) +
                          (variant.dropout ? 2 * kOption : 0) + (kInstruction * static_cast<double>(programs.size()));
   const std::int64_t least =
       problem.gradients ? (3 * problem.head_size) + (2 * problem.value_size) : problem.head_size + problem.value_size;
