@@ -23,7 +23,7 @@ using hardware::Refusal;
 template <class Opaque>
 using Owned = std::unique_ptr<Opaque, cublasStatus_t (*)(Opaque*)>;
 
-cudaDataType type_of(DType dtype) {
+cudaDataType cuda_type_of(DType dtype) {
   if (dtype == DType::fp32) return CUDA_R_32F;
   return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_16BF;
 }
@@ -32,9 +32,9 @@ cudaDataType type_of(DType dtype) {
 Owned<cublasLtMatrixLayoutOpaque_t> describe(const Matrix& matrix, Order order) {
   const bool by_rows = order == Order::row_major;
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublaslt().cublasLtMatrixLayoutCreate(&layout, type_of(matrix.dtype), by_rows ? matrix.columns : matrix.rows,
-                                              by_rows ? matrix.rows : matrix.columns,
-                                              by_rows ? matrix.row_stride : matrix.column_stride),
+  check(cublaslt().cublasLtMatrixLayoutCreate(
+            &layout, cuda_type_of(matrix.dtype), by_rows ? matrix.columns : matrix.rows,
+            by_rows ? matrix.rows : matrix.columns, by_rows ? matrix.row_stride : matrix.column_stride),
         "describing a matrix");
   return {layout, cublaslt().cublasLtMatrixLayoutDestroy};
 }
