@@ -5,10 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "cli/commands.hpp"
+#include "hardware/process.hpp"
 #include "ops/attention/cudnn/patterns.hpp"
 #include "ops/attention/describe.hpp"
 #include "ops/attention/families.hpp"
 #include "plan/plan.hpp"
+#include "support/tensors.hpp"
 #include "warpfit/warpfit.hpp"
 
 #if __has_include(<cudnn_graph.h>)
@@ -105,6 +108,53 @@ TEST(AttentionRanking, CudnnLeavesUsWhatItWouldDoDifferentlyOrSlowly) {
   expect_refusal([](AttentionProblem& it) { it.kv_length = 64; }, "more queries than keys");
   expect_refusal([](AttentionProblem& it) { it.v.alignment = 2; }, "2-byte aligned");
   expect_refusal([](AttentionProblem& it) { it.head_size = 256; }, "up to 128");
+}
+
+class GpuCudnn : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const Only only({"cudnn"});
+    if (!planning::Plan::best(attention_request(usual(), Device::current(), {}))->decision().chosen) {
+      GTEST_SKIP() << "no GPU that runs cuDNN's attention";
+    }
+    try {
+      std::ignore = cudnn::loaded_version();
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+};
+
+TEST_F(GpuCudnn, AgreesWithTheReferenceInBothDirections) {
+  const Only only({"cudnn"});
+  for (AttentionShape shape : {AttentionShape{2, 6, 2, 201, 384, 64, DType::fp16, true},
+                               AttentionShape{1, 2, 2, 256, 256, 120, DType::bf16, false, {70, 9}}}) {
+    for (const bool backward : {false, true}) {
+      shape.backward = backward;
+      const cli::Answer answer = cli::run(shape, {});
+      EXPECT_TRUE(answer.fine) << answer.text;
+    }
+  }
+}
+
+TEST_F(GpuCudnn, GivesWayWhenLengthsKeepChanging) {
+  testing::in_fresh_process([] {
+    const Only only({"cudnn", "simt"});
+    constexpr std::int64_t kLongest = 128;
+    const testing::Memory memory(std::size_t{4} << 20, 0);
+    reset_report();
+    for (std::int64_t length = kLongest; length > kLongest - 20; --length) {
+      const auto tensor = [&](int place) {
+        return Tensor::contiguous(memory.data() + (place << 20), DType::fp16, {1, 2, length, 64}, 0);
+      };
+      attention({tensor(0), tensor(1), tensor(2), tensor(3)});
+    }
+    const std::vector<ReportEntry> entries = report();
+    ASSERT_EQ(entries.size(), 2);
+    EXPECT_EQ(entries[0].decision.chosen->family, "cudnn");
+    EXPECT_EQ(entries[0].calls, 9);
+    EXPECT_THAT(entries[1].decision.explanation(), HasSubstr("sizes that keep changing"));
+  });
 }
 
 TEST(Cudnn, AcceptsEachOperationOfOurGraphs) {
