@@ -100,17 +100,18 @@ class TileLoader {
     rows_ = rows;
     columns_ = columns;
     // All addresses come first: a look-up would not be moved above an earlier copy.
+    const int own = column(0) * kBytes<Stored>;
     const u8* sources[kPasses];
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) sources[pass] = source_of(pass);
+    for (int pass = 0; pass < kPasses; ++pass) sources[pass] = source_of(pass) + own;
 #pragma unroll
     for (int i = 0; i < kPasses * kRuns; ++i) {
       const int pass = i / kRuns;
       const int run = i % kRuns;
-      const int byte = column(run) * kBytes<Stored>;
+      const int byte = run * kStoredSpan;
       if constexpr (!kAsync) {
         // A predicated load would be followed by moves, which wait for it.
-        held_[pass][run] = load_vector(sources[pass] + (has_column(run) ? byte : 0));
+        held_[pass][run] = load_vector(sources[pass] + (has_column(run) ? byte : -own));
       } else if (takes_part(pass)) {
         copy_vector_or_zeros_async(destination(pass, run), sources[pass] + byte, row(pass) < rows && has_column(run));
       }

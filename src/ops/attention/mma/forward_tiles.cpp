@@ -66,9 +66,11 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int staged_columns = c.stages == 1 ? std::max(c.depth, c.width) : c.depth + c.width;
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
   const bool reads_pairs = variant.additive_mask || variant.score_mod || variant.mapped() || variant.dropout;
-  // Loads into registers need their addresses there too.
-  return sums + held + staged + std::min(staged / 2, 12) + (spread * 4 * lines) + (6 * lines) + 20 +
-         (reads_pairs ? 24 : 0) + (c.paged ? 8 : 0);
+  const int addresses = 20 + (6 * lines) + std::min(staged / 2, 12) + (c.paged ? 8 : 0);
+  const int fragments = spread * 4 * lines;
+  // Between the half steps of the second tensor cores, ptxas keeps copies of the widest sums.
+  const bool copies_sums = c.has.load_matrix && !c.has.bf16_tensor_cores && c.width > 192 && c.warp_keys > 16;
+  return sums + held + staged + addresses + fragments + (reads_pairs ? 24 : 0) + (copies_sums ? 32 : 0);
 }
 
 /// As many as leave ptxas some room. It needs more where blocks find their sequences, or warps join their sums.
