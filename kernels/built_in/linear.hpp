@@ -9,8 +9,8 @@ struct SimtLinearParams {
   ScaledView weight;
   Epilogue epilogue;
   u32 depth;
-  u32 tiles_down;
   u32 tiles_across;
+  GroupParams groups;
   bool packed;  ///< The weight's rows are whole, aligned quads.
 };
 

@@ -1,7 +1,7 @@
 // The simt family's kernel for many rows. Each thread sums an 8x8 piece of a 128x128 tile in registers, while the next
 // eight columns of both operands travel from global memory to the other half of shared memory.
-#include "kernels/built_in/linear.hpp"
 #include "kernels/built_in/readers.cuh"
+#include "kernels/built_in/tiles.cuh"
 
 namespace warpfit::kernels {
 
@@ -12,7 +12,6 @@ inline constexpr int kHalfEdge = kEdge / 2;
 inline constexpr int kPitch = kEdge + kQuad;
 inline constexpr int kPanel = kDepth * kPitch;
 inline constexpr int kPiece = 2 * kQuad;
-/// Tiles that run together come from this many rows of tiles, so that they share their operands in L2.
 inline constexpr u32 kBand = 8;
 
 /// One thread's part in moving an operand to shared memory, where it lies transposed.
@@ -32,23 +31,23 @@ struct Mover {
     offset = static_cast<int>(along_rows ? threadIdx.x / kEdge : threadIdx.x % 2) * kQuad;
   }
 
-  __device__ __forceinline__ void start(const ScaledView& view, i64 own_row, i64 depth) {
+  __device__ __forceinline__ void start(const ScaledView& view, const Tile& tile, i64 own_row) {
     row = static_cast<u32>(own_row);
-    line = row_of(view.values, own_row);
-    fetch(view, 0, depth);
+    line = row_of(tile.operand(view).values, own_row);
+    fetch(view, tile, 0);
   }
 
-  __device__ __forceinline__ void fetch(const ScaledView& view, u32 column, i64 depth) {
-    const Place place = place_at(row, column + offset, depth);
+  __device__ __forceinline__ void fetch(const ScaledView& view, const Tile& tile, u32 column) {
+    const Place place = place_at(row, column + offset, tile.depth);
     raw = Reader::fetch(line, place);
-    if constexpr (Reader::kScaled) {
-      if (column % kScaleBlock == 0) scale = scale_at(view, place);
+    if constexpr (Reader::kBlocks != Blocks::none) {
+      if (column % (1U << view.column_shift) == 0) scale = scale_at(tile.operand(view), place);
     }
   }
 
   __device__ __forceinline__ void deliver(float* panel) const {
     Quad quad = Reader::decode(line, raw);
-    if constexpr (Reader::kScaled) quad = times(quad, scale);
+    if constexpr (Reader::kBlocks != Blocks::none) quad = times(quad, scale);
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) panel[(offset + i) * kPitch + slot] = quad.at[i];
   }
@@ -93,10 +92,11 @@ __device__ __forceinline__ Seat seat_of(int thread) {
 }
 
 /// Passes the sums through shared memory, two rows of each piece at a time, so that the epilogue is compiled once.
-__device__ __forceinline__ void finish_tile(const Epilogue& epilogue, i64 row, i64 column, Seat seat,
+__device__ __forceinline__ void finish_tile(const SimtLinearParams& params, const Tile& tile, Seat seat,
                                             const float (&sums)[kPiece][kPiece], float* shared) {
   constexpr int kStagedRows = 2 * kHalfEdge / kQuad;
   static_assert(kStagedRows * kPitch <= kSquareTile.shared_floats);
+  const float global_scale = tile.global_scale(params);
 #pragma unroll 1
   for (int pass = 0; pass < kPiece / 2; ++pass) {
     __syncthreads();
@@ -105,56 +105,49 @@ __device__ __forceinline__ void finish_tile(const Epilogue& epilogue, i64 row, i
       if (i / 2 != pass) continue;
       float* line = shared + (seat.down / 2 + i % 2) * kPitch + seat.across;
 #pragma unroll
-      for (int j = 0; j < kPiece; ++j) line[j / kQuad * kHalfEdge + j % kQuad] = sums[i][j];
+      for (int j = 0; j < kPiece; ++j) line[j / kQuad * kHalfEdge + j % kQuad] = sums[i][j] * global_scale;
     }
     __syncthreads();
 #pragma unroll 1
     for (int staged = threadIdx.x / kWarp; staged < kStagedRows; staged += kSimtThreads / kWarp) {
       const int in_tile = pass / 2 * kHalfEdge + staged / 2 * kQuad + pass % 2 * 2 + staged % 2;
-      finish_in_tile(epilogue, kEdge, row + in_tile, column, threadIdx.x % kWarp * kQuad, shared + staged * kPitch);
+      finish_in_tile(tile.epilogue(params), kEdge, tile.row + in_tile, tile.column, threadIdx.x % kWarp * kQuad,
+                     shared + staged * kPitch);
     }
   }
 }
 
 template <class Reader>
-__device__ __forceinline__ void linear_tiled(const SimtLinearParams& params) {
+__device__ __forceinline__ void run_tile(const SimtLinearParams& params, const Tile& tile) {
   extern __shared__ __align__(16) float shared[];
-  const Epilogue& epilogue = params.epilogue;
-
-  const u32 band_tiles = kBand * params.tiles_across;
-  const u32 band_top = blockIdx.x / band_tiles * kBand;
-  const u32 band_rows = min(kBand, params.tiles_down - band_top);
-  const u32 in_band = blockIdx.x % band_tiles;
-  const u32 row = (band_top + in_band % band_rows) * kEdge;
-  const u32 column = in_band / band_rows * tile_columns(epilogue, kEdge);
-
   Mover<Reader> x(params.x.values);
   Mover<Reader> weight(params.weight.values);
-  x.start(params.x, smaller(row + x.slot, epilogue.rows - 1), params.depth);
-  weight.start(params.weight, weight_row(epilogue, kEdge, column, weight.slot), params.depth);
+  x.start(params.x, tile, min(tile.row + x.slot, tile.end_row - 1));
+  weight.start(params.weight, tile, weight_row(params.epilogue, kEdge, tile.column, weight.slot));
 
   const Seat seat = seat_of(threadIdx.x);
   float sums[kPiece][kPiece] = {};
 #pragma unroll 1
-  for (u32 k = 0; k < params.depth; k += kDepth) {
+  for (u32 k = 0; k < tile.depth; k += kDepth) {
     // One barrier is enough: these panels were last read before the previous one.
     float* panels = shared + k / kDepth % 2 * 2 * kPanel;
     x.deliver(panels);
     weight.deliver(panels + kPanel);
-    x.fetch(params.x, k + kDepth, params.depth);
-    weight.fetch(params.weight, k + kDepth, params.depth);
+    x.fetch(params.x, tile, k + kDepth);
+    weight.fetch(params.weight, tile, k + kDepth);
     __syncthreads();
     multiply(panels + seat.down, panels + kPanel + seat.across, sums);
   }
-  finish_tile(epilogue, row, column, seat, sums, shared);
+  finish_tile(params, tile, seat, sums, shared);
 }
 
 extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled_packed(const SimtLinearParams params) {
-  linear_tiled<PackedReader<Type::fp32>>(params);
+  for_each_tile(params, kSquareTile, kBand,
+                [&](const Tile& tile) { run_tile<PackedReader<Type::fp32>>(params, tile); });
 }
 
 extern "C" __global__ void __launch_bounds__(kSimtThreads, 2) warpfit_tiled(const SimtLinearParams params) {
-  linear_tiled<AnyReader>(params);
+  for_each_tile(params, kSquareTile, kBand, [&](const Tile& tile) { run_tile<AnyReader>(params, tile); });
 }
 
 }  // namespace warpfit::kernels

@@ -10,6 +10,7 @@ constexpr int microblock_size(Type scales) { return scales == Type::e8m0 ? 32 : 
 
 template <Type Values, Type Scales>
 struct Microblock {
+  static constexpr Type kScales = Scales;
   static constexpr int kSize = microblock_size(Scales);
   static constexpr int kCodeBits = Values == Type::e4m3 ? 8 : 4;
   static constexpr int kWords = kSize * kCodeBits / 32;
@@ -47,15 +48,17 @@ struct Microblock {
     for (int i = 0; i < kSize; ++i) words[i * kCodeBits / 32] |= code_of(at[i] * inverse) << (i * kCodeBits % 32);
   }
 
-  /// Rounds the values to the format, and decodes them. A global scale would take a pass over all rows, so an E4M3
-  /// scale keeps its precision but has any exponent, as if the best power of two multiplied it.
+  /// The scale for `quantize_input`. A global scale would take a pass over all rows, so an E4M3 scale keeps its
+  /// precision but has any exponent, as if the best power of two multiplied it.
+  [[nodiscard]] WARPFIT_PORTABLE float input_scale() const {
+    if constexpr (Scales == Type::e8m0) return from_e8m0(scale_code(1));
+    const float scale = exact_scale();
+    return is_nan(scale) ? scale : float_from_bits(shift_to_nearest_even(bits_of(scale), 20) << 20);
+  }
+
+  /// Rounds the values to the format, and decodes them.
   WARPFIT_PORTABLE void round_through() {
-    float scale = exact_scale();
-    if constexpr (Scales == Type::e8m0) {
-      scale = from_e8m0(scale_code(1));
-    } else if (!is_nan(scale)) {
-      scale = float_from_bits(shift_to_nearest_even(bits_of(scale), 20) << 20);
-    }
+    const float scale = input_scale();
     const float inverse = 1.0F / scale;
     WARPFIT_UNROLL
     for (float& value : at) {

@@ -1,5 +1,6 @@
 #include "kernels/built_in/quantize.hpp"
 #include "kernels/built_in/threads.cuh"
+#include "kernels/gemm/groups.cuh"
 
 namespace warpfit::kernels {
 
@@ -18,14 +19,65 @@ __device__ __forceinline__ float largest_in_thread_block(float value) {
   return largest_in_warp(of_warp[threadIdx.x % kQuantizeWarps]);
 }
 
+/// Of all that `warpfit_measure_tensor` saw, with the same grid.
+__device__ __forceinline__ float measured_amax(const QuantizeParams& params) {
+  float amax = 0;
+  for (u32 i = threadIdx.x; i < gridDim.x; i += kQuantizeThreads) amax = fmaxf(amax, params.partial_amax[i]);
+  return largest_in_thread_block(amax);
+}
+
+/// Gives each block of one row to a team of threads. The grid's y shares out the matrices.
+template <int Team, class Visit>
+__device__ __forceinline__ void for_each_block(const QuantizeParams& params, const Visit& visit) {
+  const Lane in_grid = lane_in_grid();
+#pragma unroll 1
+  for (int matrix = blockIdx.y; matrix < params.groups.count; matrix += gridDim.y) {
+    QuantizeParams one = params;
+    one.x = in_group(params.x, matrix);
+    one.codes = in_group(params.codes, matrix);
+    one.scales = in_group(params.scales, matrix);
+    if (params.groups.kind == Grouping::counts) {
+      one.blocks = rows_of_span(params.groups, matrix, static_cast<int>(params.rows)).count * params.blocks_across;
+    }
+    one.block_rows = 1;
+#pragma unroll 1
+    for (i64 index = in_grid.index / Team; index < one.blocks; index += in_grid.count / Team) {
+      visit(one, block_at(one, index));
+    }
+  }
+}
+
 /// A warp for each small block.
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_small(const QuantizeParams params) {
-  const Lane in_grid = lane_in_grid();
   const Lane lane{threadIdx.x % kWarp, kWarp};
-  for (i64 index = in_grid.index / kWarp; index < params.blocks; index += in_grid.count / kWarp) {
-    const Block block = block_at(params, index);
-    write_block(params, block, lane, largest_in_warp(amax_of(params, block, lane)));
+  for_each_block<kWarp>(params, [&](const QuantizeParams& one, const Block& block) {
+    write_block(one, block, lane, largest_in_warp(amax_of(one, block, lane)));
+  });
+}
+
+template <class Format>
+__device__ __forceinline__ void quantize_microblocks(const QuantizeParams& params, float global_scale = 1.0F) {
+  for_each_block<1>(params, [&](const QuantizeParams& one, const Block& block) {
+    write_microblock<Format>(one, block, global_scale);
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(kQuantizeThreads, 3) warpfit_quantize_mxfp8(const QuantizeParams params) {
+  quantize_microblocks<Mxfp8Block>(params);
+}
+
+extern "C" __global__ void __launch_bounds__(kQuantizeThreads, 3) warpfit_quantize_mxfp4(const QuantizeParams params) {
+  quantize_microblocks<Mxfp4Block>(params);
+}
+
+/// A global scale needs `warpfit_measure_tensor` first.
+extern "C" __global__ void __launch_bounds__(kQuantizeThreads, 4) warpfit_quantize_nvfp4(const QuantizeParams params) {
+  float global_scale = 1.0F;
+  if (params.global_scale != nullptr) {
+    global_scale = global_scale_for(measured_amax(params));
+    if (lane_in_grid().index == 0) *params.global_scale = global_scale;
   }
+  quantize_microblocks<Nvfp4Block>(params, global_scale);
 }
 
 /// A thread block for each large one.
@@ -39,14 +91,12 @@ extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_
 
 /// One scale for the tensor takes two launches of the same grid.
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_measure_tensor(const QuantizeParams params) {
-  const float amax = largest_in_thread_block(amax_of(params, block_at(params, 0), lane_in_grid()));
+  const float amax = largest_in_thread_block(amax_of(params, whole_matrix(params), lane_in_grid()));
   if (threadIdx.x == 0) params.partial_amax[blockIdx.x] = amax;
 }
 
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_tensor(const QuantizeParams params) {
-  float amax = 0;
-  for (u32 i = threadIdx.x; i < gridDim.x; i += kQuantizeThreads) amax = fmaxf(amax, params.partial_amax[i]);
-  write_block(params, block_at(params, 0), lane_in_grid(), largest_in_thread_block(amax));
+  write_block(params, whole_matrix(params), lane_in_grid(), measured_amax(params));
 }
 
 }  // namespace warpfit::kernels

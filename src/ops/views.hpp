@@ -29,10 +29,8 @@ namespace warpfit::ops {
 }
 
 [[nodiscard]] inline kernels::ScaledView scaled_view(const ScaledMatrix& matrix) {
-  const unsigned block =
-      matrix.scaling == Scaling::block_1x16 ? 16 : (matrix.scaling == Scaling::block_1x32 ? 32 : kScaleBlock);
-  return {typed_view(matrix.values), typed_view(matrix.scales), scales_of(matrix).row_shift, std::countr_zero(block),
-          typed_view(matrix.global_scale)};
+  return {typed_view(matrix.values), typed_view(matrix.scales), scales_of(matrix).row_shift,
+          std::countr_zero(static_cast<unsigned>(block_columns(matrix.scaling))), typed_view(matrix.global_scale)};
 }
 
 }  // namespace warpfit::ops

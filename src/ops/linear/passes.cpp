@@ -37,16 +37,16 @@ Layout packed(DType dtype, bool transposed = false) {
   return {dtype, transposed ? Order::column_major : Order::row_major, kVectorBytes};
 }
 
-Stacking stacking_of_x(const LinearCall& call) {
-  return call.groups.kind == Grouping::counts ? Stacking{call.groups, call.expected_rows, call.device} : Stacking{};
-}
-
 Stacking stacking_of_weight(const LinearCall& call) {
   const bool one = call.groups.kind == Grouping::none || call.groups.kind == Grouping::depth;
   return {{.count = one ? 1 : call.groups.count}};
 }
 
 }  // namespace
+
+Stacking stacking_of_x(const LinearCall& call) {
+  return call.groups.kind == Grouping::counts ? Stacking{call.groups, call.expected_rows, call.device} : Stacking{};
+}
 
 DType gemm_x_dtype(const LinearProblem& problem, FeatureSet features) {
   const DType given = problem.x.values.dtype;

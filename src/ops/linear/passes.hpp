@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "jit/kernel.hpp"
+#include "ops/compiled/stack.hpp"
 #include "ops/linear/problem.hpp"
 
 namespace warpfit::ops {
@@ -24,6 +25,8 @@ struct Abilities {
   /// Asks for a weight with such scales to be decoded whole to x's type first. It is ignored unless that is exact.
   bool decoded_weight = false;
 };
+
+[[nodiscard]] Stacking stacking_of_x(const LinearCall& call);
 
 /// The type in which a GEMM meets x. Beside a weight with 1x32 or 1x16 scales, a quantised or rounded x is decoded to
 /// bf16, which is exact. A chip without it gets fp16 where that is exact too, and otherwise cannot take the call.

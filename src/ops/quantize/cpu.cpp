@@ -19,6 +19,19 @@ class CpuQuantize final : public QuantizeCandidate {
               Stream /*stream*/) const override {
     constexpr kernels::Lane kAlone{0, 1};
     const kernels::QuantizeParams params = quantize_params(call);
+    if (is_microscaled(call.quantized.scaling)) {
+      float global_scale = 1;
+      if (params.global_scale != nullptr) {
+        global_scale = kernels::global_scale_for(kernels::amax_of(params, kernels::whole_matrix(params), kAlone));
+        *params.global_scale = global_scale;
+      }
+      kernels::with_microblock(params.codes.type, params.scales.type, [&]<class Format>(const Format& /*block*/) {
+        for (std::int64_t index = 0; index < params.blocks; ++index) {
+          kernels::write_microblock<Format>(params, kernels::block_at(params, index), global_scale);
+        }
+      });
+      return;
+    }
     for (std::int64_t index = 0; index < params.blocks; ++index) {
       const kernels::Block block = kernels::block_at(params, index);
       kernels::write_block(params, block, kAlone, kernels::amax_of(params, block, kAlone));

@@ -17,14 +17,15 @@ struct QuantizeCall {
 /// All of a call that planning may depend on.
 struct QuantizeProblem {
   std::int64_t rows = 0;     ///< Rounded up to a bucket; for estimates only.
-  std::int64_t columns = 0;  ///< Exact. It is 0 only when quantising with one scale a row or a tensor.
+  std::int64_t columns = 0;  ///< Exact, in values. It is 0 only when quantising, with a scale that empty rows have too.
   Layout plain;
   OperandLayout quantized;
   bool operator==(const QuantizeProblem&) const = default;
 
   /// What reading one form and writing the other moves.
   [[nodiscard]] double bytes() const {
-    return static_cast<double>(rows) * static_cast<double>(columns) * (size_of(plain.dtype) + 1);
+    return static_cast<double>(rows) * static_cast<double>(columns) *
+           (size_of(plain.dtype) + bytes_per_value(quantized));
   }
 };
 
@@ -37,6 +38,8 @@ using QuantizeOffer = planning::Offer<QuantizeCall>;
 [[nodiscard]] QuantizeFamily simt_quantize();
 [[nodiscard]] QuantizeFamily cpu_quantize();
 
+[[nodiscard]] QuantizeFamily wgmma_dequantize();
+[[nodiscard]] QuantizeFamily mma_dequantize();
 [[nodiscard]] QuantizeFamily simt_dequantize();
 [[nodiscard]] QuantizeFamily cpu_dequantize();
 

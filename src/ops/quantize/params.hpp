@@ -16,16 +16,18 @@ namespace warpfit::ops {
   const std::int64_t block_rows =
       scaling == Scaling::per_tensor ? x.rows : (scaling == Scaling::block_128x128 ? kScaleBlock : 1);
   const std::int64_t down = scaling == Scaling::per_tensor ? 1 : divide_up(x.rows, block_rows);
-  const std::int64_t across = whole_rows ? 1 : divide_up(x.columns, kScaleBlock);
+  const std::int64_t across = whole_rows ? 1 : divide_up(x.columns, block_columns(scaling));
   return {.x = typed_view(x),
           .codes = typed_view(call.quantized.values),
           .scales = typed_view(call.quantized.scales),
           .rows = x.rows,
           .columns = x.columns,
           .block_rows = block_rows,
-          .block_columns = whole_rows ? x.columns : kScaleBlock,
+          .block_columns = whole_rows ? x.columns : block_columns(scaling),
           .blocks_across = across,
-          .blocks = down * across};
+          .blocks = down * across,
+          .global_scale = static_cast<float*>(call.quantized.global_scale.data),
+          .groups = {.count = 1}};
 }
 
 }  // namespace warpfit::ops

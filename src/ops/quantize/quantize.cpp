@@ -53,7 +53,8 @@ QuantizePlanner& quantize_planner() {
 
 QuantizePlanner& dequantize_planner() {
   static auto* const planner =
-      make_planner("dequantize", {simt_dequantize(), cpu_dequantize()}, dequantize_work, dequantize_sample);
+      make_planner("dequantize", {wgmma_dequantize(), mma_dequantize(), simt_dequantize(), cpu_dequantize()},
+                   dequantize_work, dequantize_sample);
   return *planner;
 }
 
@@ -80,16 +81,19 @@ planning::Request dequantize_request(const QuantizeProblem& problem, const Devic
 
 void quantize(const Tensor& x, const Quantized& out, Stream stream) {
   ops::Checker checker(ops::Purpose::run);
-  const ops::ScaledTensor quantized = check_quantized(checker, {"out.data", "out.scales"}, out, ops::Access::write);
-  checker.add_floats("x", x, ops::Access::read, ops::shape_of(out.data));
+  const ops::ScaledTensor quantized =
+      check_quantized(checker, {"out.data", "out.scales", "out.global_scale"}, out, ops::Access::write);
+  checker.add_floats("x", x, ops::Access::read, ops::shape_of(ops::unpacked(out.data)));
   checker.check_overlaps();
-  if (ops::is_empty(out.scales)) return;
+  if (ops::is_empty(out.global_scale.value_or(out.scales))) return;
 
   // A scale for the whole tensor must see all of it in one call.
-  const bool one_scale = quantized.scaling == ops::Scaling::per_tensor && !quantized.by_matrix;
-  if (one_scale && !ops::folded(out.data)) {
-    throw Error(ErrorKind::bad_value,
-                "out.data has leading axes that do not fold into rows; with one scale, expected evenly spaced rows");
+  const bool one_scale = (quantized.scaling == ops::Scaling::per_tensor || out.global_scale) && !quantized.by_matrix;
+  if (one_scale && ops::RowSlices(quantized, {}).count() != 1) {
+    throw Error(
+        ErrorKind::bad_value,
+        fmt::format("{} has leading axes that do not fold into rows; with one scale, expected evenly spaced rows",
+                    ops::folded(out.data) ? "out.scales" : "out.data"));
   }
   std::optional<ops::Temporary> gathered;
   if (one_scale && !ops::folded(x)) ops::copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
@@ -98,8 +102,9 @@ void quantize(const Tensor& x, const Quantized& out, Stream stream) {
 
 void dequantize(const Quantized& x, const Tensor& out, Stream stream) {
   ops::Checker checker(ops::Purpose::run);
-  const ops::ScaledTensor quantized = check_quantized(checker, {"x.data", "x.scales"}, x, ops::Access::read);
-  checker.add_floats("out", out, ops::Access::write, ops::shape_of(x.data));
+  const ops::ScaledTensor quantized =
+      check_quantized(checker, {"x.data", "x.scales", "x.global_scale"}, x, ops::Access::read);
+  checker.add_floats("out", out, ops::Access::write, ops::shape_of(ops::unpacked(x.data)));
   checker.check_overlaps();
   if (!ops::is_empty(out)) ops::run_slices(ops::dequantize_planner(), out, quantized, stream);
 }

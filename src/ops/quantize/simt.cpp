@@ -18,17 +18,19 @@ constexpr unsigned kMostPartials = 1024;
 class SimtQuantize final : public QuantizeCandidate {
  public:
   SimtQuantize(const QuantizeProblem& problem, const Device& device)
-      : scaling_(problem.quantized.scaling),
-        estimated_us_(planning::roofline_us(device, {.bytes = problem.bytes(), .bandwidth_share = 0.3})) {}
+      : format_(problem.quantized.format()),
+        scaling_(problem.quantized.scaling),
+        estimated_us_(planning::roofline_us(
+            device, {.bytes = problem.bytes(), .bandwidth_share = problem.quantized.microscaled() ? 0.6 : 0.3})) {}
 
   [[nodiscard]] planning::Summary summary() const override {
     return {.config = "any layout", .estimated_us = estimated_us_, .threads = kQuantizeThreads};
   }
   [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int ordinal) const override {
-    return load_quantizer(scaling_, ordinal);
+    return load_quantizer(format_, scaling_, ordinal);
   }
   [[nodiscard]] std::size_t workspace_bytes(const QuantizeCall& /*call*/) const override {
-    return scaling_ == Scaling::per_tensor ? kMostPartials * sizeof(float) : 0;
+    return scaling_ == Scaling::per_tensor || format_ == Format::nvfp4 ? kMostPartials * sizeof(float) : 0;
   }
   void launch(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* workspace,
               Stream stream) const override {
@@ -36,6 +38,7 @@ class SimtQuantize final : public QuantizeCandidate {
   }
 
  private:
+  Format format_;
   Scaling scaling_;
   double estimated_us_;
 };
@@ -46,18 +49,28 @@ QuantizeOffer offer(const QuantizeProblem& problem, const Device& device) {
 
 }  // namespace
 
-std::vector<jit::Kernel> load_quantizer(Scaling scaling, int ordinal) {
+std::vector<jit::Kernel> load_quantizer(Format format, Scaling scaling, int ordinal) {
   const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("quantize", entry, ordinal); };
+  if (format == Format::nvfp4) return {load("warpfit_measure_tensor"), load("warpfit_quantize_nvfp4")};
+  if (format != Format::fp8)
+    return {load(format == Format::mxfp8 ? "warpfit_quantize_mxfp8" : "warpfit_quantize_mxfp4")};
   if (scaling == Scaling::per_tensor) return {load("warpfit_measure_tensor"), load("warpfit_quantize_tensor")};
   return {load(scaling == Scaling::block_1x128 ? "warpfit_quantize_small" : "warpfit_quantize_large")};
 }
 
-void launch_quantizer(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* workspace, Stream stream) {
+void launch_quantizer(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* workspace, Stream stream,
+                      const Stacking& stacking) {
+  const Scaling scaling = call.quantized.scaling;
   kernels::QuantizeParams params = quantize_params(call);
   params.partial_amax = static_cast<float*>(workspace);
-  if (call.quantized.scaling != Scaling::per_tensor) {
-    const int team = call.quantized.scaling == Scaling::block_1x128 ? kernels::kWarp : kQuantizeThreads;
-    kernels[0].launch(looping_grid(params.blocks * team, kQuantizeThreads, call.device), &params, stream);
+  params.groups = stacking.groups;
+  if (scaling != Scaling::per_tensor && params.global_scale == nullptr) {
+    const int team =
+        is_microscaled(scaling) ? 1 : (scaling == Scaling::block_1x128 ? kernels::kWarp : kQuantizeThreads);
+    const jit::LaunchShape shape = stacking.groups.kind == kernels::Grouping::counts
+                                       ? stacking.grid(params.rows, params.blocks_across * team, {})
+                                       : looping_grid(params.blocks * team, kQuantizeThreads, call.device);
+    kernels.back().launch(shape, &params, stream);
     return;
   }
   const std::int64_t quads = params.rows * divide_up(params.columns, kernels::kQuad);
