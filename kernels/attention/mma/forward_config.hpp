@@ -41,7 +41,9 @@ struct ForwardConfig {
   [[nodiscard]] constexpr Type weighed() const { return kv == multiplied ? kv : Type::fp16; }
 
   /// Rows of an odd number of sectors would be copied a sector at a time.
-  static constexpr TileShape tile(Type type, int height, int columns) { return {type, height, ceil_div(columns, 32) * 32}; }
+  static constexpr TileShape tile(Type type, int height, int columns) {
+    return {type, height, ceil_div(columns, 32) * 32};
+  }
   [[nodiscard]] constexpr TileShape q_tile() const { return tile(multiplied, rows, depth); }
   [[nodiscard]] constexpr TileShape k_tile() const { return tile(multiplied, keys, depth); }
   [[nodiscard]] constexpr TileShape v_tile() const { return tile(weighed(), keys, width); }

@@ -169,7 +169,7 @@ class ForwardRows {
 
   /// Turns scores into weights. It corrects 16-bit products' sums itself, and leaves `corrections` for FP8 ones.
   __device__ __forceinline__ void weigh(Scores& scores, float (&corrections)[kLines]) {
-    // Maxima follow the scores only when some weight would pass 16, which soon becomes rare and saves a tenth of the time.
+    // Maxima follow the scores only when some weight would pass 16, which soon becomes rare.
     const float slack = p_.max_scores.data == nullptr ? 4 : 0;
     float lines[kLines][kLength];
     float tops[kLines];
@@ -180,7 +180,7 @@ class ForwardRows {
       tops[line] = softmax_[line].top_with(lines[line]);
       outgrown |= softmax_[line].excess(tops[line], unit_.size) > slack;
     }
-    if (kFp8 || __any_sync(kAllLanes, outgrown)) {
+    if (kFp8 || __any_sync(kAllLanes, outgrown ? 1 : 0) != 0) {
 #pragma unroll
       for (int line = 0; line < kLines; ++line) corrections[line] = softmax_[line].raise(tops[line], unit_.size);
       if constexpr (!kFp8) for_each(sums_, [&](int line, int, float& x) { x *= corrections[line]; });

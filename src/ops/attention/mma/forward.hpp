@@ -29,7 +29,8 @@ struct ForwardSizes {
 };
 
 [[nodiscard]] ForwardSizes sizes_of(const AttentionProblem& problem);
-[[nodiscard]] int splits_of(const ForwardKernel& kernel, const ForwardSizes& sizes, const AttentionProblem& problem, int sms);
+[[nodiscard]] int splits_of(const ForwardKernel& kernel, const ForwardSizes& sizes, const AttentionProblem& problem,
+                            int sms);
 [[nodiscard]] double estimate_us(const ForwardKernel& kernel, const AttentionProblem& problem, const Device& device);
 
 }  // namespace warpfit::ops::mma

@@ -65,7 +65,8 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int held = c.holds_q ? spread * c.warp_rows * c.depth * bytes_of(c.multiplied) / (4 * kernels::kWarp) : 0;
   const int staged_columns = c.stages == 1 ? std::max(c.depth, c.width) : c.depth + c.width;
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
-  const bool reads_pairs = variant.additive_mask || variant.score_mod || variant.mapped() || variant.dropout;
+  const bool reads_pairs =
+      variant.additive_mask || variant.score_mod || (variant.mapped() && !variant.mask_bits) || variant.dropout;
   const int addresses = 20 + (6 * lines) + std::min(staged / 2, 12) + (c.paged ? 8 : 0);
   const int fragments = spread * 4 * lines;
   // Between the half steps of the second tensor cores, ptxas keeps copies of the widest sums.
@@ -85,7 +86,7 @@ int blocks_by_registers(const ForwardConfig& c, const AttentionProblem& p) {
 /// The most heads of a group that fit the rows, if that saves tiles.
 int fold_of(int rows, const AttentionProblem& p) {
   const auto group = static_cast<int>(p.heads / p.kv_heads);
-  const auto tiles = [&](int fold) { return static_cast<double>(divide_up(p.q_length, rows / fold) * (group / fold)); };
+  const auto tiles = [&](int fold) { return count(p.q_length, rows / fold) * group / fold; };
   int best = 1;
   for (int fold = 2; fold <= std::min(group, rows); ++fold) {
     if (group % fold == 0 && tiles(fold) < 0.9 * tiles(best)) best = fold;
