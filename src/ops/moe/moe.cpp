@@ -45,7 +45,7 @@ class Layer {
     // Rounding comes before the copies, of which each token has several.
     if (quantizes(experts.gate_up) && !is_microscaled(experts.gate_up.scaling)) {
       x_ = arena.take_rounded(x_.values);
-      sorted_ = {Arena(results_.data).take(DType::e4m3, pairs, results_.columns, false), arena.take_scales(results_),
+      sorted_ = {Arena(results_.data).take(DType::e4m3, pairs, results_.columns, false), arena.take_scales(results_, 1),
                  Scaling::block_1x128};
     }
   }

@@ -109,7 +109,10 @@ bool fits_registers(const WgmmaForwardConfig& c, const kernels::Variant& variant
   const int sums = c.width / 2 * (c.is_fp8() ? 2 : 1);
   const int scores = (c.keys / 2) + (c.keys * kernels::bytes_of(c.input) / 8);
   const int queries = c.q_in_registers ? c.depth * kernels::bytes_of(c.input) / 8 : 0;
-  const int rest = 28 + (variant.additive_mask || variant.score_mod || variant.dropout || variant.mapped() ? 8 : 0);
+  const int rest =
+      28 + (variant.additive_mask || variant.score_mod || variant.dropout || (variant.mapped() && !variant.mask_bits)
+                ? 8
+                : 0);
   return sums + scores + queries + rest <= (c.consumers == 3 ? 160 : 232) + (c.is_fp8() ? 12 : 0);
 }
 
