@@ -20,7 +20,7 @@ using Int = long long;
 using Bits = unsigned long long;
 
 template <class T>
-inline constexpr bool kIsInteger = T(1) / T(2) == T(0);
+inline constexpr bool kIsInteger = T{1} / T{2} == T{0};
 
 // clang-format off
 template <class T> WARPFIT_PORTABLE T add(T a, T b) { return a + b; }

@@ -42,7 +42,7 @@ WARPFIT_PORTABLE Range<T> point(T value) {
 
 /// An arithmetic or bitwise operation, rounded by itself. One with a single operand ignores `b`.
 template <Op O, class T>
-WARPFIT_PORTABLE T apply(T a, [[maybe_unused]] T b) {
+WARPFIT_PORTABLE T apply(T a, [[maybe_unused]] T b) {  // NOLINT(readability-function-cognitive-complexity)
   // clang-format off
 #define WARPFIT_EXPR_ONE(name) if constexpr (O == Op::name) return name(a); else
 #define WARPFIT_EXPR_TWO(name) if constexpr (O == Op::name) return name(a, b); else
