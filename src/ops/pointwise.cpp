@@ -20,6 +20,8 @@ template <>
 constexpr std::string_view kEntry<kernels::DifferentiateParams> = "warpfit_differentiate";
 template <>
 constexpr std::string_view kEntry<kernels::SumRowsParams> = "warpfit_sum_rows";
+template <>
+constexpr std::string_view kEntry<kernels::CopyGroupsParams> = "warpfit_copy_groups";
 
 template <class Params>
 const jit::Kernel& kernel_for(int ordinal) {
@@ -53,6 +55,10 @@ void run_pointwise(const kernels::ApplyParams& params, int device, Stream stream
 }
 
 void run_pointwise(const kernels::DifferentiateParams& params, int device, Stream stream) {
+  run(params, params.rows, params.columns, device, stream);
+}
+
+void run_pointwise(const kernels::CopyGroupsParams& params, int device, Stream stream) {
   run(params, params.rows, params.columns, device, stream);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "jit/kernel.hpp"
+#include "kernels/built_in/copy_groups.hpp"
 #include "kernels/built_in/pointwise.hpp"
 #include "ops/matrix.hpp"
 #include "warpfit/tensor.hpp"
@@ -12,6 +13,7 @@ namespace warpfit::ops {
 
 void run_pointwise(const kernels::ApplyParams& params, int device, Stream stream);
 void run_pointwise(const kernels::DifferentiateParams& params, int device, Stream stream);
+void run_pointwise(const kernels::CopyGroupsParams& params, int device, Stream stream);
 
 /// Applies the scales, and rounds to the dtype of `to`.
 void convert(const ScaledMatrix& from, const Matrix& to, int device, Stream stream);

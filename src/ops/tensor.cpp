@@ -66,8 +66,8 @@ Tensor with_columns(Tensor tensor, std::int64_t columns) {
 }
 
 Tensor transposed(Tensor tensor) {
-  std::swap(tensor.shape[0], tensor.shape[1]);
-  std::swap(tensor.strides[0], tensor.strides[1]);
+  std::swap(tensor.shape[tensor.rank - 2], tensor.shape[tensor.rank - 1]);
+  std::swap(tensor.strides[tensor.rank - 2], tensor.strides[tensor.rank - 1]);
   return tensor;
 }
 

@@ -34,7 +34,7 @@ using Shape = std::span<const std::int64_t>;
 
 [[nodiscard]] Tensor with_columns(Tensor tensor, std::int64_t columns);
 
-/// Of a tensor of rank 2.
+/// Swaps the last two axes.
 [[nodiscard]] Tensor transposed(Tensor tensor);
 
 /// Such as "[2, 3]".

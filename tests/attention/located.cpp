@@ -35,7 +35,8 @@ Sizes index_of(std::int64_t element, const Sizes& shape) {
 
 }  // namespace
 
-std::string faults_in(std::string_view name, const TestTensor& tensor, const Bounded& expected) {
+std::string faults_in(std::string_view name, const TestTensor& tensor, const Bounded& expected,
+                      std::span<const char* const> axes) {
   const Sizes& shape = tensor.shape();
   const Values actual = tensor.values();
   const Values limits = rounded(expected, tensor.view().dtype).errors;
@@ -60,7 +61,8 @@ std::string faults_in(std::string_view name, const TestTensor& tensor, const Bou
   text << "\n  " << name << ": " << wrong.size() << " of " << actual.size() << " wrong, " << nans << " NaN, worst "
        << worst << "x the limit";
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    text << "; " << (shape.size() > 2 ? kAxes.at(axis) : "index");
+    const char* usual = shape.size() > 2 ? kAxes.at(axis) : "index";
+    text << "; " << (axes.empty() ? usual : axes.last(shape.size())[axis]);
     print_runs(text, wrong_along[axis]);
   }
   for (const std::int64_t i : {wrong.front(), wrong.back()}) {

@@ -28,14 +28,25 @@ bool cublaslt_declined(const ReportEntry& entry) {
 
 }  // namespace
 
-void FamilyTest::SetUp() {
-  if (family() != "cpu" && gpu_count() == 0) GTEST_SKIP() << "no GPU";
-  if (is_compiled() &&
-      !(Device::current().features.has(family() == "wgmma" ? Feature::wgmma : Feature::fp16_tensor_cores) &&
+std::optional<std::string> FamilyTest::why_not(const std::string& family) {
+  if (family != "cpu" && gpu_count() == 0) return "no GPU";
+  if ((family == "wgmma" || family == "mma") &&
+      !(Device::current().features.has(family == "wgmma" ? Feature::wgmma : Feature::fp16_tensor_cores) &&
         Toolchain::installed().nvrtc)) {
-    GTEST_SKIP() << "the GPU lacks the instructions, or there is no compiler";
+    return "the GPU lacks the instructions, or there is no compiler";
   }
-  if (family() == "cublaslt" && (Device::current().rehearsed_on || !has_cublaslt())) GTEST_SKIP() << "no cuBLASLt";
+  if (family == "cublaslt" && (Device::current().rehearsed_on || !has_cublaslt())) return "no cuBLASLt";
+  return std::nullopt;
+}
+
+double FamilyTest::fp8_error_of(const std::string& family) {
+  return family == "wgmma" || (family == "mma" && Device::current().features.has(Feature::fp8_mma))
+             ? kFp8TensorCoreError
+             : 0;
+}
+
+void FamilyTest::SetUp() {
+  if (const auto reason = why_not(family())) GTEST_SKIP() << *reason;
   only_.emplace(family() == "cublaslt" ? std::vector<std::string>{family(), "simt"} : std::vector{family()});
   reset_report();
 }
@@ -52,8 +63,7 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
 }
 
 ::testing::AssertionResult FamilyTest::is_right(const LinearTensors& tensors) {
-  return tensors.is_right(
-      family() == "wgmma" || (family() == "mma" && gpu().features.has(Feature::fp8_mma)) ? kFp8TensorCoreError : 0);
+  return tensors.is_right(fp8_error_of(family()));
 }
 
 ::testing::AssertionResult FamilyTest::family_ran() {

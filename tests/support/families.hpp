@@ -15,6 +15,12 @@ namespace warpfit::testing {
 
 /// A test that runs under `Only` for one family, and is skipped where that family cannot run.
 class FamilyTest : public ::testing::TestWithParam<std::string> {
+ public:
+  /// Why a family's tests cannot run here, if they cannot.
+  [[nodiscard]] static std::optional<std::string> why_not(const std::string& family);
+  /// What its products of two FP8 operands may lose, of their terms' size.
+  [[nodiscard]] static double fp8_error_of(const std::string& family);
+
  protected:
   void SetUp() override;
   void TearDown() override { only_.reset(); }

@@ -103,6 +103,15 @@ bool Operands::quantizes_input(std::optional<bool> asked, const Device& device, 
   return asked.value_or(quantizes_by_default(device, weight.scaling, rows));
 }
 
+void check_gradient(Checker& checker, std::string_view name, const std::optional<Tensor>& gradient,
+                    const ScaledTensor& of) {
+  if (!gradient) return;
+  if (of.scaling != Scaling::none) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is given, but a quantised operand has no gradient", name));
+  }
+  checker.add_floats(name, *gradient, Access::write, shape_of(of.values));
+}
+
 LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
     : args_(args),
       operands_(check(args, purpose)),

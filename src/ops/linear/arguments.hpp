@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "ops/checks.hpp"
 #include "ops/linear/problem.hpp"
@@ -44,6 +45,10 @@ struct Operands {
   /// Whether x is to be quantised on that chip.
   [[nodiscard]] bool quantizes_input(std::optional<bool> asked, const Device& device, std::int64_t rows) const;
 };
+
+/// Adds the gradient of an operand, if it is given.
+void check_gradient(Checker& checker, std::string_view name, const std::optional<Tensor>& gradient,
+                    const ScaledTensor& of);
 
 /// Checked `LinearArgs`, which must outlive it, as one call for each slice of their leading axes.
 class LinearCalls {

@@ -1,8 +1,5 @@
-#include <fmt/format.h>
-
 #include <array>
 #include <optional>
-#include <string_view>
 #include <variant>
 
 #include "ops/linear/arguments.hpp"
@@ -19,15 +16,6 @@ namespace ops {
 namespace {
 
 bool is_nonlinear(const LinearGradArgs& args) { return args.activation != Activation::none || args.gated; }
-
-void check_gradient(Checker& checker, std::string_view name, const std::optional<Tensor>& gradient,
-                    const ScaledTensor& of) {
-  if (!gradient) return;
-  if (of.scaling != Scaling::none) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} is given, but a quantised operand has no gradient", name));
-  }
-  checker.add_floats(name, *gradient, Access::write, shape_of(of.values));
-}
 
 Operands check(const LinearGradArgs& args) {
   Checker checker(Purpose::run);
