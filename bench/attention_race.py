@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
 import torch
 from attention_rows import FULL, Subject
 from attention_workload import Call, Case, Workload
-from timing import HostReplay, Replay, medians_us
+from timing import HostReplay, Replay, kernels_of, medians_us, replay_of
 
 import warpfit
 from warpfit import _core
@@ -56,12 +56,8 @@ class Track:
     samples: int
     rest_seconds: float
 
-    @contextmanager
-    def ours(self, subject: Subject) -> Iterator[None]:
-        gpu = subject.gpu if self.device == "cuda" else None
-        sms = torch.cuda.get_device_properties().multi_processor_count if gpu else None
-        with warpfit.only(*self.families), warpfit.rehearse(gpu, sms=sms):
-            yield
+    def ours(self, subject: Subject) -> AbstractContextManager[None]:
+        return kernels_of(subject.gpu if self.device == "cuda" else None, self.families)
 
     def compile(self, subject: Subject, route: str, pool: Executor, *, backward: bool, most: int) -> Plans:
         """Starts to compile the best plans of the call, and runs nothing. A failure shows when the plan is run."""
@@ -99,7 +95,7 @@ class Track:
             count = min((replay.count for replay in replays), default=1)
             for peer in runs:
                 calls = self.peer_calls(subject, peer, backward=backward)
-                replays.append(self._replay(calls, 1 if peer == "yardstick" else count))
+                replays.append(replay_of(self.device, calls, 1 if peer == "yardstick" else count))
         time.sleep(self.rest_seconds)
         times = iter(medians_us(replays, self.samples))
         for timed, replay in entries:
@@ -124,13 +120,10 @@ class Track:
             timed.kernel, timed.estimated_us = f"{ran.family}: {ran.config}", ran.estimated_us
             if getattr(ran, "fell_back_from", None):
                 timed.fault = "; ".join(f"not {each.family}: {each.reason}" for each in ran.rejected)
-            return timed, self._replay(calls, min(MOST_CALLS, int(SAMPLE_US / ran.estimated_us) + 1))
+            return timed, replay_of(self.device, calls, min(MOST_CALLS, int(SAMPLE_US / ran.estimated_us) + 1))
         except RuntimeError as error:
             timed.fault = str(error)
             return timed, None
-
-    def _replay(self, calls: list[Call], count: int) -> Replay | HostReplay:
-        return HostReplay(calls) if self.device == "cpu" else Replay(calls * -(-count // len(calls)))
 
 
 def scaled(subject: Subject, measured: dict[str, float], *, backward: bool) -> dict[str, float]:

@@ -2,9 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
+
+import warpfit
 
 
 class Replay:
@@ -49,10 +52,23 @@ class HostReplay:
         return (time.perf_counter() - start) * 1e6 / self.count
 
 
+def replay_of(device: str, calls: list[Callable[[], object]], count: int) -> Replay | HostReplay:
+    """On a GPU, whole rounds of `calls`, and at least `count`."""
+    return HostReplay(calls) if device == "cpu" else Replay(calls * -(-count // len(calls)))
+
+
 def medians_us(replays: Sequence[Replay | HostReplay], samples: int = 15) -> list[float]:
     """Takes the replays in turn, so that all of them see the card at the same temperature."""
     rounds = [[replay.sample_us() for replay in replays] for _ in range(samples)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+@contextmanager
+def kernels_of(gpu: str | None, families: Sequence[str]) -> Iterator[None]:
+    """These families only, as they are on `gpu` but on all of this one's SMs."""
+    sms = torch.cuda.get_device_properties().multi_processor_count if gpu else None
+    with warpfit.only(*families), warpfit.rehearse(gpu, sms=sms):
+        yield
 
 
 def use_capturable_stream() -> None:

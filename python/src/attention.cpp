@@ -10,10 +10,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "attention_plans.hpp"
 #include "bindings.hpp"
 #include "expr.hpp"
 #include "ops/attention/describe.hpp"
+#include "picked_plans.hpp"
 #include "views.hpp"
 #include "warpfit/error.hpp"
 

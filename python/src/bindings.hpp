@@ -37,6 +37,7 @@ void use_torch_allocator();
 void bind_attention(nb::module_& module);
 void bind_eager(nb::module_& module);
 void bind_block_mask(nb::module_& module);
+void bind_experts(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_plans(nb::module_& module);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "bindings.hpp"
+#include "eager_inputs.hpp"
 #include "ops/tensor.hpp"
 #include "views.hpp"
 #include "warpfit/linear.hpp"
@@ -13,40 +14,11 @@
 namespace warpfit::python {
 namespace {
 
-/// Reads a call's tensors until it meets one that is not ordinary and dense.
-class EagerInputs {
- public:
-  /// Empty for None, and once the call is declined.
-  std::optional<Tensor> read(nb::handle tensor) {
-    if (declined_ || tensor.is_none()) return std::nullopt;
-    const std::optional<Tensor> view = torch_.is_ordinary_tensor(tensor) ? try_view_of(tensor) : std::nullopt;
-    declined_ = !view;
-    if (!view) return std::nullopt;
-    needs_grad_ = needs_grad_ || (grad_enabled_ && torch_.requires_grad(tensor));
-    return inputs_.admit(tensor, *view);
-  }
-
-  [[nodiscard]] bool declined() const { return declined_; }
-  /// Of the tensors read so far.
-  [[nodiscard]] bool needs_grad() const { return needs_grad_; }
-
- private:
-  const Torch& torch_ = Torch::get();
-  Inputs inputs_;
-  bool grad_enabled_ = torch_.grad_enabled();
-  bool declined_ = false;
-  bool needs_grad_ = false;
-};
-
-Operand operand_of(const Tensor& values, const std::optional<Tensor>& scales) {
-  return scales ? Operand(Quantized{.data = values, .scales = *scales}) : Operand(values);
-}
-
 /// Returns None, having done nothing, if the call needs a cast, a broadcast, the dispatcher or an error message.
 /// When a gradient is needed, the result is what `record` makes of the results and the arguments.
-nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scales, nb::handle weight, nb::handle weight_scales,
-                      nb::handle bias, nb::handle residual, nb::handle activation, nb::handle gated,
-                      nb::handle quantize_input) {
+nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scaling, nb::handle weight,
+                      nb::handle weight_scaling, nb::handle bias, nb::handle residual, nb::handle activation,
+                      nb::handle gated, nb::handle quantize_input) {
   const Torch& torch = Torch::get();
   ActivationName activation_name;
   bool is_gated = false;
@@ -58,33 +30,34 @@ nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scales, nb::
 
   const Torch::WithoutModes unobserved;
   EagerInputs inputs;
-  const std::optional<Tensor> x_view = inputs.read(x);
-  const std::optional<Tensor> x_scales_view = inputs.read(x_scales);
-  const std::optional<Tensor> weight_view = inputs.read(weight);
-  const std::optional<Tensor> weight_scales_view = inputs.read(weight_scales);
+  const Operand x_operand = inputs.read_operand(x, x_scaling);
+  const Operand weight_operand = inputs.read_operand(weight, weight_scaling);
+  const Tensor& x_view = values_of(x_operand);
+  const Tensor& weight_view = values_of(weight_operand);
   const std::optional<Tensor> bias_view = inputs.read(bias);
   const bool keeps_sums = inputs.needs_grad() && (activation_name || is_gated);
   const std::optional<Tensor> residual_view = inputs.read(residual);
-  if (inputs.declined() || !x_view || !weight_view || x_view->rank == 0 || weight_view->rank != 2) return nb::none();
+  if (inputs.declined() || x_view.rank == 0 || weight_view.rank != 2) return nb::none();
 
-  Tensor sums = ops::with_columns(*x_view, weight_view->shape[0]);
-  if (x_scales_view) sums.dtype = bias_view ? bias_view->dtype : DType::bf16;
-  const Tensor result = ops::with_columns(sums, weight_view->shape[0] / (is_gated ? 2 : 1));
+  Tensor sums = ops::with_columns(x_view, weight_view.shape[0]);
+  if (!x_scaling.is_none()) sums.dtype = bias_view ? bias_view->dtype : DType::bf16;
+  const Tensor result = ops::with_columns(sums, weight_view.shape[0] / (is_gated ? 2 : 1));
   const auto differs = [&](const std::optional<Tensor>& view) { return view && view->dtype != result.dtype; };
   if (differs(residual_view) ||
       (residual_view && !std::ranges::equal(ops::shape_of(*residual_view), ops::shape_of(result)))) {
     return nb::none();
   }
   if (const std::optional<DType> autocast = torch.autocast_dtype(result.device)) {
-    if (*autocast != result.dtype || differs(bias_view) || (!weight_scales_view && differs(weight_view))) {
+    if (*autocast != result.dtype || differs(bias_view) ||
+        (weight_scaling.is_none() && weight_view.dtype != result.dtype)) {
       return nb::none();
     }
   }
 
   nb::object out = torch.empty(ops::shape_of(result), result.dtype, result.device);
   const nb::object kept = keeps_sums ? torch.empty(ops::shape_of(sums), sums.dtype, sums.device) : nb::none();
-  const LinearArgs args{.x = operand_of(*x_view, x_scales_view),
-                        .weight = operand_of(*weight_view, weight_scales_view),
+  const LinearArgs args{.x = x_operand,
+                        .weight = weight_operand,
                         .out = view_of(out, "out"),
                         .bias = bias_view,
                         .activation = activation_of(activation_name),
@@ -95,7 +68,7 @@ nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scales, nb::
   launch(result.device, [&](Stream stream) { linear(args, stream); });
   if (!inputs.needs_grad()) return out;
   const nb::tuple results = keeps_sums ? nb::make_tuple(out, kept) : nb::make_tuple(out);
-  return record(x, x_scales, weight, weight_scales, bias, residual, activation, gated, results);
+  return record(x, x_scaling, weight, weight_scaling, bias, residual, activation, gated, results);
 }
 
 /// Whether these tensors, and Nones, can go straight to the core without torch's dispatcher.

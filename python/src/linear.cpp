@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <optional>
+#include <variant>
 
 #include "bindings.hpp"
 #include "views.hpp"
@@ -12,12 +13,12 @@
 namespace warpfit::python {
 namespace {
 
-void linear_into(nb::handle out, nb::handle pre_activation, nb::handle x, nb::handle x_scales, nb::handle weight,
-                 nb::handle weight_scales, nb::handle bias, nb::handle residual, ActivationName activation, bool gated,
+void linear_into(nb::handle out, nb::handle pre_activation, nb::handle x, nb::handle x_scaling, nb::handle weight,
+                 nb::handle weight_scaling, nb::handle bias, nb::handle residual, ActivationName activation, bool gated,
                  std::optional<bool> quantize_input) {
   Inputs inputs;
-  const LinearArgs args{.x = inputs.read_operand(x, x_scales, "x"),
-                        .weight = inputs.read_operand(weight, weight_scales, "weight"),
+  const LinearArgs args{.x = inputs.read_operand(x, x_scaling, "x"),
+                        .weight = inputs.read_operand(weight, weight_scaling, "weight"),
                         .out = view_of(out, "out"),
                         .bias = inputs.read_optional(bias, "bias"),
                         .activation = activation_of(activation),
@@ -29,12 +30,12 @@ void linear_into(nb::handle out, nb::handle pre_activation, nb::handle x, nb::ha
 }
 
 void linear_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle grad_bias, nb::handle grad_out,
-                          nb::handle x, nb::handle x_scales, nb::handle weight, nb::handle weight_scales,
+                          nb::handle x, nb::handle x_scaling, nb::handle weight, nb::handle weight_scaling,
                           nb::handle pre_activation, ActivationName activation, bool gated) {
   Inputs inputs;
   const LinearGradArgs args{.grad_out = inputs.read(grad_out, "grad_out"),
-                            .x = inputs.read_operand(x, x_scales, "x"),
-                            .weight = inputs.read_operand(weight, weight_scales, "weight"),
+                            .x = inputs.read_operand(x, x_scaling, "x"),
+                            .weight = inputs.read_operand(weight, weight_scaling, "weight"),
                             .activation = activation_of(activation),
                             .gated = gated,
                             .pre_activation = inputs.read_optional(pre_activation, "pre_activation"),
@@ -44,16 +45,20 @@ void linear_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle 
   launch(args.grad_out.device, [&](Stream stream) { linear_backward(args, stream); });
 }
 
-void quantize_into(nb::handle data, nb::handle scales, nb::handle x) {
+void quantize_into(nb::handle data, nb::handle scaling, nb::handle x) {
   Inputs inputs;
   const Tensor values = inputs.read(x, "x");
-  const Quantized out{.data = view_of(data, "data"), .scales = view_of(scales, "scales")};
+  const ScalingParts parts(scaling);
+  const Quantized out{.data = view_of(data, "data", Kinds::quantized),
+                      .scales = view_of(parts.scales, "scales"),
+                      .format = parts.format,
+                      .global_scale = optional_view_of(parts.global_scale, "global_scale")};
   launch(values.device, [&](Stream stream) { quantize(values, out, stream); });
 }
 
-void dequantize_into(nb::handle out, nb::handle data, nb::handle scales) {
+void dequantize_into(nb::handle out, nb::handle data, nb::handle scaling) {
   Inputs inputs;
-  const Quantized x{.data = inputs.read(data, "data"), .scales = inputs.read(scales, "scales")};
+  const auto x = std::get<Quantized>(inputs.read_operand(data, scaling, "data"));
   const Tensor values = view_of(out, "out");
   launch(values.device, [&](Stream stream) { dequantize(x, values, stream); });
 }

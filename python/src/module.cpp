@@ -31,6 +31,7 @@ void define(nb::module_& module) {
   bind_attention(module);
   bind_eager(module);
   bind_block_mask(module);
+  bind_experts(module);
   bind_inspect(module);
   bind_linear(module);
   bind_plans(module);

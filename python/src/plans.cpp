@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include "attention_plans.hpp"
 #include "bindings.hpp"
 #include "ops/linear/describe.hpp"
+#include "picked_plans.hpp"
 #include "plan/scratch.hpp"
 #include "views.hpp"
 #include "warpfit/attention_plan.hpp"
@@ -58,7 +58,7 @@ std::string decide_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::s
 /// `operand` is a tensor or a `warpfit.Quantized`.
 Operand read_operand(Inputs& inputs, nb::handle operand, std::string_view name) {
   if (Torch::get().is_tensor(operand)) return inputs.read(operand, name);
-  return inputs.read_operand(operand.attr("data"), operand.attr("scales"), name);
+  return inputs.read_operand(operand.attr("data"), operand.attr("scaling"), name);
 }
 
 LinearArgs read_args(Inputs& inputs, nb::handle x, nb::handle weight, nb::handle out, nb::handle bias,
@@ -115,8 +115,8 @@ nb::class_<Plan> bind_plan(nb::module_& module, const char* name) {
       .def("prepare", &Plan::prepare, WithoutGil());
 }
 
-/// Takes every plan of an attention call, and gives the one to run or None. It serves all threads, since autograd has
-/// its own.
+/// Takes every plan of an attention call or a grouped product, and gives the one to run or None. It serves all threads,
+/// since autograd has its own.
 nb::handle picker;
 
 void set_picker(nb::handle callable) {
@@ -124,12 +124,12 @@ void set_picker(nb::handle callable) {
   picker = callable.is_none() ? nb::handle() : callable.inc_ref();
 }
 
-template <class Args>
+template <class Plan, class Args>
 void launch_picked(const Args& args, int ordinal) {
   const nb::object pick = nb::borrow(picker);
   const nb::object picked = pick(all_plans(args, device_for_call(ordinal)));
   if (picked.is_none()) return;
-  const auto& plan = nb::cast<const AttentionPlan&>(picked);
+  const auto& plan = nb::cast<const Plan&>(picked);
   launch(ordinal, [&](Stream stream) {
     const planning::Scratch workspace(plan.workspace_bytes(), ordinal, stream);
     plan.run(args, workspace.data(), stream);
@@ -140,7 +140,7 @@ void launch_picked(const Args& args, int ordinal) {
 
 void launch_attention(const AttentionArgs& args) {
   if (picker) {
-    launch_picked(args, args.q.device);
+    launch_picked<AttentionPlan>(args, args.q.device);
   } else {
     launch(args.q.device, [&](Stream stream) { attention(args, stream); });
   }
@@ -148,9 +148,17 @@ void launch_attention(const AttentionArgs& args) {
 
 void launch_attention(const AttentionGradArgs& args) {
   if (picker) {
-    launch_picked(args, args.grad_out.device);
+    launch_picked<AttentionPlan>(args, args.grad_out.device);
   } else {
     launch(args.grad_out.device, [&](Stream stream) { attention_backward(args, stream); });
+  }
+}
+
+void launch_grouped(const GroupedLinearArgs& args) {
+  if (picker) {
+    launch_picked<GroupedLinearPlan>(args, args.out.device);
+  } else {
+    launch(args.out.device, [&](Stream stream) { grouped_linear(args, stream); });
   }
 }
 
@@ -162,7 +170,9 @@ void bind_plans(nb::module_& module) {
   module.def("features", [](int device) { return device_for_call(device).features.names(); });
 
   bind_plan<AttentionPlan>(module, "AttentionPlan");
+  bind_plan<GroupedLinearPlan>(module, "GroupedLinearPlan");
   module.def("pick_attention_plans", set_picker, nb::arg().none());
+  module.def("pick_grouped_plans", set_picker, nb::arg().none());
 
   bind_plan<LinearPlan>(module, "LinearPlan")
       .def("run", run, "x"_a, "weight"_a, "out"_a, "bias"_a = nb::none(), "activation"_a = nb::none(),

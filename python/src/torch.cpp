@@ -34,7 +34,7 @@ const DLPackExchangeAPI* exchange_of(nb::handle tensor_type) {
 Torch::Torch()
     : dtypes_(nb::make_tuple(torch_.attr("float32"), torch_.attr("float16"), torch_.attr("bfloat16"),
                              torch_.attr("float8_e4m3fn"), nb::getattr(torch_, "float8_e8m0fnu", nb::none()),
-                             torch_.attr("int32"), torch_.attr("int64"), torch_.attr("bool"))),
+                             torch_.attr("int32"), torch_.attr("int64"), torch_.attr("bool"), torch_.attr("uint8"))),
       exchange_(exchange_of(tensor_type_)) {}
 
 const Torch& Torch::get() {

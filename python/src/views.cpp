@@ -2,12 +2,14 @@
 
 #include <dlpack/dlpack.h>
 #include <fmt/format.h>
+#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
+#include "ops/linear/describe.hpp"
 #include "ops/row_slices.hpp"
 #include "warpfit/error.hpp"
 
@@ -25,11 +27,14 @@ std::optional<DType> dtype_of(DLDataType type) {
   if (type.code == kDLFloat8_e8m0fnu) return DType::e8m0;
   if (type.code == kDLInt && type.bits == 32) return DType::int32;
   if (type.code == kDLInt && type.bits == 64) return DType::int64;
+  if (type.code == kDLUInt && type.bits == 8) return DType::e2m1x2;
   if (type.code == kDLBool) return DType::boolean;
   return std::nullopt;
 }
 
-bool is_among(DType dtype, Kinds kinds) { return kinds == Kinds::all || dtype < DType::int32; }
+bool is_among(DType dtype, Kinds kinds) {
+  return dtype < DType::int32 || kinds == (dtype == DType::e2m1x2 ? Kinds::quantized : Kinds::all);
+}
 
 bool lacks_memory(const Tensor& view) {
   return view.data == nullptr && std::count(view.shape.begin(), view.shape.begin() + view.rank, 0) == 0;
@@ -91,6 +96,12 @@ Tensor view_through_attributes(nb::handle tensor, std::string_view name, Kinds k
   return view;
 }
 
+nb::handle item_of(nb::handle tuple, Py_ssize_t index) {
+  const nb::handle item = PyTuple_GetItem(tuple.ptr(), index);
+  if (!item) throw nb::python_error();
+  return item;
+}
+
 }  // namespace
 
 Tensor view_of(nb::handle tensor, std::string_view name, Kinds kinds) {
@@ -110,22 +121,29 @@ std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name)
   return view_of(tensor, name);
 }
 
-std::optional<Tensor> try_view_of(nb::handle tensor) {
+std::optional<Tensor> try_view_of(nb::handle tensor, Kinds kinds) {
   try {
-    return view_of(tensor, "");
+    return view_of(tensor, "", kinds);
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
+ScalingParts::ScalingParts(nb::handle tuple)
+    : scales(item_of(tuple, 0)),
+      global_scale(item_of(tuple, 1)),
+      format(ops::format_named(nb::cast<std::string_view>(item_of(tuple, 2)))) {}
+
 Tensor Inputs::admit(nb::handle tensor, const Tensor& view) {
   // The core launches once for each slice of axes that do not fold into rows, so one copy is cheaper.
-  if ((view.rank <= 2 || ops::folded(view)) && !Torch::get().is_negated_view(tensor)) return view;
+  if ((view.rank <= strided_rank_ || ops::folded(view)) && !Torch::get().is_negated_view(tensor)) return view;
   copies_.push_back(tensor.attr("resolve_neg")().attr("contiguous")());
-  return view_of(copies_.back(), "a copy");
+  return view_of(copies_.back(), "a copy", view.dtype == DType::e2m1x2 ? Kinds::quantized : Kinds::all);
 }
 
-Tensor Inputs::read(nb::handle tensor, std::string_view name) { return admit(tensor, view_of(tensor, name)); }
+Tensor Inputs::read(nb::handle tensor, std::string_view name, Kinds kinds) {
+  return admit(tensor, view_of(tensor, name, kinds));
+}
 
 Tensor Inputs::read_strided(nb::handle tensor, std::string_view name, Kinds kinds) {
   const Tensor view = view_of(tensor, name, kinds);
@@ -134,14 +152,18 @@ Tensor Inputs::read_strided(nb::handle tensor, std::string_view name, Kinds kind
   return view_of(copies_.back(), name, kinds);
 }
 
-std::optional<Tensor> Inputs::read_optional(nb::handle tensor, std::string_view name) {
+std::optional<Tensor> Inputs::read_optional(nb::handle tensor, std::string_view name, Kinds kinds) {
   if (tensor.is_none()) return std::nullopt;
-  return read(tensor, name);
+  return read(tensor, name, kinds);
 }
 
-Operand Inputs::read_operand(nb::handle values, nb::handle scales, std::string_view name) {
-  if (scales.is_none()) return read(values, name);
-  return Quantized{.data = read(values, name), .scales = read(scales, "scales")};
+Operand Inputs::read_operand(nb::handle values, nb::handle scaling, std::string_view name) {
+  if (scaling.is_none()) return read(values, name);
+  const ScalingParts parts(scaling);
+  return Quantized{.data = read(values, name, Kinds::quantized),
+                   .scales = read(parts.scales, "scales"),
+                   .format = parts.format,
+                   .global_scale = read_optional(parts.global_scale, "global_scale")};
 }
 
 }  // namespace warpfit::python

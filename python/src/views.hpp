@@ -11,29 +11,42 @@
 
 namespace warpfit::python {
 
-/// Whether integer and boolean tensors are taken too.
-enum class Kinds : std::uint8_t { floats, all };
+/// `all` adds integer and boolean tensors, and `quantized` adds uint8, as pairs of FP4 values.
+enum class Kinds : std::uint8_t { floats, all, quantized };
 
 /// A torch tensor's memory as it lies. Anything that has no such view gets an error that says `name`.
 [[nodiscard]] Tensor view_of(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
 /// Empty for None.
 [[nodiscard]] std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name);
 /// Empty for what has no view, such as a sparse, nested or meta tensor.
-[[nodiscard]] std::optional<Tensor> try_view_of(nb::handle tensor);
+[[nodiscard]] std::optional<Tensor> try_view_of(nb::handle tensor, Kinds kinds = Kinds::floats);
+
+/// The tuple that goes with quantised data in Python.
+struct ScalingParts {
+  explicit ScalingParts(nb::handle tuple);
+  nb::handle scales;
+  nb::handle global_scale;
+  Format format;
+};
 
 /// Reads the inputs of one call. It copies negated views and scattered rows, and holds the copies.
 class Inputs {
  public:
-  [[nodiscard]] Tensor read(nb::handle tensor, std::string_view name);
-  [[nodiscard]] std::optional<Tensor> read_optional(nb::handle tensor, std::string_view name);
+  /// The operation takes any strides in tensors of up to `strided_rank` axes.
+  explicit Inputs(int strided_rank = 2) : strided_rank_(strided_rank) {}
+
+  [[nodiscard]] Tensor read(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
+  [[nodiscard]] std::optional<Tensor> read_optional(nb::handle tensor, std::string_view name,
+                                                    Kinds kinds = Kinds::floats);
   /// For operations that take any strides in one launch: it copies only a negated view.
   [[nodiscard]] Tensor read_strided(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
-  /// Quantised unless `scales` is None.
-  [[nodiscard]] Operand read_operand(nb::handle values, nb::handle scales, std::string_view name);
+  /// Quantised unless `scaling` is None.
+  [[nodiscard]] Operand read_operand(nb::handle values, nb::handle scaling, std::string_view name);
   /// `read`, when the caller already has the tensor's view.
   [[nodiscard]] Tensor admit(nb::handle tensor, const Tensor& view);
 
  private:
+  int strided_rank_;
   std::vector<nb::object> copies_;
 };
 

@@ -8,8 +8,10 @@ from ._attention import attention
 from ._block_mask import create_block_mask
 from ._explain import explain, features
 from ._flex import flex_attention
+from ._grouped import grouped_linear
 from ._inspect import inspect
 from ._linear import linear
+from ._moe import moe
 from ._quantized import Quantized, dequantize, quantize
 from ._report import Entry, Rejection, Report, Skipped, report, reset_report
 from ._scope import only, rehearse, tune
@@ -30,8 +32,10 @@ __all__ = [
     "explain",
     "features",
     "flex_attention",
+    "grouped_linear",
     "inspect",
     "linear",
+    "moe",
     "nn",
     "only",
     "quantize",

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ._formats import Scaling
 from ._quantized import Quantized
 from ._traced import Mods
 
@@ -14,9 +15,9 @@ def is_direct(*tensors: Tensor | None) -> bool: ...
 def try_linear(
     record: Callable[..., Tensor],
     x: object,
-    x_scales: object,
+    x_scaling: object,
     weight: object,
-    weight_scales: object,
+    weight_scaling: object,
     bias: object,
     residual: object,
     activation: object,
@@ -28,9 +29,9 @@ def linear_into(
     out: Tensor,
     pre_activation: Tensor | None,
     x: Tensor,
-    x_scales: Tensor | None,
+    x_scaling: Scaling | None,
     weight: Tensor,
-    weight_scales: Tensor | None,
+    weight_scaling: Scaling | None,
     bias: Tensor | None,
     residual: Tensor | None,
     activation: str | None,
@@ -44,12 +45,61 @@ def linear_backward_into(
     grad_bias: Tensor | None,
     grad_out: Tensor,
     x: Tensor,
-    x_scales: Tensor | None,
+    x_scaling: Scaling | None,
     weight: Tensor,
-    weight_scales: Tensor | None,
+    weight_scaling: Scaling | None,
     pre_activation: Tensor | None,
     activation: str | None,
     gated: bool,
+    /,
+) -> None: ...
+def try_grouped_linear(*arguments: object) -> Tensor | None: ...
+def grouped_linear_into(
+    out: Tensor,
+    x: Tensor,
+    x_scaling: Scaling | None,
+    weight: Tensor,
+    weight_scaling: Scaling | None,
+    offsets: Tensor | None,
+    counts: Tensor | None,
+    row_groups: Tensor | None,
+    bias: Tensor | None,
+    activation: str | None,
+    gated: bool,
+    interleaved: bool,
+    quantize_input: bool | None,
+    expected_rows: int | None,
+    /,
+) -> None: ...
+def grouped_linear_backward_into(
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_out: Tensor,
+    x: Tensor,
+    x_scaling: Scaling | None,
+    weight: Tensor,
+    weight_scaling: Scaling | None,
+    offsets: Tensor | None,
+    counts: Tensor | None,
+    expected_rows: int | None,
+    /,
+) -> None: ...
+def activation_number(name: str | None, /) -> int: ...
+def try_moe(*arguments: object) -> Tensor | None: ...
+def moe_into(
+    out: Tensor,
+    x: Tensor,
+    expert_ids: Tensor,
+    expert_weights: Tensor,
+    gate_up: Tensor,
+    gate_up_scaling: Scaling | None,
+    down: Tensor,
+    down_scaling: Scaling | None,
+    gate_up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    activation: str | None,
+    interleaved: bool,
+    quantize_input: bool | None,
     /,
 ) -> None: ...
 def try_attention(
@@ -66,8 +116,8 @@ def attention_backward_into(
     deterministic: bool,
     /,
 ) -> None: ...
-def quantize_into(data: Tensor, scales: Tensor, x: Tensor, /) -> None: ...
-def dequantize_into(out: Tensor, data: Tensor, scales: Tensor, /) -> None: ...
+def quantize_into(data: Tensor, scaling: Scaling, x: Tensor, /) -> None: ...
+def dequantize_into(out: Tensor, data: Tensor, scaling: Scaling, /) -> None: ...
 def explain_linear(
     m: int,
     n: int,
@@ -107,6 +157,16 @@ class AttentionPlan:
     def prepare(self) -> None: ...
 
 def pick_attention_plans(picker: Callable[[list[AttentionPlan]], AttentionPlan | None] | None, /) -> None: ...
+
+class GroupedLinearPlan:
+    op: str
+    family: str
+    config: str
+    estimated_us: float
+    workspace_bytes: int
+    def prepare(self) -> None: ...
+
+def pick_grouped_plans(picker: Callable[[list[GroupedLinearPlan]], GroupedLinearPlan | None] | None, /) -> None: ...
 
 class LinearPlan:
     op: str

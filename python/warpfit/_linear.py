@@ -6,6 +6,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
 from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
+from ._formats import Scaling
 from ._linear_operator import out_shape, record, run_linear
 from ._quantized import Quantized
 
@@ -26,26 +27,26 @@ def linear(
         x: `[.., K]`. It may be quantised if the weight is; the result then has the bias's dtype, or bfloat16.
         weight: `[N, K]`.
         bias: `[N]`.
-        activation: "gelu", "gelu_tanh", "silu" or "relu".
+        activation: "gelu", "gelu_tanh", "silu" or "relu"; with a gate, also "clamped_swiglu".
         gated: Gives activation(first half) x second half, in N/2 columns.
         residual: Added last, with torch's type promotion and broadcasting.
         quantize_input: With a quantised weight, whether to round `x` to its format. None follows the chip and the
             row count.
     """
-    x, x_scales = (x.data, x.scales) if isinstance(x, Quantized) else (x, None)
-    weight, scales = (weight.data, weight.scales) if isinstance(weight, Quantized) else (weight, None)
+    x, x_scaling = (x.data, x.scaling) if isinstance(x, Quantized) else (x, None)
+    weight, scaling = (weight.data, weight.scaling) if isinstance(weight, Quantized) else (weight, None)
     if not is_dynamo_compiling():
-        out = try_linear(record, x, x_scales, weight, scales, bias, residual, activation, gated, quantize_input)
+        out = try_linear(record, x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input)
         if out is not None:
             return out
-    return general_linear(x, x_scales, weight, scales, bias, residual, activation, gated, quantize_input)
+    return general_linear(x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input)
 
 
 def general_linear(
     x: Tensor,
-    x_scales: Tensor | None,
+    x_scaling: Scaling | None,
     weight: Tensor,
-    weight_scales: Tensor | None,
+    weight_scaling: Scaling | None,
     bias: Tensor | None,
     residual: Tensor | None,
     activation: str | None,
@@ -54,10 +55,10 @@ def general_linear(
 ) -> Tensor:
     """Serves every call that `try_linear` declines."""
     _check_tensors(x, weight, bias, residual)
-    _check_options(activation, gated, quantize_input)
+    check_options(activation, gated, quantize_input)
 
     dtype = x.dtype
-    if x_scales is not None:
+    if x_scaling is not None:
         dtype = torch.bfloat16 if bias is None else bias.dtype
     if (autocast := autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
         dtype = autocast
@@ -74,7 +75,7 @@ def general_linear(
         else:
             residual, unfused = None, residual
 
-    out = run_linear(x, x_scales, weight, weight_scales, bias, residual, activation, gated, quantize_input, dtype)
+    out = run_linear(x, x_scaling, weight, weight_scaling, bias, residual, activation, gated, quantize_input, dtype)
     return out if unfused is None else out + unfused
 
 
@@ -94,7 +95,7 @@ def _check_tensors(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Ten
     check_no_tangents("linear", x, weight, bias, residual)
 
 
-def _check_options(activation: object, gated: object, quantize_input: object) -> None:
+def check_options(activation: object, gated: object, quantize_input: object) -> None:
     if activation is not None and not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}; expected None or a name such as 'gelu'")
     if not isinstance(gated, bool):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _core
 from ._dispatch import check_devices, define, is_direct, library
+from ._formats import Scaling, flat, scaling_of, unpacked_shape
 from ._scope import entered, scope
 
 
@@ -17,9 +18,9 @@ def out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
 
 def run_linear(
     x: Tensor,
-    x_scales: Tensor | None,
+    x_scaling: Scaling | None,
     weight: Tensor,
-    weight_scales: Tensor | None,
+    weight_scaling: Scaling | None,
     bias: Tensor | None,
     residual: Tensor | None,
     activation: str | None,
@@ -31,15 +32,33 @@ def run_linear(
     trains = torch.is_grad_enabled() and (
         x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
     )
+    x_scales, x_global_scale, x_format = flat(x_scaling)
+    weight_scales, weight_global_scale, weight_format = flat(weight_scaling)
     tensors = (x, x_scales, weight, weight_scales, bias, residual)
+    formats = (x_global_scale, x_format, weight_global_scale, weight_format)
     keep = trains and (gated or activation is not None)
-    arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.state)
-    if not is_direct(*tensors):
+    arguments = (*tensors, activation, gated, quantize_input, dtype, keep, scope.state, *formats)
+    if not is_direct(*tensors, x_global_scale, weight_global_scale):
         return _forward_operator(*arguments)[0]
     results = _forward(*arguments)
     if trains or (residual is not None and residual.requires_grad):
-        return record(*tensors, activation, gated, results)
+        return record(x, x_scaling, weight, weight_scaling, bias, residual, activation, gated, results)
     return results[0]
+
+
+def _operands(
+    x: Tensor,
+    x_scales: Tensor | None,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    x_global_scale: Tensor | None = None,
+    x_format: str = "fp8",
+    weight_global_scale: Tensor | None = None,
+    weight_format: str = "fp8",
+) -> tuple[Tensor, Scaling | None, Tensor, Scaling | None]:
+    """From an operator's first four arguments and its last four, which the dispatcher drops if they are defaults."""
+    x_scaling = scaling_of(x_scales, x_global_scale, x_format)
+    return x, x_scaling, weight, scaling_of(weight_scales, weight_global_scale, weight_format)
 
 
 def _allocate(x: Tensor, weight: Tensor, gated: bool, dtype: torch.dtype, keep: bool) -> list[Tensor]:
@@ -61,20 +80,21 @@ def _forward(
     dtype: torch.dtype,
     keep: bool,
     _state: str,
+    *formats: Any,
 ) -> list[Tensor]:
     results = _allocate(x, weight, gated, dtype, keep)
     out, pre_activation = results[0], results[1] if keep else None
-    _core.linear_into(
-        out, pre_activation, x, x_scales, weight, weight_scales, bias, residual, activation, gated, quantize_input
-    )
+    operands = _operands(x, x_scales, weight, weight_scales, *formats)
+    _core.linear_into(out, pre_activation, *operands, bias, residual, activation, gated, quantize_input)
     return results
 
 
 def _fake_forward(*arguments: Any) -> list[Tensor]:
-    x, x_scales, weight, weight_scales, bias, residual, _, gated, _, dtype, keep, _ = arguments
+    x, x_scales, weight, weight_scales, bias, residual, _, gated, _, dtype, keep = arguments[:11]
     check_devices(x=x, x_scales=x_scales, weight=weight, weight_scales=weight_scales, bias=bias, residual=residual)
+    depth, shape = unpacked_shape(x)[-1], unpacked_shape(weight)
     torch._check_value(  # type: ignore[no-untyped-call]
-        x.shape[-1] == weight.shape[1], lambda: f"weight has shape {list(weight.shape)}; expected [N, {x.shape[-1]}]"
+        depth == shape[1], lambda: f"weight has shape {shape}; expected [N, {depth}]"
     )
     return _allocate(x, weight, gated, dtype, keep)
 
@@ -99,33 +119,42 @@ def _backward(
     weight_dtype: torch.dtype | None,
     bias_dtype: torch.dtype | None,
     state: str,
+    *formats: Any,
 ) -> list[Tensor]:
     """The gradients of those among x, weight and bias whose dtype is given."""
     grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
-    operands = (grad_out, x, x_scales, weight, weight_scales, pre_activation)
+    operands = (grad_out, *_operands(x, x_scales, weight, weight_scales, *formats), pre_activation)
     with entered(state):
         _core.linear_backward_into(grad_x, grad_weight, grad_bias, *operands, activation, gated)
     return [gradient for gradient in gradients if gradient is not None]
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    _, x, _, weight, *_, x_dtype, weight_dtype, bias_dtype, _ = arguments
+    _, x, _, weight, *_, x_dtype, weight_dtype, bias_dtype = arguments[:11]
     gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
     return [gradient for gradient in gradients if gradient is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: str) -> None:
-    x, x_scales, weight, weight_scales, bias, _, activation, gated = inputs[:8]
-    ctx.options = activation, gated, None if bias is None else bias.dtype, state
-    ctx.save_for_backward(x, x_scales, weight, weight_scales, results[1] if len(results) > 1 else None)
+    x, x_scaling, weight, weight_scaling, bias, _, activation, gated = inputs[:8]
+    x_scales, x_global_scale, x_format = flat(x_scaling)
+    weight_scales, weight_global_scale, weight_format = flat(weight_scaling)
+    ctx.options = activation, gated, None if bias is None else bias.dtype, state, x_format, weight_format
+    pre_activation = results[1] if len(results) > 1 else None
+    ctx.save_for_backward(x, x_scales, weight, weight_scales, pre_activation, x_global_scale, weight_global_scale)
+
+
+def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
+    _save(ctx, (*_operands(*inputs[:4], *inputs[12:]), *inputs[4:8]), output, inputs[11])
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     if torch.is_grad_enabled():
         raise NotImplementedError("warpfit.linear has no second derivative, which create_graph=True asks for")
-    x, x_scales, weight, weight_scales, pre_activation = ctx.saved_tensors
+    x, x_scales, weight, weight_scales, pre_activation, x_global_scale, weight_global_scale = ctx.saved_tensors
     saved = (x, x_scales, weight, weight_scales, pre_activation)
-    activation, gated, bias_dtype, state = ctx.options
+    activation, gated, bias_dtype, state, x_format, weight_format = ctx.options
+    formats = (x_global_scale, x_format, weight_global_scale, weight_format)
     needs_x, _, needs_weight, _, needs_bias, needs_residual = ctx.needs_input_grad[:6]
     dtypes = (
         x.dtype if needs_x and x_scales is None else None,
@@ -135,7 +164,7 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
     computed = []
     if any(dtypes):
         run = _backward if is_direct(grad_out, *saved) else _backward_operator
-        computed = run(grad_out, *saved, activation, gated, *dtypes, state)
+        computed = run(grad_out, *saved, activation, gated, *dtypes, state, *formats)
     remaining = iter(computed)
     grad_x, grad_weight, grad_bias = [None if dtype is None else next(remaining) for dtype in dtypes]
     gradients = grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None
@@ -161,21 +190,22 @@ record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).ap
 
 # `families` carries `scope.state`. Exported programs hold the argument by that name.
 _OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
+_FORMATS = "Tensor? x_global_scale=None, str x_format='fp8', Tensor? weight_global_scale=None, str weight_format='fp8'"
 _forward_operator = define(
     f"linear({_OPERANDS}, Tensor? bias, Tensor? residual, str? activation, bool gated, bool? quantize_input, "
-    "ScalarType dtype, bool keep, str families) -> Tensor[]",
+    f"ScalarType dtype, bool keep, str families, {_FORMATS}) -> Tensor[]",
     _forward,
     _fake_forward,
 )
 _backward_operator = define(
     f"linear_backward(Tensor grad_out, {_OPERANDS}, Tensor? pre_activation, str? activation, bool gated, "
-    "ScalarType? x_dtype, ScalarType? weight_dtype, ScalarType? bias_dtype, str families) -> Tensor[]",
+    f"ScalarType? x_dtype, ScalarType? weight_dtype, ScalarType? bias_dtype, str families, {_FORMATS}) -> Tensor[]",
     _backward,
     _fake_backward,
 )
 torch.library.register_autograd(
     "warpfit::linear",
     lambda ctx, grads: _differentiate(ctx, grads[0]),
-    setup_context=lambda ctx, inputs, output: _save(ctx, inputs, output, inputs[-1]),
+    setup_context=_save_operator,
     lib=library,
 )

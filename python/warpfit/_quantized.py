@@ -8,23 +8,11 @@ from torch import Tensor
 
 from . import _core
 from ._dispatch import FLOAT_DTYPES, check_devices, check_tensor, define, is_direct
+from ._formats import FORMATS, Scaling, format_named, unpacked_shape
 
 type Block = tuple[int, int] | Literal["row", "tensor"]
 
 SCALE_BLOCK = 128
-_LATER_FORMATS = ("mxfp8", "mxfp4", "nvfp4")
-
-
-def format_named(format: str) -> str:
-    """The clean name of a supported format."""
-    if not isinstance(format, str):
-        raise TypeError(f"format is {format!r}; expected a name such as 'fp8'")
-    name = format.strip().lower()
-    if name in _LATER_FORMATS:
-        raise ValueError(f"format is {format!r}, which is not implemented yet; expected 'fp8'")
-    if name != "fp8":
-        raise ValueError(f"format is {format!r}; expected 'fp8'")
-    return name
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +21,10 @@ class Quantized:
 
     For "fp8", `data` is float8_e4m3fn `[.., R, K]` and `scales` is float32 or float8_e8m0fnu. Its shape tells the
     block: `[.., ceil(R/128), ceil(K/128)]`, `[.., R, ceil(K/128)]`, `[.., R, 1]`, or one element.
+
+    "mxfp8" has the same `data`, and "mxfp4" uint8 `[.., R, K/2]`, with the even E2M1 value low; both have
+    float8_e8m0fnu `scales` `[.., R, K/32]`. "nvfp4" has such bytes, float8_e4m3fn `scales` `[.., R, K/16]`, and may
+    have a float32 `global_scale` for the tensor or for each matrix. Raw bytes are taken for these formats' tensors.
     """
 
     data: Tensor
@@ -45,45 +37,82 @@ class Quantized:
         check_tensor("scales", self.scales)
         if self.format != "fp8":
             object.__setattr__(self, "format", format_named(self.format))
-        if self.data.dtype != torch.float8_e4m3fn:
-            raise TypeError(f"data has dtype {self.data.dtype}; expected torch.float8_e4m3fn for format 'fp8'")
-        if self.global_scale is not None:
-            raise ValueError("global_scale is given; expected None for format 'fp8'")
+        parts = FORMATS[self.format]
+        self._admit("data", self.data, parts.data)
+        if self.format != "fp8":
+            self._admit("scales", self.scales, parts.scales)
+        if self.global_scale is None:
+            return
+        if self.format != "nvfp4":
+            raise ValueError(f"global_scale is given; expected None for format {self.format!r}")
+        if isinstance(self.global_scale, int | float):
+            object.__setattr__(self, "global_scale", self.data.new_full((), self.global_scale, dtype=torch.float32))
+        check_tensor("global_scale", self.global_scale)
+        if self.global_scale.dtype != torch.float32:
+            raise TypeError(f"global_scale has dtype {self.global_scale.dtype}; expected torch.float32")
+
+    def _admit(self, name: str, tensor: Tensor, dtype: torch.dtype) -> None:
+        if tensor.dtype == dtype:
+            return
+        packed = (torch.int8, torch.float4_e2m1fn_x2) if dtype == torch.uint8 else (torch.uint8,)
+        if self.format == "fp8" or tensor.dtype not in packed:
+            raise TypeError(f"{name} has dtype {tensor.dtype}; expected {dtype} for format {self.format!r}")
+        object.__setattr__(self, name, tensor.view(dtype))
 
     @property
     def shape(self) -> torch.Size:
-        return self.data.shape
+        """Of the values, of which a byte may hold two."""
+        return torch.Size(unpacked_shape(self.data))
 
     @property
     def device(self) -> torch.device:
         return self.data.device
 
+    @property
+    def scaling(self) -> Scaling:
+        return self.scales, self.global_scale, self.format
+
     def to(self, device: torch.device | str | int) -> "Quantized":
         """The same values on another device."""
         if isinstance(device, torch.dtype):
             raise TypeError(f"device is {device}; expected a device (dequantize() changes the dtype)")
-        return Quantized(self.data.to(device), self.scales.to(device), self.format)
+        global_scale = None if self.global_scale is None else self.global_scale.to(device)
+        return Quantized(self.data.to(device), self.scales.to(device), self.format, global_scale)
 
     def dequantize(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        """`data` times `scales`, rounded once to `dtype`."""
+        """`data` times its scales, rounded once to `dtype`."""
         if dtype not in FLOAT_DTYPES:
             raise TypeError(f"dtype is {dtype!r}; expected torch.float16, torch.bfloat16 or torch.float32")
-        run = _dequantize if is_direct(self.data, self.scales) else _dequantize_operator
-        return run(self.data.detach(), self.scales.detach(), dtype)
+        run = _dequantize if is_direct(self.data, self.scales, self.global_scale) else _dequantize_operator
+        global_scale = None if self.global_scale is None else self.global_scale.detach()
+        return run(self.data.detach(), self.scales.detach(), dtype, global_scale, self.format)
+
+
+def split(operand: Tensor | Quantized) -> tuple[Tensor, Scaling | None]:
+    return (operand.data, operand.scaling) if isinstance(operand, Quantized) else (operand, None)
 
 
 def quantize(x: Tensor, format: str, *, block: Block | None = None) -> Quantized:
-    """Rounds `x` to `format`, with one float32 scale for each block. No gradient flows through it.
+    """Rounds `x` to "fp8", "mxfp8", "mxfp4" or "nvfp4". No gradient flows through it.
 
-    `block` is (128, 128), the default, for weights; (1, 128) for inputs; "row"; or "tensor".
+    "fp8" has a float32 scale for each `block`: (128, 128), the default, for weights; (1, 128) for inputs; "row"; or
+    "tensor". The other formats fix their blocks. "nvfp4" gets a global scale for each matrix.
     """
     check_tensor("x", x)
     format = format_named(format)
     if x.dim() == 0:
         raise ValueError("x has no axes; expected [.., K]")
-    run = _quantize if is_direct(x) else _quantize_operator
-    data, scales = run(x.detach(), _scales_shape(list(x.shape), block))
-    return Quantized(data, scales, format)
+    if format == "fp8":
+        run = _quantize if is_direct(x) else _quantize_operator
+        data, scales = run(x.detach(), _scales_shape(list(x.shape), block))
+        return Quantized(data, scales, format)
+    parts = FORMATS[format]
+    if block is not None and (not isinstance(block, list | tuple) or tuple(block) != (1, parts.block)):
+        raise ValueError(f"block is {block!r}; expected None or (1, {parts.block}) for format {format!r}")
+    if parts.data == torch.uint8 and x.shape[-1] % 2:
+        raise ValueError(f"x has shape {list(x.shape)}; expected an even last size, since a byte holds two values")
+    data, scales, *rest = (_microscale if is_direct(x) else _microscale_operator)(x.detach(), format)
+    return Quantized(data, scales, format, *rest)
 
 
 def dequantize(x: Quantized, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -117,24 +146,47 @@ def _allocate_quantized(x: Tensor, scales_shape: list[int]) -> tuple[Tensor, Ten
 
 def _quantize(x: Tensor, scales_shape: list[int]) -> tuple[Tensor, Tensor]:
     data, scales = _allocate_quantized(x, scales_shape)
-    _core.quantize_into(data, scales, x)
+    _core.quantize_into(data, (scales, None, "fp8"), x)
     return data, scales
 
 
-def _allocate_dequantized(data: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
-    check_devices(data=data, scales=scales)
-    return data.new_empty(data.shape, dtype=dtype)
+def _allocate_microscaled(x: Tensor, format: str) -> list[Tensor]:
+    parts, rows, columns = FORMATS[format], x.shape[:-1], x.shape[-1]
+    data = x.new_empty((*rows, columns // 2 if parts.data == torch.uint8 else columns), dtype=parts.data)
+    scales = x.new_empty((*rows, (columns + parts.block - 1) // parts.block), dtype=parts.scales)
+    if format != "nvfp4":
+        return [data, scales]
+    allocate = x.new_ones if x.numel() == 0 else x.new_empty  # No kernel runs on an empty tensor.
+    return [data, scales, allocate(x.shape[:-2], dtype=torch.float32)]
 
 
-def _dequantize(data: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
-    out = _allocate_dequantized(data, scales, dtype)
-    _core.dequantize_into(out, data, scales)
+def _microscale(x: Tensor, format: str) -> list[Tensor]:
+    results = _allocate_microscaled(x, format)
+    _core.quantize_into(results[0], (results[1], results[2] if format == "nvfp4" else None, format), x)
+    return results
+
+
+def _allocate_dequantized(
+    data: Tensor, scales: Tensor, dtype: torch.dtype, global_scale: Tensor | None = None, _format: str = "fp8"
+) -> Tensor:
+    check_devices(data=data, scales=scales, global_scale=global_scale)
+    return data.new_empty(unpacked_shape(data), dtype=dtype)
+
+
+def _dequantize(
+    data: Tensor, scales: Tensor, dtype: torch.dtype, global_scale: Tensor | None = None, format: str = "fp8"
+) -> Tensor:
+    out = _allocate_dequantized(data, scales, dtype, global_scale)
+    _core.dequantize_into(out, data, (scales, global_scale, format))
     return out
 
 
 _quantize_operator = define(
     "quantize(Tensor x, SymInt[] scales_shape) -> (Tensor, Tensor)", _quantize, _allocate_quantized
 )
+_microscale_operator = define("microscale(Tensor x, str format) -> Tensor[]", _microscale, _allocate_microscaled)
 _dequantize_operator = define(
-    "dequantize(Tensor data, Tensor scales, ScalarType dtype) -> Tensor", _dequantize, _allocate_dequantized
+    "dequantize(Tensor data, Tensor scales, ScalarType dtype, Tensor? global_scale=None, str format='fp8') -> Tensor",
+    _dequantize,
+    _allocate_dequantized,
 )

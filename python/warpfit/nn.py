@@ -60,7 +60,7 @@ class Fp8Linear(Linear):
         self.register_buffer("weight_scale_inv", quantized.scales)
 
     def forward(self, input: Tensor) -> Tensor:
-        operands = (input, None, self.weight, self.weight_scale_inv, self.bias, None, None, False, None)
+        operands = (input, None, self.weight, (self.weight_scale_inv, None, "fp8"), self.bias, None, None, False, None)
         if not is_dynamo_compiling():
             out = try_linear(record, *operands)
             if out is not None:

@@ -48,14 +48,14 @@ def test_linear(change, error, message):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: warpfit.quantize(W, "nvfp4"), ValueError, "'nvfp4', which is not implemented"),
+        (lambda: warpfit.quantize(W, "nvfp4", block="row"), ValueError, r"expected None or \(1, 16\)"),
         (lambda: warpfit.quantize(W, "int8"), ValueError, "format is 'int8'"),
         (lambda: warpfit.quantize(W, torch.float8_e4m3fn), TypeError, "format is"),
         (lambda: warpfit.quantize(W, "fp8", block=(64, 64)), ValueError, r"block is \(64, 64\)"),
         (lambda: warpfit.quantize(W.double(), "fp8"), TypeError, "x has dtype"),
         (lambda: warpfit.Quantized(W, SCALE, "fp8"), TypeError, "data has dtype"),
         (lambda: warpfit.Quantized(FP8, 1.0, "fp8"), TypeError, "scales is a float"),
-        (lambda: warpfit.Quantized(FP8, SCALE, "mxfp8"), ValueError, "'mxfp8', which is not implemented"),
+        (lambda: warpfit.Quantized(FP8, SCALE, "mxfp8"), TypeError, "scales has dtype torch.float32; expected"),
         (lambda: warpfit.Quantized(FP8, SCALE, "fp8", SCALE), ValueError, "global_scale"),
         (lambda: warpfit.Quantized(FP8, SCALE, "fp8").dequantize(torch.int8), TypeError, "dtype is torch.int8"),
         (lambda: warpfit.Quantized(FP8, SCALE, "fp8").to(torch.float16), TypeError, "expected a device"),

@@ -120,7 +120,7 @@ def _check_result(name: str, tensor: Tensor, shape: tuple[int, int]) -> None:
 def _gemm(d: Tensor, a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, c: Tensor | None) -> None:
     if d.is_neg():
         raise ValueError("d is a negated view; expected a tensor whose memory holds its values")
-    _core.linear_into(d, None, a, a_scales, b, b_scales, None, c, None, False, None)
+    _core.linear_into(d, None, a, (a_scales, None, "fp8"), b, (b_scales, None, "fp8"), None, c, None, False, None)
     torch.autograd.graph.increment_version(d)
 
 
