@@ -22,6 +22,8 @@ struct WarpMma {
   __device__ __forceinline__ static int left_row(int i) { return (lane_index() / 4) + (8 * (i / 2)); }
   __device__ __forceinline__ static int right_row(int i) { return (2 * (lane_index() % 4)) + (i % 2); }
 
+  /// Only the first tensor cores must know that an operand lay across K.
+  template <bool LeftAcross = false, bool RightAcross = false>
   __device__ __forceinline__ static void multiply(float (&sums)[kSums], const u32 (*left)[kWords],
                                                   const u32 (&right)[kWords], int part) {
     if constexpr (kParts == 1) {
@@ -50,9 +52,10 @@ struct WarpMma<F, T> {
   __device__ __forceinline__ static int left_row(int i) { return (group_row(true) & ~2) + (i & 2); }
   __device__ __forceinline__ static int right_row(int i) { return (group_row(false) & 6) + (i & 1) + (2 * (i & 4)); }
 
+  template <bool LeftAcross = false, bool RightAcross = false>
   __device__ __forceinline__ static void multiply(float (&sums)[kSums], const u32 (*left)[kWords],
                                                   const u32 (&right)[kWords], int part) {
-    mma_quad_pairs(sums, &left[0][2 * part], &right[2 * part]);
+    mma_quad_pairs<LeftAcross, RightAcross>(sums, &left[0][2 * part], &right[2 * part]);
   }
 };
 

@@ -14,6 +14,15 @@ __device__ __forceinline__ uint4 load_vector(const void* address) {
   return v;
 }
 
+__device__ __forceinline__ u32 load_word_or_byte(int is_word, const void* address) {
+  u32 bits = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.u32 %0, [%2]; @!p ld.global.u8 %0, [%2]; }"
+               : "=r"(bits)
+               : "r"(is_word), "l"(address)
+               : "memory");
+  return bits;
+}
+
 #define WARPFIT_IF(condition, instruction) "{ .reg .pred p; setp.ne.b32 p, " condition ", 0; @p " instruction "; }"
 
 /// Leaves `w` as it is otherwise. What is read `Once` is the first to leave the caches.
@@ -39,6 +48,20 @@ __device__ __forceinline__ void load_words_if(u32 (&w)[Words], bool condition, c
   } else {
     asm volatile(WARPFIT_IF("%1", "ld.global.u32 %0, [%2]") : "+r"(w[0]) : "r"(flag), "l"(address) : "memory");
   }
+}
+
+/// One, two or four bytes, in a word's low end.
+template <int Bytes>
+__device__ __forceinline__ void load_bytes_if(u32& word, bool condition, const void* address) {
+#define WARPFIT_LOAD(type)                                      \
+  asm volatile(WARPFIT_IF("%1", "ld.global." type " %0, [%2]")  \
+               : "+r"(word)                                     \
+               : "r"(static_cast<int>(condition)), "l"(address) \
+               : "memory")
+  if constexpr (Bytes == 1) WARPFIT_LOAD("u8");
+  if constexpr (Bytes == 2) WARPFIT_LOAD("u16");
+  if constexpr (Bytes == 4) WARPFIT_LOAD("u32");
+#undef WARPFIT_LOAD
 }
 
 template <int Words>

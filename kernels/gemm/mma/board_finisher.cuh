@@ -36,7 +36,7 @@ class BoardFinisher {
   __device__ __forceinline__ void run(const Sums& sums, int first_row) const {
     post_bias();
 #pragma unroll 1
-    for (int token = 0; token < Sums::kTokens; token += B.tokens) {
+    for (int token = 0; token < Sums::kTokens && first_row + token < p_.rows; token += B.tokens) {
       post<0, Sums::kTokens>(sums, token);
       __syncwarp();
       finish(first_row + token);
@@ -110,10 +110,12 @@ class BoardFinisher {
   __device__ __forceinline__ void activate_and_gate(Run (&runs)[2]) const {
     if (p_.activation != Activation::none) {
 #pragma unroll
-      for (int kind = 1; kind <= static_cast<int>(Activation::relu); ++kind) {
+      for (int kind = 1; kind <= static_cast<int>(Activation::clamped_swiglu); ++kind) {
         if (kind != static_cast<int>(p_.activation)) continue;
         activate_run(static_cast<Activation>(kind), runs[0]);
         if (!p_.gated) activate_run(static_cast<Activation>(kind), runs[1]);
+#pragma unroll
+        for (float& value : runs[1].at) value = p_.gated ? gate_factor(static_cast<Activation>(kind), value) : value;
       }
     }
     if (!p_.gated) return;
@@ -180,7 +182,7 @@ class BoardFinisher {
     }
   }
 
-  const Epilogue& p_;
+  Epilogue p_;
   bool whole_runs_;
   int first_column_;
   u32 board_;

@@ -92,7 +92,7 @@ class DirectFinisher {
     return activate_and_gate<kE>(halves);
   }
 
-  const Epilogue& p_;
+  Epilogue p_;
   int column_;
   u32 bias_[kRows]{};
 };

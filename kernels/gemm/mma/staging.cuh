@@ -16,8 +16,9 @@ __device__ __forceinline__ u32 staged_offset(u32 line, u32 byte) {
   return (line * T.line_bytes()) + (byte ^ (line / (kRowBytes / kSpan) % (kSpan / T.granule) * T.granule));
 }
 
-/// A thread's share of each stage: one vector from every few lines. What lies outside the operand arrives as zeros.
-template <StagedTile T, int Threads>
+/// A thread's share of each stage: one vector from every few lines. What lies outside the operand arrives as zeros,
+/// except that rows past the end are left alone where they are `Many`.
+template <StagedTile T, int Threads, bool Many = false>
 class StageCopier {
  public:
   /// Turns to the first stage of a tile.
@@ -37,6 +38,7 @@ class StageCopier {
     const i64 first = T.transposed ? rows.in_operand(row) & -kRun : rows.in_operand(row);
     source_ = static_cast<const u8*>(operand.data) +
               (T.transposed ? (k * line_bytes_) + (first * kElement) : (first * line_bytes_) + byte);
+    if constexpr (!T.transposed) line_bytes_ *= rows.spacing();
   }
 
   /// Starts one of `parts` parts of the next stage's copies.
@@ -44,14 +46,15 @@ class StageCopier {
     const int bytes = T.transposed ? max(0, min(rows_left_ * kElement, kVectorBytes)) : kVectorBytes;
 #pragma unroll
     for (int pass = part * kPasses / parts; pass < (part + 1) * kPasses / parts; ++pass) {
-      if (takes_part()) copy_vector_async(destination(tile, pass), source(pass), is_inside(pass) ? bytes : 0);
+      if (!takes_part() || is_left_alone(pass)) continue;
+      copy_vector_async(destination(tile, pass), source(pass), is_inside(pass) ? bytes : 0);
     }
     if (part == parts - 1) advance();
   }
 
-  /// Without asynchronous copies, the next stage waits in registers from `fetch` to `store`.
+  /// Without asynchronous copies, the next stage waits in registers from `fetch` to `store`. A transposed line's last
+  /// vector is read whole.
   __device__ __forceinline__ void fetch() {
-    static_assert(!T.transposed);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       // A predicated load would be followed by moves, which wait for it. Rows past the end reach no output.
@@ -69,15 +72,18 @@ class StageCopier {
   __device__ __forceinline__ void store(u32 tile) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (takes_part()) store_shared(destination(tile, pass), held_[pass]);
+      if (takes_part() && !is_left_alone(pass)) store_shared(destination(tile, pass), held_[pass]);
     }
   }
 
   /// Follows `store` and then `fetch`, and clears what was stored from past the end of K.
   __device__ __forceinline__ void clear_tail(u32 tile) const {
-    const int passes = takes_part() && depth_left_ + (2 * T.depth) <= 0 ? kPasses : 0;
+    const int left = depth_left_ + (2 * T.depth);
+    const int passes = takes_part() && (T.transposed || left <= 0) ? kPasses : 0;
 #pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) store_shared(destination(tile, pass), uint4{});
+    for (int pass = 0; pass < passes; ++pass) {
+      if (!T.transposed || lines_before(pass) >= left) store_shared(destination(tile, pass), uint4{});
+    }
   }
 
  private:
@@ -85,7 +91,8 @@ class StageCopier {
   static constexpr int kVectorsPerLine = T.line_bytes() / kVectorBytes;
   static constexpr int kLinesPerPass = Threads / kVectorsPerLine;
   static constexpr int kPasses = ceil_div(T.lines(), kLinesPerPass);
-  static_assert(kLinesPerPass % (T.transposed ? 8 : 2 * kRun) == 0 && (kPasses == 1 || T.lines() % kLinesPerPass == 0));
+  static_assert(kLinesPerPass % (T.transposed || Many ? 8 : 2 * kRun) == 0 &&
+                (kPasses == 1 || T.lines() % kLinesPerPass == 0));
 
   __device__ __forceinline__ static bool takes_part() {
     return kLinesPerPass <= T.lines() || threadIdx.x < T.lines() * kVectorsPerLine;
@@ -95,6 +102,9 @@ class StageCopier {
   }
   [[nodiscard]] __device__ __forceinline__ bool is_inside(int pass) const {
     return lines_before(pass) < (T.transposed ? depth_left_ : (depth_left_ > 0 ? rows_left_ : 0));
+  }
+  [[nodiscard]] __device__ __forceinline__ bool is_left_alone(int pass) const {
+    return Many && !T.transposed && lines_before(pass) >= rows_left_;
   }
   [[nodiscard]] __device__ __forceinline__ const u8* source(int pass) const {
     return source_ + (lines_before(pass) * line_bytes_);
@@ -129,24 +139,38 @@ class FragmentReader {
       const int line = lane_index() % 8;
       offset_ = T.transposed ? staged_offset<T>((8 * word_of(matrix)) + line, 2 * row)
                              : staged_offset<T>(row + line, kVectorBytes * word_of(matrix));
+    } else if constexpr (T.transposed) {
+      offset_ = staged_offset<T>(lane_index() % 4, 2 * (first_row + (Mma::group_row(Left) & ~3)));
     } else {
       offset_ = staged_offset<T>(first_row + Mma::group_row(Left), 4 * kWords * Mma::place_in_row());
     }
   }
 
-  __device__ __forceinline__ void read(Fragment& fragment, u32 tile, int step) const {
+  /// The fragment's rows start `skipped` groups on.
+  __device__ __forceinline__ void read(Fragment& fragment, u32 tile, int step, int skipped = 0) const {
 #pragma unroll
     for (int group = 0; group < Fragment::kGroups; group += kByMatrix ? 4 / kWords : 1) {
       // Along a line, XOR moves on as adding would before the swizzle.
-      const u32 address = T.transposed
-                              ? tile + (offset_ ^ (group * kVectorBytes)) + (step * 16 * T.line_bytes())
-                              : tile + (offset_ ^ (step * kStepBytes)) + (group * Mma::kGroupRows * T.line_bytes());
+      const int row = (skipped + group) * Mma::kGroupRows;
+      const u32 address = T.transposed ? tile + (offset_ ^ (2 * row)) + (step * kStepLines * T.line_bytes())
+                                       : tile + (offset_ ^ (step * kStepBytes)) + (row * T.line_bytes());
       u32(*words)[kWords] = &fragment.words[group];
       if constexpr (kByMatrix) {
         u32 matrices[4];
         load_matrices<T.transposed>(matrices, address);
 #pragma unroll
         for (int i = 0; i < 4; ++i) words[group_of(i)][word_of(i)] = matrices[i];
+      } else if constexpr (T.transposed) {
+        // The first tensor cores take four rows at one K from each lane.
+        const uint2 low = load_shared_uint2(address);
+        const uint2 high = load_shared_uint2(tile + (offset_ ^ (2 * row) ^ staged_offset<T>(4, 0)) +
+                                             (step * kStepLines * T.line_bytes()));
+        words[0][0] = low.x;
+        words[0][1] = low.y;
+        words[0][2] = high.x;
+        words[0][3] = high.y;
+      } else if constexpr (kWords == 1) {
+        words[0][0] = __float_as_uint(load_shared_float(address));
       } else if constexpr (kWords == 2) {
         const uint2 v = load_shared_uint2(address);
         words[0][0] = v.x;
@@ -164,8 +188,8 @@ class FragmentReader {
  private:
   static constexpr int kWords = Fragment::kWords;
   static constexpr int kStepBytes = kWords * (F.load_matrix ? 16 : 4);
-  static constexpr bool kByMatrix = F.load_matrix && T.granule == kVectorBytes;
-  static_assert(!kByMatrix || Fragment::kGroups * kWords % 4 == 0);
+  static constexpr int kStepLines = F.load_matrix ? 16 : 8;
+  static constexpr bool kByMatrix = F.load_matrix && T.granule == kVectorBytes && Fragment::kGroups * kWords % 4 == 0;
 
   // Four matrices are loaded in the order of the instruction's registers, so that none has to move.
   __device__ __forceinline__ static int group_of(int matrix) {

@@ -121,6 +121,10 @@ double likely_rows(const LinearProblem& problem) {
   return groups * likely_span(problem);
 }
 
+double likely_depth(const LinearProblem& problem) {
+  return problem.grouping == Grouping::depth ? likely_span(problem) : static_cast<double>(problem.k);
+}
+
 double likely_groups(const LinearProblem& problem) {
   const auto groups = static_cast<double>(problem.groups);
   if (problem.groups == 1 || problem.grouping == Grouping::depth) return 1;
@@ -178,8 +182,7 @@ double bytes_of(const LinearProblem& problem) {
 }
 
 double flops_of(const LinearProblem& problem) {
-  const double k = problem.grouping == Grouping::depth ? likely_span(problem) : static_cast<double>(problem.k);
-  return 2 * likely_rows(problem) * static_cast<double>(problem.n) * k;
+  return 2 * likely_rows(problem) * static_cast<double>(problem.n) * likely_depth(problem);
 }
 
 }  // namespace warpfit::ops

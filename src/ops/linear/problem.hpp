@@ -73,6 +73,7 @@ struct LinearProblem {
 /// weight that are read, and the tiles of `height` rows that cover the groups. They serve dense problems too. By
 /// `depth`, every group has all `m` rows, and one weight is read.
 [[nodiscard]] double likely_rows(const LinearProblem& problem);
+[[nodiscard]] double likely_depth(const LinearProblem& problem);  ///< K, or by `depth` a group's part of it.
 [[nodiscard]] double likely_groups(const LinearProblem& problem);
 [[nodiscard]] double likely_row_tiles(const LinearProblem& problem, int height);
 

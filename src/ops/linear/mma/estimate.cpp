@@ -19,7 +19,7 @@ struct Waves {
   double rounds;
 
   Waves(int tokens, int width, int blocks_per_sm, const LinearProblem& p, const Device& device)
-      : tiles_per_sm(std::ceil(count(p.m, tokens) * count(p.n, width) / device.sms)),
+      : tiles_per_sm(std::ceil(likely_row_tiles(p, tokens) * count(p.n, width) / device.sms)),
         rounds(std::ceil(tiles_per_sm / blocks_per_sm)) {}
 };
 
@@ -41,13 +41,37 @@ double mma_cycles(const MmaProduct& product, int sums, int depth, const Device& 
 double decoding_cycles(const MmaProduct& product, int tokens, int width, int depth) {
   constexpr double kExposedShare = 0.57;
   if (product.weight == product.multiplied()) return 0;
-  const int instructions = product.multiplied() == kernels::Type::bf16 && !product.has.fp8_convert ? 12 : 8;
+  const bool slow =
+      product.weight == kernels::Type::e4m3 && product.multiplied() == kernels::Type::bf16 && !product.has.fp8_convert;
+  const int instructions = (slow ? 12 : 8) + (product.block != 0 ? 2 : 0);
   return kExposedShare * instructions * depth * (width + (product.scales_x() ? tokens : 0)) / kLanesPerCycle;
+}
+
+double sliced_us(const kernels::TiledConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
+  constexpr double kSharpness = 2;
+  constexpr double kStageCycles = 100;
+  constexpr double kTileCycles = 2000;
+  const MmaProduct& product = c.product;
+  const double tokens =
+      kernels::kSliceTokens * likely_row_tiles(p, kernels::kSliceTokens) / likely_row_tiles(p, c.tokens);
+  const int spans =
+      product.scales_block_sums() ? c.depth / product.block : (product.scales_weight() ? c.depth / c.held_depth : 0);
+  const double arithmetic =
+      (tokens * (mma_cycles(product, c.width, c.depth, device) + (spans * c.width / kLanesPerCycle))) +
+      (c.warps() * decoding_cycles(product, static_cast<int>(tokens), c.warp_width, c.depth));
+  const double x_bytes = tokens * c.depth * bytes_of(product.x);
+  const double moving = ((2.0 * c.weight_tile().bytes()) + ((c.warps() + 1) * x_bytes)) / kSharedBytesPerCycle;
+  const double busy = slowest({arithmetic, moving}, kSharpness) + kStageCycles;
+  const double alone = slowest({1.5 * busy, 1370.0 / (c.stages - 1)}, kSharpness);
+  const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
+  const double cycles = (count(p.k, c.depth) * std::max(tiles * busy, rounds * alone)) + (rounds * kTileCycles);
+  return total_us(cycles, product, c.tokens, c.width, p, device);
 }
 
 }  // namespace
 
 double estimate_us(const kernels::TiledConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
+  if (c.held_depth != 0) return sliced_us(c, blocks_per_sm, p, device);
   constexpr double kStageSharpness = 2.28;
   constexpr double kMmaFactor = 0.9;
   constexpr double kScalingInstructions = 1.75;
@@ -71,8 +95,8 @@ double estimate_us(const kernels::TiledConfig& c, int blocks_per_sm, const Linea
   const double alone = slowest({busy + kBarrierCycles, load_cycles}, kStageSharpness);
 
   const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
-  const double cycles = (count(p.k, c.depth) * std::max(tiles * busy, rounds * alone)) + (rounds * kTileCycles) +
-                        (tiles * sums * finish_cycles_per_sum);
+  const double cycles = (std::ceil(likely_depth(p) / c.depth) * std::max(tiles * busy, rounds * alone)) +
+                        (rounds * kTileCycles) + (tiles * sums * finish_cycles_per_sum);
   return total_us(cycles, product, c.tokens, c.width, p, device);
 }
 

@@ -4,15 +4,18 @@
 
 #include <algorithm>
 #include <cctype>
+#include <numeric>
 #include <utility>
 
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/linear/epilogue.hpp"
+#include "ops/tensor.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops::mma {
 namespace {
 
+using kernels::Divided;
 using kernels::MmaProduct;
 using kernels::Type;
 
@@ -28,7 +31,7 @@ class MmaCandidate final : public GemmCandidate {
     summary.config += passes.description();
     summary.estimated_us += passes.estimated_us(device);
     const MmaProduct& product = gemm_.product;
-    if (product.weight != product.multiplied()) {
+    if (product.weight != product.multiplied() && product.block == 0) {
       summary.notes.push_back(fmt::format("FP8 is emulated: it stays FP8 in memory, and is decoded to {} in registers",
                                           name_of(static_cast<DType>(product.multiplied()))));
     }
@@ -47,22 +50,25 @@ class MmaCandidate final : public GemmCandidate {
                       .params = "MmaParams",
                       .threads = gemm_.summary.threads,
                       .blocks_per_sm = gemm_.blocks_per_sm,
-                      .instructions = with_wait_if_dependent({mma_instruction(gemm_.product.has, gemm_.product.multiplied())}, features_)});
+                      .instructions = with_wait_if_dependent(
+                          {mma_instruction(gemm_.product.has, gemm_.product.multiplied())}, features_)});
   }
 
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
     const MmaProduct& product = gemm_.product;
     const double weight_to_x =
-        static_cast<double>(gemm_.width * bytes_of(product.weight)) / (gemm_.tokens * bytes_of(product.x));
+        static_cast<double>(bytes_of(product.weight, gemm_.width)) / bytes_of(product.x, gemm_.tokens);
     const kernels::MmaParams params{
         .x = scaled_view(call.x),
         .weight = scaled_view(call.weight),
         .epilogue = epilogue_of(call),
         .raster = raster_of(call.out, gemm_.tokens, gemm_.width / (call.gated ? 2 : 1), weight_to_x, resident_),
+        .groups = call.groups,
         .depth = static_cast<int>(call.x.values.columns),
         .whole_runs = whole_runs_};
-    const unsigned tiles = params.raster.rows * params.raster.columns;
-    kernel.launch({.grid = {gemm_.walks_tiles ? std::min<unsigned>(tiles, resident_) : tiles, 1, 1},
+    const std::int64_t tiles = most_row_tiles(call, gemm_.tokens) * params.raster.columns;
+    const std::int64_t blocks = gemm_.walks_tiles ? std::min<std::int64_t>(tiles, resident_) : tiles;
+    kernel.launch({.grid = {static_cast<unsigned>(blocks), 1, 1},
                    .threads = gemm_.summary.threads,
                    .shared_bytes = gemm_.summary.shared_bytes,
                    .dependent = product.has.dependent_launch},
@@ -87,6 +93,15 @@ bool has_whole_runs(const LinearProblem& problem, const Device& device) {
 
 MmaProduct product_of(const LinearProblem& problem, const OperandPasses& passes, const Device& device) {
   MmaProduct product{features_of(device.features), type_of(passes.x_dtype()), type_of(problem.weight.values.dtype)};
+  if (problem.weight.microscaled()) {
+    product.block = block_columns(problem.weight.scaling);
+    // A load must not reach past a row's last scale, where there may be a NaN.
+    const std::int64_t scales = divide_up(problem.k, product.block);
+    product.scales_at_once = static_cast<int>(std::gcd(std::clamp<int>(problem.weight.scale_alignment, 1, 4), scales));
+  }
+  if (problem.grouping != Grouping::none) {
+    product.divided = problem.grouping == Grouping::depth ? Divided::by_depth : Divided::by_rows;
+  }
   // What the product cannot use stays out of its source, so that more chips share the image.
   product.has.fp8_mma = product.has.fp8_mma && product.x == Type::e4m3;
   product.has.fp8_convert = product.has.fp8_convert && product.weight != product.multiplied();
@@ -94,8 +109,9 @@ MmaProduct product_of(const LinearProblem& problem, const OperandPasses& passes,
 }
 
 std::string literal(const MmaProduct& product) {
-  return fmt::format("{{.has = {}, .x = {}, .weight = {}}}", ops::literal(product.has), ops::literal(product.x),
-                     ops::literal(product.weight));
+  return fmt::format("{{.has = {}, .x = {}, .weight = {}, .block = {}, .scales_at_once = {}, .divided = Divided({})}}",
+                     ops::literal(product.has), ops::literal(product.x), ops::literal(product.weight), product.block,
+                     product.scales_at_once, static_cast<int>(product.divided));
 }
 
 std::shared_ptr<const LinearCandidate> candidate_for(Gemm gemm, const OperandPasses& passes,

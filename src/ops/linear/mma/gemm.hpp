@@ -19,6 +19,12 @@ void add_streaming_candidates(const LinearProblem& problem, const Device& device
                                              const Device& device);
 [[nodiscard]] std::string literal(const kernels::MmaProduct& product);
 
+/// About the rows of x that meet one matrix of the weight.
+[[nodiscard]] inline double rows_to_cover(const LinearProblem& problem) {
+  return problem.grouping == Grouping::depth ? static_cast<double>(problem.m)
+                                             : likely_rows(problem) / likely_groups(problem);
+}
+
 /// Whether the kernels can write `out`, and read the residual, in vectors.
 [[nodiscard]] bool has_whole_runs(const LinearProblem& problem, const Device& device);
 

@@ -27,8 +27,8 @@ constexpr int kGeneralTokens = 16;
 void add_team(const Team& team, int tokens, const OperandPasses& passes, const LinearProblem& problem,
               const Device& device, planning::Candidates<LinearCall>& candidates) {
   const StreamingConfig c{product_of(problem, passes, device), tokens, team.width, team.warps};
-  // A warp holds a whole round of loads: up to 128 registers a lane for 16 tokens, and more for 32.
-  const int blocks_per_sm = (tokens > 16 ? 8 : 16) / c.warps;
+  // A warp holds a whole round of loads: up to 128 registers a lane for 16 tokens, or 8 beside FP4, and more beyond.
+  const int blocks_per_sm = (tokens > (c.product.weight == kernels::Type::e2m1x2 ? 8 : 16) ? 8 : 16) / c.warps;
   if (blocks_per_sm == 0) return;
   const planning::Summary summary{
       .config = fmt::format("streaming {}x{}, K in {}", c.tokens, c.width, c.warps),
@@ -44,6 +44,7 @@ void add_team(const Team& team, int tokens, const OperandPasses& passes, const L
                                       .tokens = tokens,
                                       .width = c.width,
                                       .blocks_per_sm = blocks_per_sm,
+                                      .walks_tiles = problem.grouping != Grouping::none,
                                       .summary = summary},
                                      passes, problem, device));
 }
@@ -52,9 +53,11 @@ void add_team(const Team& team, int tokens, const OperandPasses& passes, const L
 
 void add_streaming_candidates(const LinearProblem& problem, const Device& device,
                               planning::Candidates<LinearCall>& candidates) {
-  if (!device.features.has(Feature::load_matrix) || problem.m > kMostRows) return;
+  const double rows = rows_to_cover(problem);
+  if (!device.features.has(Feature::load_matrix) || problem.grouping == Grouping::depth || rows > kMostRows) return;
   const OperandPasses passes(problem, {.any_x_scales = true}, device.features);
-  const int tokens = static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(problem.m, 8, 32)));
+  const double most_tokens = problem.weight.values.dtype == DType::e2m1x2 ? 16 : 32;
+  const auto tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp(rows, 8.0, most_tokens))));
   for (const Team& team : kTeams) add_team(team, tokens, passes, problem, device, candidates);
   if (tokens != kGeneralTokens) add_team(kGeneralTeam, kGeneralTokens, passes, problem, device, candidates);
 }

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -30,6 +31,7 @@ struct Tile {
   int blocks_per_sm;
   Needs needs;
   bool general = false;
+  int held_depth = 0;
 };
 
 constexpr auto kPlainTiles = std::to_array<Tile>({
@@ -53,21 +55,42 @@ constexpr auto kScaledTiles = std::to_array<Tile>({
 /// For chips that cannot run the streaming kernel.
 constexpr Tile kFewTokens{16, 64, 64, 16, 16, 2, 4, Needs::nothing};
 
+/// Tiles for `SlicedLoop`, whose depth and stages follow from the weight's type and the shared memory.
+struct SlicedTile {
+  int tokens;
+  int width;
+  int blocks_per_sm;
+  bool general = false;
+};
+
+constexpr auto kSlicedTiles = std::to_array<SlicedTile>({
+    {16, 128, 4},
+    {32, 128, 3, true},
+    {64, 128, 2},
+    {64, 256, 1},
+    {128, 128, 2},
+    {128, 256, 1},
+});
+
 std::string literal(const TiledConfig& c) {
   return fmt::format(
       "{{.product = {}, .tokens = {}, .width = {}, .depth = {}, .warp_tokens = {}, .warp_width = {}, .stages = {}, "
-      ".x_transposed = {}, .weight_transposed = {}, .direct = {}, .epilogue = {}}}",
-      mma::literal(c.product), c.tokens, c.width, c.depth, c.warp_tokens, c.warp_width, c.stages, c.x_transposed,
-      c.weight_transposed, c.direct, ops::literal(c.epilogue));
+      ".held_depth = {}, .x_transposed = {}, .weight_transposed = {}, .direct = {}, .epilogue = {}}}",
+      mma::literal(c.product), c.tokens, c.width, c.depth, c.warp_tokens, c.warp_width, c.stages, c.held_depth,
+      c.x_transposed, c.weight_transposed, c.direct, ops::literal(c.epilogue));
 }
 
 /// A `general` kernel has nothing of the call compiled in but its operands' types.
 void add_tile(const Tile& tile, bool general, const LinearProblem& problem, const Device& device,
               planning::Candidates<LinearCall>& candidates) {
-  // Only an asynchronous copy can stop inside a vector, as a transposed operand's lines may.
-  const bool transposes = device.features.has(Feature::async_copy) && !general;
+  // Only an asynchronous copy can stop inside a vector, as a transposed operand's lines may. A group's rows, or its
+  // part of K, may start anywhere, so lines must not run along those.
+  const bool by_depth = problem.grouping == Grouping::depth;
+  const bool dense = problem.grouping == Grouping::none;
+  const bool whole_vectors = !dense && problem.n % kernels::kRun == 0;
+  const bool transposes = by_depth || (!general && (device.features.has(Feature::async_copy) || whole_vectors));
   const OperandPasses passes(problem,
-                             {.transposed_x = transposes,
+                             {.transposed_x = transposes && (dense || by_depth),
                               .transposed_weight = transposes && halves_are_aligned(problem),
                               .any_x_scales = true},
                              device.features);
@@ -76,21 +99,25 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
   if (tile.needs == Needs::load_matrix && !product.has.load_matrix) return;
   const bool direct =
       !general && has_whole_runs(problem, device) && product.has.load_matrix && !passes.weight_transposed();
-  const TiledConfig c{.product = product,
-                      .tokens = tile.tokens,
-                      .width = tile.width,
-                      .depth = tile.depth,
-                      .warp_tokens = tile.warp_tokens,
-                      .warp_width = tile.warp_width,
-                      .stages = product.has.async_copy ? tile.stages : 2,
-                      .x_transposed = passes.x_transposed(),
-                      .weight_transposed = passes.weight_transposed(),
-                      .direct = direct,
-                      .epilogue = direct ? epilogue_config(problem) : kernels::EpilogueConfig{}};
+  TiledConfig c{.product = product,
+                .tokens = tile.tokens,
+                .width = tile.width,
+                .depth = tile.depth,
+                .warp_tokens = tile.warp_tokens,
+                .warp_width = tile.warp_width,
+                .stages = product.has.async_copy ? tile.stages : 2,
+                .held_depth = tile.held_depth,
+                .x_transposed = passes.x_transposed(),
+                .weight_transposed = passes.weight_transposed(),
+                .direct = direct,
+                .epilogue = direct ? epilogue_config(problem) : kernels::EpilogueConfig{}};
+  while (c.held_depth != 0 && c.stages > 2 &&
+         c.shared_bytes() > shared_bytes_for(device, c.stages > 3 ? tile.blocks_per_sm : 1))
+    --c.stages;
   if (c.shared_bytes() > device.shared_bytes_per_block) return;
   const planning::Summary summary{
-      .config = fmt::format("tiled {}x{}x{}, {} warps, {} stages{}", c.tokens, c.width, c.depth, c.warps(), c.stages,
-                            general ? ", general" : ""),
+      .config = fmt::format("{} {}x{}x{}, {} warps, {} stages{}", c.held_depth == 0 ? "tiled" : "sliced", c.tokens,
+                            c.width, c.depth, c.warps(), c.stages, general ? ", general" : ""),
       .estimated_us = estimate_us(c, resident_blocks(tile.blocks_per_sm, c.shared_bytes(), device), problem, device),
       .shared_bytes = c.shared_bytes(),
       .threads = c.threads(),
@@ -106,15 +133,47 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
                                      passes, problem, device));
 }
 
+void add_sliced_tiles(const LinearProblem& problem, const Device& device,
+                      planning::Candidates<LinearCall>& candidates) {
+  constexpr int kWarpWidth = 32;
+  constexpr int kMostStages = 6;
+  const bool has_load_matrix = device.features.has(Feature::load_matrix);
+  const bool async = device.features.has(Feature::async_copy);
+  const double rows = rows_to_cover(problem);
+  for (const SlicedTile& sliced : kSlicedTiles) {
+    // Registers hold the sums, the decoded weights and, without asynchronous copies, a stage.
+    const bool narrow = problem.weight.quantized() && (async || sliced.tokens <= 64);
+    const int depth = narrow ? 128 : 64;
+    const int most_held = async && sliced.tokens <= 64 ? 128 : 64;
+    const Tile tile{.tokens = sliced.tokens,
+                    .width = sliced.width,
+                    .depth = depth,
+                    .warp_tokens = sliced.tokens,
+                    .warp_width = kWarpWidth,
+                    .stages = kMostStages,
+                    .blocks_per_sm = async ? sliced.blocks_per_sm : std::min(sliced.blocks_per_sm, 2),
+                    .needs = sliced.tokens > 64 ? Needs::load_matrix : Needs::nothing,
+                    .held_depth = has_load_matrix ? std::min(depth, most_held) : 32};
+    if (sliced.general) add_tile(tile, true, problem, device, candidates);
+    const bool suits = sliced.tokens <= 4 * std::max(rows, 8.0) && 2 * sliced.tokens >= std::min(rows, 128.0);
+    if (suits) add_tile(tile, false, problem, device, candidates);
+  }
+}
+
 }  // namespace
 
 void add_tiled_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates) {
+  constexpr double kFewRows = 32;
+  const bool by_rows = problem.grouping != Grouping::none && problem.grouping != Grouping::depth;
+  if (by_rows || problem.weight.microscaled()) add_sliced_tiles(problem, device, candidates);
+  if (problem.weight.microscaled() || (by_rows && rows_to_cover(problem) <= kFewRows)) return;
   for (const Tile& tile : problem.weight.quantized() ? std::span<const Tile>(kScaledTiles) : kPlainTiles) {
     add_tile(tile, false, problem, device, candidates);
-    if (tile.general) add_tile(tile, true, problem, device, candidates);
+    if (tile.general && !by_rows) add_tile(tile, true, problem, device, candidates);
   }
-  if (!device.features.has(Feature::load_matrix)) add_tile(kFewTokens, true, problem, device, candidates);
+  if (!device.features.has(Feature::load_matrix) && problem.grouping == Grouping::none)
+    add_tile(kFewTokens, true, problem, device, candidates);
 }
 
 }  // namespace warpfit::ops::mma
