@@ -37,6 +37,21 @@ void grouped_linear_into(nb::handle out, nb::handle x, nb::handle x_scaling, nb:
                   .quantize_input = quantize_input});
 }
 
+void grouped_linear_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle grad_out, nb::handle x,
+                                  nb::handle x_scaling, nb::handle weight, nb::handle weight_scaling,
+                                  nb::handle offsets, nb::handle counts, std::optional<std::int64_t> expected_rows) {
+  Inputs inputs(kStackRank);
+  const GroupedLinearGradArgs args{.grad_out = inputs.read(grad_out, "grad_out"),
+                                   .x = inputs.read_operand(x, x_scaling, "x"),
+                                   .weight = inputs.read_operand(weight, weight_scaling, "weight"),
+                                   .groups = {.offsets = inputs.read_optional(offsets, "offsets", Kinds::all),
+                                              .counts = inputs.read_optional(counts, "counts", Kinds::all),
+                                              .expected_rows = expected_rows},
+                                   .grad_x = optional_view_of(grad_x, "grad_x"),
+                                   .grad_weight = optional_view_of(grad_weight, "grad_weight")};
+  launch(args.grad_out.device, [&](Stream stream) { grouped_linear_backward(args, stream); });
+}
+
 void moe_into(nb::handle out, nb::handle x, nb::handle expert_ids, nb::handle expert_weights, nb::handle gate_up,
               nb::handle gate_up_scaling, nb::handle down, nb::handle down_scaling, nb::handle gate_up_bias,
               nb::handle down_bias, ActivationName activation, bool interleaved, std::optional<bool> quantize_input) {
@@ -123,6 +138,8 @@ void bind_experts(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("grouped_linear_into", grouped_linear_into, any, any, any, any, any, any, any, any, any, any, any, any,
              any, any);
+  module.def("grouped_linear_backward_into", grouped_linear_backward_into, any, any, any, any, any, any, any, any, any,
+             any);
   module.def("moe_into", moe_into, any, any, any, any, any, any, any, any, any, any, any, any, any);
   module.def("activation_number", [](ActivationName name) { return static_cast<int>(activation_of(name)); }, any);
   module.def("try_moe", try_moe, any, any, any, any, any, any, any, any, any, any, any, any);
