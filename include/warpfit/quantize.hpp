@@ -28,6 +28,10 @@ struct Quantized {
 
 /// Fills `out.data` and `out.scales` from `x`. In FP32, scale = max(amax, 1e-30) / 448, where amax ignores NaN; an E8M0
 /// scale is then rounded up. Each value is x * (1 / scale), rounded to nearest even and saturated.
+///
+/// FP4 has 6 in place of 448. The MX formats round their scales up too, so nothing saturates; OCP's recipe rounds down.
+/// For `nvfp4`, a `global_scale` that is given receives max(finite amax, 1e-30) / 2688, and each block's scale, divided
+/// by it, is rounded to nearest even. In these three formats, a block that holds NaN or infinity gets a scale of NaN.
 WARPFIT_API void quantize(const Tensor& x, const Quantized& out, Stream stream = nullptr);
 WARPFIT_API void dequantize(const Quantized& x, const Tensor& out, Stream stream = nullptr);
 

@@ -26,39 +26,53 @@ __device__ __forceinline__ float measured_amax(const QuantizeParams& params) {
   return largest_in_thread_block(amax);
 }
 
-/// Gives each block of one row to a team of threads. The grid's y shares out the matrices.
-template <int Team, class Visit>
-__device__ __forceinline__ void for_each_block(const QuantizeParams& params, const Visit& visit) {
-  const Lane in_grid = lane_in_grid();
+/// The grid's y shares out the matrices.
+template <class Visit>
+__device__ __forceinline__ void for_each_matrix(const QuantizeParams& params, const Visit& visit) {
 #pragma unroll 1
   for (int matrix = blockIdx.y; matrix < params.groups.count; matrix += gridDim.y) {
     QuantizeParams one = params;
     one.x = in_group(params.x, matrix);
     one.codes = in_group(params.codes, matrix);
     one.scales = in_group(params.scales, matrix);
+    one.global_scale = in_group(params.global_scale, matrix);
+    one.partial_amax += matrix * gridDim.x;
     if (params.groups.kind == Grouping::counts) {
       one.blocks = rows_of_span(params.groups, matrix, static_cast<int>(params.rows)).count * params.blocks_across;
     }
     one.block_rows = 1;
+    visit(one);
+  }
+}
+
+/// Gives each block to a team of threads.
+template <int Team, class Visit>
+__device__ __forceinline__ void for_each_block(const QuantizeParams& params, const Visit& visit) {
+  const Lane in_grid = lane_in_grid();
 #pragma unroll 1
-    for (i64 index = in_grid.index / Team; index < one.blocks; index += in_grid.count / Team) {
-      visit(one, block_at(one, index));
-    }
+  for (i64 index = in_grid.index / Team; index < params.blocks; index += in_grid.count / Team) {
+    visit(block_at(params, index));
   }
 }
 
 /// A warp for each small block.
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_small(const QuantizeParams params) {
   const Lane lane{threadIdx.x % kWarp, kWarp};
-  for_each_block<kWarp>(params, [&](const QuantizeParams& one, const Block& block) {
-    write_block(one, block, lane, largest_in_warp(amax_of(one, block, lane)));
+  for_each_matrix(params, [&](const QuantizeParams& one) {
+    for_each_block<kWarp>(
+        one, [&](const Block& block) { write_block(one, block, lane, largest_in_warp(amax_of(one, block, lane))); });
   });
 }
 
 template <class Format>
-__device__ __forceinline__ void quantize_microblocks(const QuantizeParams& params, float global_scale = 1.0F) {
-  for_each_block<1>(params, [&](const QuantizeParams& one, const Block& block) {
-    write_microblock<Format>(one, block, global_scale);
+__device__ __forceinline__ void quantize_microblocks(const QuantizeParams& params) {
+  for_each_matrix(params, [&](const QuantizeParams& one) {
+    float global_scale = 1.0F;
+    if (Format::kScales == Type::e4m3 && params.global_scale.data != nullptr) {
+      global_scale = global_scale_for(measured_amax(one));
+      if (lane_in_grid().index == 0) write(one.global_scale.data, global_scale);
+    }
+    for_each_block<1>(one, [&](const Block& block) { write_microblock<Format>(one, block, global_scale); });
   });
 }
 
@@ -72,12 +86,7 @@ extern "C" __global__ void __launch_bounds__(kQuantizeThreads, 3) warpfit_quanti
 
 /// A global scale needs `warpfit_measure_tensor` first.
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads, 4) warpfit_quantize_nvfp4(const QuantizeParams params) {
-  float global_scale = 1.0F;
-  if (params.global_scale != nullptr) {
-    global_scale = global_scale_for(measured_amax(params));
-    if (lane_in_grid().index == 0) *params.global_scale = global_scale;
-  }
-  quantize_microblocks<Nvfp4Block>(params, global_scale);
+  quantize_microblocks<Nvfp4Block>(params);
 }
 
 /// A thread block for each large one.
@@ -91,8 +100,10 @@ extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_
 
 /// One scale for the tensor takes two launches of the same grid.
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_measure_tensor(const QuantizeParams params) {
-  const float amax = largest_in_thread_block(amax_of(params, whole_matrix(params), lane_in_grid()));
-  if (threadIdx.x == 0) params.partial_amax[blockIdx.x] = amax;
+  for_each_matrix(params, [&](const QuantizeParams& one) {
+    const float amax = largest_in_thread_block(amax_of(one, whole_matrix(one), lane_in_grid()));
+    if (threadIdx.x == 0) one.partial_amax[blockIdx.x] = amax;
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(kQuantizeThreads) warpfit_quantize_tensor(const QuantizeParams params) {

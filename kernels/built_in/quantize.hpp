@@ -17,9 +17,9 @@ struct QuantizeParams {
   i64 block_columns;
   i64 blocks_across;
   i64 blocks;
-  float* partial_amax;  ///< For one scale a tensor: a value for each thread block.
-  float* global_scale;  ///< Of NVFP4, if it has one.
-  GroupParams groups;   ///< The matrices, as in a `Stack`. Only blocks of one row can have several.
+  float* partial_amax;     ///< For one scale a tensor: a value for each thread block.
+  TypedView global_scale;  ///< Of NVFP4, if it has one.
+  GroupParams groups;      ///< The matrices, as in a `Stack`. Only blocks of one row can have several.
 };
 
 /// The scale of a block whose largest magnitude is `amax`.
@@ -44,7 +44,7 @@ WARPFIT_PORTABLE Block block_at(const QuantizeParams& params, i64 index) {
 
 /// Of the lane's share of the block, ignoring NaN, and for a global scale infinity too.
 WARPFIT_PORTABLE float amax_of(const QuantizeParams& params, const Block& block, Lane lane) {
-  const float limit = float_from_bits(kInfinityBits - (params.global_scale == nullptr ? 0 : 1));
+  const float limit = float_from_bits(kInfinityBits - (params.global_scale.data == nullptr ? 0 : 1));
   float amax = 0;
   for_each_quad(block.region, lane, [&](const Place& place) {
     const Quad quad = load(params.x, place);

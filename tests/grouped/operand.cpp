@@ -13,29 +13,10 @@ using ops::Scaling;
 
 constexpr std::array kFp4Magnitudes{0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
 
-int block_of(Format format) { return format == Format::nvfp4 ? 16 : 32; }
-bool is_fp4(Format format) { return format == Format::mxfp4 || format == Format::nvfp4; }
-
-double from_fp4(unsigned code) { return (code / 8 % 2 == 0 ? 1 : -1) * kFp4Magnitudes.at(code % 8); }
-
-double nearest_fp4(double value) {
-  std::size_t code = 0;
-  for (; code + 1 < kFp4Magnitudes.size(); ++code) {
-    const double middle = (kFp4Magnitudes.at(code) + kFp4Magnitudes.at(code + 1)) / 2;
-    if (std::abs(value) < middle || (std::abs(value) == middle && code % 2 == 0)) break;
-  }
-  return std::copysign(kFp4Magnitudes.at(code), value);
-}
-
 Values uniform(std::mt19937& random, const Sizes& shape, double low, double high) {
   Values values(count_of(shape));
   std::ranges::generate(values, [&] { return std::uniform_real_distribution(low, high)(random); });
   return values;
-}
-
-Sizes with_last(Sizes shape, std::int64_t size) {
-  shape.back() = size;
-  return shape;
 }
 
 void round_block(Format format, std::span<double> block) {
@@ -52,6 +33,22 @@ void round_block(Format format, std::span<double> block) {
 }
 
 }  // namespace
+
+double from_fp4(unsigned code) { return (code / 8 % 2 == 0 ? 1 : -1) * kFp4Magnitudes.at(code % 8); }
+
+double nearest_fp4(double value) {
+  std::size_t code = 0;
+  for (; code + 1 < kFp4Magnitudes.size(); ++code) {
+    const double middle = (kFp4Magnitudes.at(code) + kFp4Magnitudes.at(code + 1)) / 2;
+    if (std::abs(value) < middle || (std::abs(value) == middle && code % 2 == 0)) break;
+  }
+  return std::copysign(kFp4Magnitudes.at(code), value);
+}
+
+Sizes with_last(Sizes shape, std::int64_t size) {
+  shape.back() = size;
+  return shape;
+}
 
 std::ostream& operator<<(std::ostream& stream, const FormatCase& spec) {
   stream << (spec.format ? ops::parts_of(*spec.format).name : "plain") << spec.placement;

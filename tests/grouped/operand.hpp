@@ -9,6 +9,12 @@
 
 namespace warpfit::testing {
 
+[[nodiscard]] inline int block_of(Format format) { return format == Format::nvfp4 ? 16 : 32; }
+[[nodiscard]] inline bool is_fp4(Format format) { return format == Format::mxfp4 || format == Format::nvfp4; }
+[[nodiscard]] double from_fp4(unsigned code);
+[[nodiscard]] double nearest_fp4(double value);
+[[nodiscard]] Sizes with_last(Sizes shape, std::int64_t size);
+
 enum class GlobalScale : std::uint8_t { absent, one, each_matrix };
 
 /// An operand in any format, or with none a plain one.

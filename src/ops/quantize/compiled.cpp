@@ -65,7 +65,7 @@ class DecodeRows final : public QuantizeCandidate {
 
   void launch(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* /*workspace*/,
               Stream stream) const override {
-    launch_decode_rows(kernels.front(), call.quantized, call.plain, features_, stream);
+    launch_decode_rows(kernels.front(), call.quantized, call.plain, features_, stream, {{.count = call.matrices}});
   }
 
  private:

@@ -7,6 +7,28 @@
 namespace warpfit::ops {
 namespace {
 
+constexpr kernels::Lane kAlone{0, 1};
+
+void quantize_blocks(const kernels::QuantizeParams& params) {
+  for (std::int64_t index = 0; index < params.blocks; ++index) {
+    const kernels::Block block = kernels::block_at(params, index);
+    kernels::write_block(params, block, kAlone, kernels::amax_of(params, block, kAlone));
+  }
+}
+
+void quantize_microblocks(const kernels::QuantizeParams& params) {
+  float global_scale = 1;
+  if (params.global_scale.data != nullptr) {
+    global_scale = kernels::global_scale_for(kernels::amax_of(params, kernels::whole_matrix(params), kAlone));
+    kernels::write(params.global_scale.data, global_scale);
+  }
+  kernels::with_microblock(params.codes.type, params.scales.type, [&]<class Values>(const Values& /*block*/) {
+    for (std::int64_t index = 0; index < params.blocks; ++index) {
+      kernels::write_microblock<Values>(params, kernels::block_at(params, index), global_scale);
+    }
+  });
+}
+
 class CpuQuantize final : public QuantizeCandidate {
  public:
   explicit CpuQuantize(double estimated_us) : estimated_us_(estimated_us) {}
@@ -17,25 +39,8 @@ class CpuQuantize final : public QuantizeCandidate {
 
   void launch(const QuantizeCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
               Stream /*stream*/) const override {
-    constexpr kernels::Lane kAlone{0, 1};
-    const kernels::QuantizeParams params = quantize_params(call);
-    if (is_microscaled(call.quantized.scaling)) {
-      float global_scale = 1;
-      if (params.global_scale != nullptr) {
-        global_scale = kernels::global_scale_for(kernels::amax_of(params, kernels::whole_matrix(params), kAlone));
-        *params.global_scale = global_scale;
-      }
-      kernels::with_microblock(params.codes.type, params.scales.type, [&]<class Format>(const Format& /*block*/) {
-        for (std::int64_t index = 0; index < params.blocks; ++index) {
-          kernels::write_microblock<Format>(params, kernels::block_at(params, index), global_scale);
-        }
-      });
-      return;
-    }
-    for (std::int64_t index = 0; index < params.blocks; ++index) {
-      const kernels::Block block = kernels::block_at(params, index);
-      kernels::write_block(params, block, kAlone, kernels::amax_of(params, block, kAlone));
-    }
+    const auto quantize = is_microscaled(call.quantized.scaling) ? quantize_microblocks : quantize_blocks;
+    for (int index = 0; index < call.matrices; ++index) quantize(quantize_params(call.matrix(index)));
   }
 
  private:

@@ -25,7 +25,10 @@ class Dequantize final : public QuantizeCandidate {
 
   void launch(const QuantizeCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
               Stream stream) const override {
-    convert(call.quantized, call.plain, call.device, stream);
+    for (int index = 0; index < call.matrices; ++index) {
+      const QuantizeCall one = call.matrix(index);
+      convert(one.quantized, one.plain, one.device, stream);
+    }
   }
 
  private:

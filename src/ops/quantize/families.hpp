@@ -12,6 +12,11 @@ struct QuantizeCall {
   Matrix plain;
   ScaledMatrix quantized;
   int device = kHost;
+  int matrices = 1;  ///< Only NVFP4 with a global scale for each has several.
+
+  [[nodiscard]] QuantizeCall matrix(int index) const {
+    return {of_group(plain, index), of_group(quantized, index), device};
+  }
 };
 
 /// All of a call that planning may depend on.

@@ -26,8 +26,8 @@ namespace warpfit::ops {
           .block_columns = whole_rows ? x.columns : block_columns(scaling),
           .blocks_across = across,
           .blocks = down * across,
-          .global_scale = static_cast<float*>(call.quantized.global_scale.data),
-          .groups = {.count = 1}};
+          .global_scale = typed_view(call.quantized.global_scale),
+          .groups = {.count = call.matrices}};
 }
 
 }  // namespace warpfit::ops

@@ -59,11 +59,18 @@ QuantizePlanner& dequantize_planner() {
 }
 
 void run_slices(QuantizePlanner& planner, const Tensor& plain, const ScaledTensor& quantized, Stream stream) {
-  const RowSlices slices(quantized, {&plain});
-  for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
-    const QuantizeCall call{slices.matrix(plain, slice), slices.matrix(quantized, slice), plain.device};
+  const auto run = [&](const QuantizeCall& call) {
     planner.run({row_bucket(call.plain.rows), call.plain.columns, layout_of(call.plain), layout_of(call.quantized)},
                 hardware::device_for(call.device, stream), call, stream);
+  };
+  // The experts of a layer take one launch.
+  if (is_microscaled(quantized.scaling) && quantized.by_matrix && plain.rank == 3) {
+    run({matrices_of(plain), matrices_of(quantized), plain.device, static_cast<int>(plain.shape[0])});
+    return;
+  }
+  const RowSlices slices(quantized, {&plain});
+  for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
+    run({slices.matrix(plain, slice), slices.matrix(quantized, slice), plain.device});
   }
 }
 

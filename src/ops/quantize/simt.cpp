@@ -29,12 +29,14 @@ class SimtQuantize final : public QuantizeCandidate {
   [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int ordinal) const override {
     return load_quantizer(format_, scaling_, ordinal);
   }
-  [[nodiscard]] std::size_t workspace_bytes(const QuantizeCall& /*call*/) const override {
-    return scaling_ == Scaling::per_tensor || format_ == Format::nvfp4 ? kMostPartials * sizeof(float) : 0;
+  [[nodiscard]] std::size_t workspace_bytes(const QuantizeCall& call) const override {
+    return scaling_ == Scaling::per_tensor || format_ == Format::nvfp4
+               ? std::max<std::size_t>(kMostPartials, call.matrices) * sizeof(float)
+               : 0;
   }
   void launch(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* workspace,
               Stream stream) const override {
-    launch_quantizer(call, kernels, workspace, stream);
+    launch_quantizer(call, kernels, workspace, stream, {{.count = call.matrices}});
   }
 
  private:
@@ -64,7 +66,7 @@ void launch_quantizer(const QuantizeCall& call, std::span<const jit::Kernel> ker
   kernels::QuantizeParams params = quantize_params(call);
   params.partial_amax = static_cast<float*>(workspace);
   params.groups = stacking.groups;
-  if (scaling != Scaling::per_tensor && params.global_scale == nullptr) {
+  if (scaling != Scaling::per_tensor && params.global_scale.data == nullptr) {
     const int team =
         is_microscaled(scaling) ? 1 : (scaling == Scaling::block_1x128 ? kernels::kWarp : kQuantizeThreads);
     const jit::LaunchShape shape = stacking.groups.kind == kernels::Grouping::counts
@@ -75,7 +77,8 @@ void launch_quantizer(const QuantizeCall& call, std::span<const jit::Kernel> ker
   }
   const std::int64_t quads = params.rows * divide_up(params.columns, kernels::kQuad);
   jit::LaunchShape shape = looping_grid(quads, kQuantizeThreads, call.device);
-  shape.grid[0] = std::min(shape.grid[0], kMostPartials);
+  shape.grid[1] = std::min<unsigned>(call.matrices, kMostPartials);
+  shape.grid[0] = std::min(shape.grid[0], kMostPartials / shape.grid[1]);
   kernels[0].launch(shape, &params, stream);
   kernels[1].launch(shape, &params, stream);
 }

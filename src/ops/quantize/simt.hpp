@@ -14,6 +14,6 @@ namespace warpfit::ops {
 
 /// Only one scale for the whole tensor, or a global one, needs a workspace. Only blocks of one row can be stacked.
 void launch_quantizer(const QuantizeCall& call, std::span<const jit::Kernel> kernels, void* workspace, Stream stream,
-                      const Stacking& stacking = {});
+                      const Stacking& stacking);
 
 }  // namespace warpfit::ops
