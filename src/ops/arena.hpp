@@ -38,7 +38,7 @@ class Arena {
   ScaledMatrix take_rounded(const Matrix& x, std::int64_t matrices = 1) {
     return {take(DType::e4m3, x.rows, x.columns, false, matrices), take_scales(x, matrices), Scaling::block_1x128};
   }
-  Matrix take_scales(const Matrix& x, std::int64_t matrices) {
+  Matrix take_scales(const Matrix& x, std::int64_t matrices = 1) {
     return take(DType::fp32, x.rows, divide_up(x.columns, kScaleBlock), true, matrices);
   }
 
