@@ -44,8 +44,7 @@ class ForwardRows {
 
   /// Adds the values of the `first_key`-th key and on, which lie in a tile from its `first_row` on.
   __device__ __forceinline__ void absorb(Scores& scores, int first_key, u32 tile, int first_row) {
-    float corrections[kLines];
-    weigh(scores, corrections);
+    weigh(scores);
     if constexpr (V.dropout) drop(scores, first_key + Scores::first_column());
 
     using Values = SharedOperand<C.has, C.v_tile(), Side::right, Lie::across>;
@@ -56,10 +55,7 @@ class ForwardRows {
       for (int column = 0; column < C.width; column += 32) {
         SumTile<C.has, C.warp_rows, 32> part;
         multiply<C.warp_keys>(part, weights, Values(tile, first_row, column));
-        for_each(part, [&](int line, int j, float x) {
-          float& sum = sums_.at(line, (column / 8) + (j / 2), j % 2);
-          sum = fmaf(sum, corrections[line], x);
-        });
+        for_each(part, [&](int line, int j, float x) { sums_.at(line, (column / 8) + (j / 2), j % 2) += x; });
       }
     } else {
       multiply<C.warp_keys>(sums_, weights, Values(tile, first_row));
@@ -167,10 +163,10 @@ class ForwardRows {
     return scorings_[kLinesApart % C.fold == 0 ? 0 : line];
   }
 
-  /// Turns scores into weights. It corrects 16-bit products' sums itself, and leaves `corrections` for FP8 ones.
-  __device__ __forceinline__ void weigh(Scores& scores, float (&corrections)[kLines]) {
-    // Maxima follow the scores only when some weight would pass 16, which soon becomes rare.
-    const float slack = p_.max_scores.data == nullptr ? 4 : 0;
+  /// Turns scores into weights.
+  __device__ __forceinline__ void weigh(Scores& scores) {
+    // Maxima follow the scores only when some weight would pass 16, which soon becomes rare. E4M3 has no such room.
+    const float slack = !kFp8 && p_.max_scores.data == nullptr ? 4 : 0;
     float lines[kLines][kLength];
     float tops[kLines];
     bool outgrown = false;
@@ -180,10 +176,11 @@ class ForwardRows {
       tops[line] = softmax_[line].top_with(lines[line]);
       outgrown |= softmax_[line].excess(tops[line], unit_.size) > slack;
     }
-    if (kFp8 || __any_sync(kAllLanes, outgrown ? 1 : 0) != 0) {
+    if (__any_sync(kAllLanes, outgrown ? 1 : 0) != 0) {
+      float corrections[kLines];
 #pragma unroll
       for (int line = 0; line < kLines; ++line) corrections[line] = softmax_[line].raise(tops[line], unit_.size);
-      if constexpr (!kFp8) for_each(sums_, [&](int line, int, float& x) { x *= corrections[line]; });
+      for_each(sums_, [&](int line, int, float& x) { x *= corrections[line]; });
     }
 #pragma unroll
     for (int line = 0; line < kLines; ++line) softmax_[line].weigh(lines[line], unit_.size);

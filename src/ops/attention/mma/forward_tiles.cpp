@@ -67,10 +67,11 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
   const bool reads_pairs =
       variant.additive_mask || variant.score_mod || (variant.mapped() && !variant.mask_bits) || variant.dropout;
-  const int addresses = 20 + (6 * lines) + std::min(staged / 2, 12) + (c.paged ? 8 : 0);
-  const int fragments = spread * 4 * lines;
+  const int addresses = 20 + (6 * lines) + std::min(staged / 2, 12) + (c.paged ? 8 + (staged / 4) : 0);
+  const int fragments = (spread * 4 * lines) + (c.has.fp8_mma && c.width > 128 ? 32 : 0);
   // Between the half steps of the second tensor cores, ptxas keeps copies of the widest sums.
-  const bool copies_sums = c.has.load_matrix && !c.has.bf16_tensor_cores && c.width > 192 && c.warp_keys > 16;
+  const bool copies_sums =
+      c.has.load_matrix && !c.has.bf16_tensor_cores && c.width > 192 && (c.warp_keys > 16 || c.kv != c.multiplied);
   return sums + held + staged + addresses + fragments + (reads_pairs ? 24 : 0) + (copies_sums ? 32 : 0);
 }
 
