@@ -8,6 +8,7 @@
 
 #include "ops/attention/describe.hpp"
 #include "ops/linear/describe.hpp"
+#include "ops/moe/describe.hpp"
 #include "ops/work.hpp"
 
 namespace warpfit::cli {
@@ -15,7 +16,7 @@ namespace warpfit::cli {
 using Json = nlohmann::ordered_json;
 
 /// OP SHAPE
-using Shape = std::variant<ops::LinearShape, ops::AttentionShape>;
+using Shape = std::variant<ops::LinearShape, ops::GroupedShape, ops::MoeShape, ops::AttentionShape>;
 
 /// What a command has to say, to a person and to a program.
 struct Answer {

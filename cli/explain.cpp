@@ -42,8 +42,12 @@ Answer explain(const Shape& shape, const ops::Machines& machines) {
   text += explanation.plans.size() == 1 && explanation.plans[0].device.is_cpu()
               ? "\n"
               : fmt::format("; {}\n", software_of(explanation.toolchain));
-  for (const Decision& plan : explanation.plans) text += fmt::format("\n{}", plan.explanation());
-  if (explanation.plans.size() > 1) text += fmt::format("\n{}", plans_table({&explanation, 1}));
+  const auto steps = explanation.steps.empty() ? std::span(&explanation, 1) : std::span(explanation.steps);
+  for (const ops::Explanation& step : steps) {
+    if (steps.size() > 1) text += fmt::format("\n{}, by {}:\n", step.problem, step.op);
+    for (const Decision& plan : step.plans) text += fmt::format("\n{}", plan.explanation());
+  }
+  if (explanation.plans.size() > 1) text += fmt::format("\n{}", plans_table(steps));
   return {.text = text, .json = Json::parse(explanation.json()), .fine = explanation.runs_everywhere()};
 }
 

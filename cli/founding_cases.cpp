@@ -62,8 +62,19 @@ FoundingCase old_gpu() {
       .machines = {.gpus = {"T4", "V100"}, .nvrtc = "12.9"}};
 }
 
+FoundingCase sibling_chip() {
+  const auto masked = [](Format format) {
+    return ops::GroupedShape{
+        .product = {.m = 128, .n = 512, .k = 1024, .format = format}, .groups = 8, .masked = true, .expected_rows = 16};
+  };
+  return {.name = "Sibling chip",
+          .summary = "Masked, block-scaled grouped GEMM on capability 10.3, which gets what 10.0 gets",
+          .shapes = {masked(Format::nvfp4), masked(Format::mxfp8), masked(Format::fp8)},
+          .machines = {.gpus = {"10.0", "10.3"}, .nvrtc = "13.0"}};
+}
+
 }  // namespace
 
-std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu(), bad_build(), old_gpu()}; }
+std::vector<FoundingCase> founding_cases() { return {new_chip(), small_gpu(), bad_build(), old_gpu(), sibling_chip()}; }
 
 }  // namespace warpfit::cli

@@ -3,7 +3,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <cstdint>
 #include <cstdio>
@@ -15,6 +14,7 @@
 #include "cli/attention_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspect.hpp"
+#include "cli/product_options.hpp"
 #include "cli/selftest.hpp"
 #include "ops/linear/work.hpp"
 #include "warpfit/error.hpp"
@@ -26,20 +26,12 @@ constexpr int kFine = 0;
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
 
-/// Decimal only: CLI11 would read 010 as eight, and saturate what overflows.
-std::int64_t size_from(const std::string& text, std::string_view name) {
-  std::int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} is '{:.40}'; expected a whole number below 2^31", name, text));
-  }
-  return size;
-}
-
 /// What the command line said. `answer` is set by the command that it named.
 struct Request {
   bool json = false;
-  ops::LinearShape shape;
+  ops::LinearShape linear;
+  ops::GroupedShape grouped;
+  ops::MoeShape moe;
   ops::AttentionShape attention;
   ops::Machines machines;
   std::vector<std::string> gpu_words;  ///< A name such as RTX 4090 needs no quotes.
@@ -74,48 +66,29 @@ CLI::App* add_command(CLI::App& parent, const std::string& name, const std::stri
   return command;
 }
 
-CLI::App* add_linear(CLI::App& parent, Request& request) {
-  CLI::App* linear = add_command(parent, "linear", "activation(x @ weight^T + bias) + residual", request);
-  linear->fallthrough();  // The command's own options may follow the shape.
-  ops::LinearShape& shape = request.shape;
-  const auto add_size = [&](const std::string& name, std::int64_t& size, const std::string& description) {
-    linear->add_option("--" + name, description)
-        ->each([&size, name](const std::string& text) { size = size_from(text, name); })
-        ->type_name("SIZE")
-        ->required();
-  };
-  add_size("m", shape.m, "Rows of x");
-  add_size("n", shape.n, "Rows of the weight");
-  add_size("k", shape.k, "Columns of both");
-  const auto add_name = [&](const std::string& option, auto& value, auto named, const std::string& description) {
-    linear->add_option(option, description)
-        ->each([&value, named](const std::string& name) { value = named(name); })
-        ->type_name("NAME");
-  };
-  add_name("--dtype", shape.dtype, ops::dtype_named, "bf16 (the default), fp16 or fp32");
-  add_name("--format", shape.format, ops::format_named, "fp8: E4M3 weights with a scale for each 128x128 block");
-  add_name("--activation", shape.activation, ops::activation_named, "gelu, gelu_tanh, silu or relu");
-  linear->add_flag("--gated", shape.gated, "activation(first half) x second half");
-  linear->add_flag("--bias", shape.bias, "Add a bias");
-  linear->add_flag("--residual", shape.residual, "Add a residual");
-  linear->add_flag_function(
-      "--quantize-input,!--no-quantize-input", [&shape](std::int64_t count) { shape.quantize_input = count > 0; },
-      "Round x to the weight's format, or do not; the default follows the chip and M");
-  return linear;
-}
-
 /// Adds OP SHAPE to the command. The result gives it, if it was there, once the command line is parsed.
 auto add_shape(CLI::App& command, Request& request) {
-  const CLI::App* linear = add_linear(command, request);
-  CLI::App* attention = add_command(command, "attention", "softmax(q @ k^T / sqrt(head size)) @ v", request);
-  attention->fallthrough();
-  add_attention_shape(*attention, request.attention, size_from);
-  return [&request, linear, attention]() -> std::optional<Shape> {
-    if (linear->parsed() && attention->parsed()) {
-      throw Error(ErrorKind::bad_value, "both linear and attention are given; expected one operation");
+  const auto add_operation = [&](const std::string& name, const std::string& description) -> CLI::App& {
+    return *add_command(command, name, description, request)->fallthrough();  // The command's own options may follow.
+  };
+  add_linear_shape(add_operation("linear", "activation(x @ weight^T + bias) + residual"), request.linear);
+  add_grouped_shape(
+      *add_operation("grouped-linear", "linear with a weight for each group of rows").alias("grouped_linear"),
+      request.grouped);
+  add_moe_shape(add_operation("moe", "A layer of experts; the default sizes are Qwen3-30B-A3B's"), request.moe);
+  add_attention_shape(add_operation("attention", "softmax(q @ k^T / sqrt(head size)) @ v"), request.attention,
+                      size_from);
+  return [&request, &command]() -> std::optional<Shape> {
+    const std::vector<CLI::App*> given = command.get_subcommands();
+    if (given.empty()) return std::nullopt;
+    const std::string& name = given.front()->get_name();
+    if (given.back() != given.front()) {
+      throw Error(ErrorKind::bad_value,
+                  fmt::format("both {} and {} are given; expected one operation", name, given.back()->get_name()));
     }
-    if (linear->parsed()) return request.shape;
-    return attention->parsed() ? std::optional<Shape>{request.attention} : std::nullopt;
+    if (name == "linear") return request.linear;
+    if (name == "grouped-linear") return request.grouped;
+    return name == "moe" ? Shape{request.moe} : Shape{request.attention};
   };
 }
 
@@ -131,9 +104,11 @@ auto add_work(CLI::App& command, Request& request) {
     for (const std::string& report : request.reports)
       std::ranges::move(ops::jobs_in_report(report), std::back_inserter(jobs));
     if (!jobs.empty()) return jobs;
-    throw Error(ErrorKind::bad_value,
-                fmt::format("{} needs work; expected linear or attention and a shape, or --from report.json",
-                            command.get_name()));
+    throw Error(
+        ErrorKind::bad_value,
+        fmt::format(
+            "{} needs work; expected linear, grouped-linear, moe or attention and a shape, or --from report.json",
+            command.get_name()));
   };
 }
 
@@ -202,7 +177,9 @@ void add_commands(CLI::App& app, Request& request) {
   CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
   explaining->callback([&request, shape = add_shape(*explaining, request)] {
     const std::optional<Shape> given = shape();
-    if (!given) throw Error(ErrorKind::bad_value, "explain needs an operation; expected linear or attention");
+    if (!given)
+      throw Error(ErrorKind::bad_value,
+                  "explain needs an operation; expected linear, grouped-linear, moe or attention");
     request.answer = explain(*given, request.machines);
   });
   for (CLI::App* operation : explaining->get_subcommands({})) add_machines(*operation, request.machines);

@@ -19,6 +19,20 @@ Answer start_answer(const Venue& venue) {
 
 Json sizes_of(const ops::LinearShape& shape) { return {{"m", shape.m}, {"n", shape.n}, {"k", shape.k}}; }
 
+Json sizes_of(const ops::GroupedShape& shape) {
+  Json sizes = sizes_of(shape.product);
+  sizes["groups"] = shape.groups;
+  return sizes;
+}
+
+Json sizes_of(const ops::MoeShape& shape) {
+  return {{"tokens", shape.tokens},
+          {"experts", shape.experts},
+          {"top_k", shape.top_k},
+          {"hidden", shape.hidden},
+          {"intermediate", shape.intermediate}};
+}
+
 Json sizes_of(const ops::AttentionShape& shape) {
   const std::int64_t heads = shape.heads.value_or(0);
   const std::int64_t seq = shape.seq.value_or(0);
@@ -33,9 +47,10 @@ Row heading() { return {"op", "problem", "kernel", "error", "limit", "time", "re
 Row add_trial(Answer& answer, const Shape& shape, const Venue& venue) {
   const auto [decision, accuracy, time_us] = std::visit([&](const auto& it) { return try_out(it, venue); }, shape);
   const std::string problem = std::visit([](const auto& it) { return ops::in_words(it); }, shape);
+  const std::string op = std::holds_alternative<ops::MoeShape>(shape) ? "moe" : decision.op;
   answer.fine = answer.fine && accuracy.passed();
   answer.json["passed"] = answer.fine;
-  Json& run = answer.json["runs"].emplace_back(Json{{"op", decision.op}, {"problem", problem}});
+  Json& run = answer.json["runs"].emplace_back(Json{{"op", op}, {"problem", problem}});
   run.update(std::visit([](const auto& it) { return sizes_of(it); }, shape));
   run.update({{"error", accuracy.error},
               {"tolerance", accuracy.tolerance},
@@ -43,7 +58,7 @@ Row add_trial(Answer& answer, const Shape& shape, const Venue& venue) {
               {"passed", accuracy.passed()},
               {"time_us", time_us},
               {"plan", Json::parse(decision.json())}});
-  return {decision.op,
+  return {op,
           problem,
           fmt::format("{}: {}", decision.chosen->family, decision.chosen->config),
           fmt::format("{:.1e}", accuracy.error),

@@ -9,8 +9,11 @@
 #include "cli/table.hpp"
 #include "ops/attention/families.hpp"
 #include "ops/attention/sample/sample.hpp"
-#include "ops/linear/arguments.hpp"
+#include "ops/linear/grouped_arguments.hpp"
 #include "ops/linear/sample.hpp"
+#include "ops/linear/work.hpp"
+#include "ops/moe/arguments.hpp"
+#include "ops/moe/sample.hpp"
 #include "plan/plan.hpp"
 #include "plan/private_stream.hpp"
 #include "plan/timing.hpp"
@@ -26,12 +29,11 @@ constexpr double kLongestCallUs = 10e6;
 constexpr std::int64_t kMostProducts = std::int64_t{1} << 24;
 constexpr std::int64_t kMostAttentionProducts = std::int64_t{1} << 29;
 
-double bytes_in(const LinearArgs& args) {
-  const auto bytes_of = [](const Operand& operand) {
-    const Tensor& matrix = operand.index() == 0 ? std::get<Tensor>(operand) : std::get<Quantized>(operand).data;
-    return static_cast<double>(matrix.shape[0] * matrix.shape[1]) * size_of(matrix.dtype);
-  };
-  return bytes_of(args.x) + bytes_of(args.weight) + bytes_of(args.out) * (args.residual ? 2 : 1);
+double bytes_in(const Operand& operand) {
+  const Tensor& values = operand.index() == 0 ? std::get<Tensor>(operand) : std::get<Quantized>(operand).data;
+  double bytes = size_of(values.dtype);
+  for (const std::int64_t size : ops::shape_of(values)) bytes *= static_cast<double>(size);
+  return bytes;
 }
 
 void refuse_too_much_memory(const std::string& call, double bytes) {
@@ -53,27 +55,6 @@ Decision what_ran(const std::string& op) {
   std::vector<ReportEntry> entries = report();
   std::erase_if(entries, [&](const ReportEntry& entry) { return entry.decision.op != op; });
   return entries.back().decision;
-}
-
-/// Points the arguments at the sample's tensors.
-LinearArgs args_on(const ops::LinearCall& call, LinearArgs args) {
-  const auto point = [&](Tensor& tensor, const ops::Matrix& matrix) {
-    tensor.data = matrix.data;
-    tensor.device = call.device;
-    tensor.strides[0] = matrix.row_stride;
-    tensor.strides[tensor.rank - 1] = matrix.column_stride;
-  };
-  point(std::get<Tensor>(args.x), call.x.values);
-  point(args.out, call.out);
-  if (auto* weight = std::get_if<Quantized>(&args.weight)) {
-    point(weight->data, call.weight.values);
-    point(weight->scales, call.weight.scales);
-  } else {
-    point(std::get<Tensor>(args.weight), call.weight.values);
-  }
-  if (args.bias) point(*args.bias, *call.bias);
-  if (args.residual) point(*args.residual, *call.residual);
-  return args;
 }
 
 /// Slow calls are timed less often.
@@ -111,24 +92,51 @@ Trial check_and_time(const Decision& planned, ops::SampleMemory& memory, const S
   return trial;
 }
 
-}  // namespace
-
-Trial try_out(const ops::LinearShape& shape, const Venue& venue) {
-  const LinearArgs args = ops::args_for(shape);
-  refuse_too_much_memory(ops::in_words(shape), bytes_in(args));
-  const ops::LinearCalls calls(args, ops::Purpose::plan);
-  ops::LinearProblem problem = problem_of(calls.product(0, calls.quantizes_input(venue.planned)));
-  problem.m = shape.m;
-  const LinearPlan chosen = plan(args, venue.planned);
-  require_timely(ops::in_words(shape), chosen.decision());
+template <class Calls, class ProductShape>
+Trial try_product(const ProductShape& shape, const Venue& venue) {
+  const auto args = ops::args_for(shape);
+  const Calls calls(args, ops::Purpose::plan);
+  const ops::LinearCall described = calls.product(0, calls.quantizes_input(venue.planned));
+  refuse_too_much_memory(ops::in_words(shape), bytes_in(args.x) + bytes_in(args.weight) +
+                                                   (bytes_in(args.out) * (described.residual ? 2 : 1)));
+  ops::LinearProblem problem = problem_of(described);
+  const auto chosen = planning::Plan::best(ops::linear_request(problem, venue.planned, Toolchain::installed()));
+  require_timely(ops::in_words(shape), chosen->decision());
+  problem.m = described.out.rows;
+  problem.group_rows = described.expected_rows;
 
   const planning::PrivateStream stream(venue.ordinal, venue.planned.sms);
   ops::SampleMemory memory(venue.ordinal, stream.get());
   const ops::LinearSample sample(memory, problem, {.products = kMostProducts, .rotates_weight = true});
-  return check_and_time(chosen.decision(), memory, sample, sample.call(0), chosen.workspace_bytes(),
+  const ops::LinearCall checked = sample.call(0);
+  return check_and_time(chosen->decision(), memory, sample, checked, chosen->workspace_bytes(checked),
                         [&](const ops::LinearCall& call, std::span<std::byte> workspace) {
-                          chosen.run(args_on(call, args), workspace.data(), stream.get());
+                          chosen->run(call, {workspace.data(), workspace.size()}, stream.get());
                         });
+}
+
+}  // namespace
+
+Trial try_out(const ops::LinearShape& shape, const Venue& venue) { return try_product<ops::LinearCalls>(shape, venue); }
+
+Trial try_out(const ops::GroupedShape& shape, const Venue& venue) {
+  return try_product<ops::GroupedCalls>(shape, venue);
+}
+
+Trial try_out(const ops::MoeShape& shape, const Venue& venue) {
+  const MoeArgs args = ops::args_for(shape);
+  const double id_bytes = ops::MoeSample::turns() * bytes_in(args.expert_ids);
+  refuse_too_much_memory(ops::in_words(shape),
+                         (2 * bytes_in(args.x)) + id_bytes + bytes_in(args.gate_up) + bytes_in(args.down));
+  const ops::LinearProblem gate_up = problems_of(args, venue.planned).front();
+  const auto first = planning::Plan::best(ops::linear_request(gate_up, venue.planned, Toolchain::installed()));
+  require_timely(ops::in_words(shape), first->decision());
+
+  const planning::PrivateStream stream(venue.ordinal, venue.planned.sms);
+  ops::SampleMemory memory(venue.ordinal, stream.get());
+  const ops::MoeSample sample(memory, shape, venue.planned, kMostProducts * 8);
+  return check_and_time(first->decision(), memory, sample, sample.call(0), 0,
+                        [&](const MoeArgs& call, std::span<std::byte> /*workspace*/) { moe(call, stream.get()); });
 }
 
 Trial try_out(const ops::AttentionShape& shape, const Venue& venue) {

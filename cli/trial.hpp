@@ -14,6 +14,9 @@ struct Trial {
 
 /// Runs the call on the venue with seeded random data, checks it, and times it.
 [[nodiscard]] Trial try_out(const ops::LinearShape& shape, const Venue& venue);
+[[nodiscard]] Trial try_out(const ops::GroupedShape& shape, const Venue& venue);
+/// The decision is that of the last product.
+[[nodiscard]] Trial try_out(const ops::MoeShape& shape, const Venue& venue);
 [[nodiscard]] Trial try_out(const ops::AttentionShape& shape, const Venue& venue);
 
 }  // namespace warpfit::cli

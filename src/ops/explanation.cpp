@@ -17,6 +17,12 @@ nlohmann::ordered_json to_json(const std::optional<Version>& version) {
   return hardware::to_string(*version);
 }
 
+nlohmann::ordered_json to_json(const std::vector<Decision>& plans) {
+  auto list = nlohmann::ordered_json::array();
+  for (const Decision& decision : plans) list.push_back(nlohmann::ordered_json::parse(decision.json()));
+  return list;
+}
+
 }  // namespace
 
 std::string folded(std::string_view name) {
@@ -50,7 +56,10 @@ std::vector<Device> devices_of(const Machines& machines) {
 }
 
 bool Explanation::runs_everywhere() const {
-  return std::ranges::all_of(plans, [](const Decision& decision) { return decision.chosen.has_value(); });
+  const auto is_planned = [](const Explanation& it) {
+    return std::ranges::all_of(it.plans, [](const Decision& decision) { return decision.chosen.has_value(); });
+  };
+  return is_planned(*this) && std::ranges::all_of(steps, is_planned);
 }
 
 std::string Explanation::json() const {
@@ -58,8 +67,10 @@ std::string Explanation::json() const {
                                 {"problem", problem},
                                 {"nvrtc", to_json(toolchain.nvrtc)},
                                 {"driver", to_json(toolchain.driver)},
-                                {"plans", nlohmann::ordered_json::array()}};
-  for (const Decision& decision : plans) answer["plans"].push_back(nlohmann::ordered_json::parse(decision.json()));
+                                {"plans", to_json(plans)}};
+  for (const Explanation& step : steps) {
+    answer["steps"].push_back({{"op", step.op}, {"problem", step.problem}, {"plans", to_json(step.plans)}});
+  }
   return answer.dump();
 }
 

@@ -27,11 +27,12 @@ struct Explanation {
   std::string op;
   std::string problem;  ///< In words.
   Toolchain toolchain;
-  std::vector<Decision> plans;  ///< One for each GPU, in the order asked.
+  std::vector<Decision> plans;       ///< One for each GPU, in the order asked.
+  std::vector<Explanation> steps{};  ///< Of an operation that is planned in several.
 
   /// Whether every GPU has a kernel.
   [[nodiscard]] bool runs_everywhere() const;
-  /// {"op": "linear", "problem": "...", "nvrtc": "13.0", "driver": null, "plans": [...]}
+  /// {"op": "linear", "problem": "...", "nvrtc": "13.0", "driver": null, "plans": [...]}, and "steps" if any.
   [[nodiscard]] std::string json() const;
 };
 

@@ -4,6 +4,7 @@
 #include "ops/attention/families.hpp"
 #include "ops/linear/work.hpp"
 #include "ops/quantize/work.hpp"
+#include "ops/sample/placement.hpp"
 
 namespace warpfit::ops {
 namespace {
@@ -36,6 +37,25 @@ LinearProblem transposed(LinearProblem problem, Order x) {
   return problem;
 }
 
+LinearProblem in_format(LinearProblem problem, Format format) {
+  problem.weight = usual_layout(format);
+  return problem;
+}
+
+LinearProblem in_groups(LinearProblem problem, Grouping grouping) {
+  problem.grouping = grouping;
+  problem.groups = 8;
+  problem.group_rows = row_bucket(grouping == Grouping::counts ? problem.m / 2 : problem.m / problem.groups);
+  return problem;
+}
+
+LinearProblem like_gpt_oss(LinearProblem problem) {
+  problem.bias = problem.out;
+  problem.activation = Activation::clamped_swiglu;
+  problem.gated = problem.interleaved = true;
+  return in_groups(in_format(problem, Format::mxfp4), Grouping::offsets);
+}
+
 /// An image that serves several is checked on the first, so that is the most demanding.
 std::vector<LinearProblem> linear_problems() {
   std::vector<LinearProblem> problems;
@@ -49,6 +69,13 @@ std::vector<LinearProblem> linear_problems() {
   }
   for (const Order x : {Order::row_major, Order::column_major})
     problems.push_back(transposed(product(4096, DType::bf16), x));
+  for (const std::int64_t rows : {16, 4096}) {
+    problems.push_back(like_gpt_oss(product(rows, DType::bf16)));
+    problems.push_back(in_groups(with_fp8_weight(product(rows, DType::bf16), rows > 16), Grouping::counts));
+  }
+  problems.push_back(in_groups(in_format(product(16, DType::fp16), Format::nvfp4), Grouping::counts));
+  problems.push_back(in_format(product(16, DType::bf16), Format::mxfp8));
+  problems.push_back(in_groups(transposed(product(4096, DType::fp16), Order::column_major), Grouping::depth));
   return problems;
 }
 

@@ -25,7 +25,7 @@ using ::testing::HasSubstr;
 const LinearCase kCase{.leading = {1024}, .n = 512, .k = 512, .dtype = DType::fp16};
 
 planning::Request request_on(const Device& device, const Toolchain& toolchain = Toolchain::installed()) {
-  const LinearArgs args = ops::args_for({kCase.leading[0], kCase.n, kCase.k, kCase.dtype});
+  const LinearArgs args = ops::args_for(ops::LinearShape{kCase.leading[0], kCase.n, kCase.k, kCase.dtype});
   return ops::linear_request(ops::problem_of(ops::LinearCalls(args, ops::Purpose::plan).product(0, false)), device,
                              toolchain);
 }

@@ -6,7 +6,7 @@
 #include <array>
 #include <span>
 
-#include "ops/checks.hpp"
+#include "ops/linear/grouped_arguments.hpp"
 #include "ops/matrix.hpp"
 #include "ops/tensor.hpp"
 #include "warpfit/error.hpp"
@@ -75,13 +75,19 @@ std::string_view usual_name(std::span<const Name<Value>> names, Value value) {
   return std::ranges::find(names, value, &Name<Value>::value)->text;
 }
 
-void check_size(std::string_view name, std::int64_t size) {
-  if (size < 1 || size > kLargestSize) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} is {}; expected 1 to {}", name, size, kLargestSize));
-  }
+/// Row-major, of rank 2 or 3, with `like`'s leading axis.
+Tensor resized(const Tensor& like, DType dtype, std::int64_t rows, std::int64_t columns) {
+  if (like.rank == 2) return Tensor::contiguous(nullptr, dtype, {rows, columns}, like.device);
+  return Tensor::contiguous(nullptr, dtype, {like.shape[0], rows, columns}, like.device);
 }
 
 }  // namespace
+
+void check_size(std::string_view name, std::int64_t size, std::int64_t most) {
+  if (size < 1 || size > most) {
+    throw Error(ErrorKind::bad_value, fmt::format("{} is {}; expected 1 to {}", name, size, most));
+  }
+}
 
 DType dtype_named(std::string_view name) {
   return look_up<DType>(kDTypes, name, "dtype", "fp16, bf16 or fp32 (FP8 weights are a format)");
@@ -107,6 +113,31 @@ std::string in_words(const LinearShape& shape) {
   return words;
 }
 
+std::string in_words(const GroupedShape& shape) {
+  std::string words =
+      fmt::format("{} {}groups, {}", shape.groups, shape.masked ? "masked " : "", in_words(shape.product));
+  if (shape.interleaved) words += ", interleaved";
+  if (shape.expected_rows) words += fmt::format(", about {} rows each", *shape.expected_rows);
+  return words;
+}
+
+Operand weight_like(const Tensor& plain, std::optional<Format> format) {
+  if (!format) return plain;
+  const FormatParts parts = parts_of(*format);
+  const std::int64_t n = plain.shape[plain.rank - 2];
+  const std::int64_t k = columns_of(plain);
+  if (k % values_per_element(parts.values) != 0) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("a weight has {} columns; expected an even number for {}", k, parts.name));
+  }
+  Quantized weight{.data = resized(plain, parts.values, n, k / values_per_element(parts.values)),
+                   .scales = resized(plain, parts.scales, *format == Format::fp8 ? divide_up(n, kScaleBlock) : n,
+                                     divide_up(k, block_columns(parts.scaling))),
+                   .format = *format};
+  if (*format == Format::nvfp4) weight.global_scale = resized(plain, DType::fp32, 1, 1);
+  return weight;
+}
+
 LinearArgs args_for(const LinearShape& shape, int device) {
   check_size("m", shape.m);
   check_size("n", shape.n);
@@ -116,20 +147,42 @@ LinearArgs args_for(const LinearShape& shape, int device) {
   };
 
   LinearArgs args{.x = matrix(shape.dtype, shape.m, shape.k),
-                  .weight = matrix(shape.dtype, shape.n, shape.k),
+                  .weight = weight_like(matrix(shape.dtype, shape.n, shape.k), shape.format),
                   .out = matrix(shape.dtype, shape.m, shape.gated ? shape.n / 2 : shape.n),
                   .activation = shape.activation,
                   .gated = shape.gated,
                   .quantize_input = shape.quantize_input};
-  if (shape.format) {
-    args.weight =
-        Quantized{.data = matrix(DType::e4m3, shape.n, shape.k),
-                  .scales = matrix(DType::fp32, divide_up(shape.n, kScaleBlock), divide_up(shape.k, kScaleBlock)),
-                  .format = *shape.format};
-  }
   if (shape.bias) args.bias = Tensor::contiguous(nullptr, shape.dtype, {shape.n}, device);
   if (shape.residual) args.residual = args.out;
   return args;
+}
+
+GroupedLinearArgs args_for(const GroupedShape& shape, int device) {
+  const LinearShape& product = shape.product;
+  const LinearArgs one = args_for(product, device);
+  check_size("groups", shape.groups, kMostGroups);
+  const auto each = [&](std::int64_t rows, std::int64_t columns) {
+    return Tensor::contiguous(nullptr, product.dtype, {shape.groups, rows, columns}, device);
+  };
+  GroupedLinearArgs args{.x = shape.masked ? each(product.m, product.k) : one.x,
+                         .weight = weight_like(each(product.n, product.k), product.format),
+                         .out = shape.masked ? each(product.m, columns_of(one.out)) : one.out,
+                         .groups = {.expected_rows = shape.expected_rows},
+                         .activation = product.activation,
+                         .gated = product.gated,
+                         .interleaved = shape.interleaved,
+                         .quantize_input = product.quantize_input};
+  (shape.masked ? args.groups.counts : args.groups.offsets) =
+      Tensor::contiguous(nullptr, DType::int32, {shape.groups}, device);
+  if (product.bias) args.bias = Tensor::contiguous(nullptr, product.dtype, {shape.groups, product.n}, device);
+  return args;
+}
+
+Explanation explain(const GroupedShape& shape, const Machines& machines) {
+  const GroupedLinearArgs args = args_for(shape);
+  return explain_on(machines, in_words(shape), [&](const Device& device, const Toolchain& toolchain) {
+    return plan(args, device, toolchain).decision();
+  });
 }
 
 Explanation explain(const LinearShape& shape, const Machines& machines) {

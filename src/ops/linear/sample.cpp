@@ -6,14 +6,12 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <numeric>
 
-#include "kernels/built_in/microscaled.hpp"
 #include "kernels/built_in/numbers.hpp"
+#include "ops/linear/sample_math.hpp"
 #include "ops/sample/call_sample.hpp"
 #include "ops/tensor.hpp"
-#include "ops/views.hpp"
 
 namespace warpfit::ops {
 namespace {
@@ -22,27 +20,6 @@ using kernels::kE4m3Max;
 
 constexpr int kCheckedGroups = 4;
 
-double activate(Activation activation, double x) {
-  switch (activation) {
-    case Activation::gelu:
-      return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
-    case Activation::gelu_tanh:
-      return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::silu:
-      return x / (1 + std::exp(-x));
-    case Activation::relu:
-      return std::max(x, 0.0);
-    case Activation::clamped_swiglu:
-      return std::min(x, 7.0) / (1 + std::exp(-1.702 * std::min(x, 7.0)));
-    default:
-      return x;
-  }
-}
-
-double gate_factor(Activation activation, double second) {
-  return activation == Activation::clamped_swiglu ? std::clamp(second, -7.0, 7.0) + 1 : second;
-}
-
 /// An E4M3 value times 2^-9. Every fourth is the largest, now and then doubled or quadrupled. So the scales of blocks
 /// differ but are powers of two, and no tie in rounding can blur the check.
 float exact_in_fp8(Random& random) {
@@ -50,25 +27,6 @@ float exact_in_fp8(Random& random) {
   const std::int64_t lot = random.below(512);
   if (lot >= 128) return 0x1p-9F * kernels::from_e4m3(kernels::to_e4m3(code));
   return std::copysign(kE4m3Max, code) * (lot < 2 ? 0x1p-7F : (lot < 6 ? 0x1p-8F : 0x1p-9F));
-}
-
-/// Matters only in a last block that is too short to hold the largest value.
-void round_to_fp8(std::span<double> block) {
-  float amax = kernels::kSmallestAmax;
-  for (const double value : block) amax = std::max(amax, std::abs(static_cast<float>(value)));
-  const float scale = amax / kE4m3Max;
-  const float inverse = 1 / scale;
-  for (double& value : block) {
-    value = double{scale} * kernels::from_e4m3(kernels::to_e4m3(static_cast<float>(value) * inverse));
-  }
-}
-
-void round_to_format(const OperandLayout& weight, std::span<double> block) {
-  if (!weight.microscaled()) return round_to_fp8(block);
-  std::array<float, kScaleBlock> line{};
-  std::ranges::copy(block, line.begin());
-  kernels::round_through(type_of(weight.values.dtype), type_of(weight.scale_dtype), line.data(), std::ssize(block));
-  std::copy_n(line.begin(), block.size(), block.begin());
 }
 
 /// Two roundings of the output, and the drift of an FP32 sum. Tensor cores truncate every few terms, and in FP8 keep

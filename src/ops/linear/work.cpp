@@ -1,5 +1,6 @@
 #include "ops/linear/work.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "ops/linear/grouped_arguments.hpp"
@@ -41,6 +42,40 @@ void check(const LinearProblem& problem) {
   require(!problem.gated || problem.n % 2 == 0, "n is odd; expected an even number when gated");
   require(!problem.quantize_input || may_quantize_input(problem),
           "quantize_input is true; expected a quantised weight and a plain x");
+  require(!problem.x.quantized() || problem.x.microscaled() == problem.weight.microscaled(),
+          "one of x and weight is fp8; expected both or neither");
+  require(problem.k % values_per_element(problem.weight.values.dtype) == 0 &&
+              problem.k % values_per_element(problem.x.values.dtype) == 0,
+          "k is odd; expected an even number for FP4");
+  require(problem.gated || (!problem.interleaved && problem.activation != Activation::clamped_swiglu),
+          "gated is false; expected a gate with interleaved or clamped_swiglu");
+  require(problem.grouping == Grouping::none || !problem.residual, "residual is given; expected none with groups");
+  require(problem.grouping != Grouping::depth || (!problem.weight.quantized() && !problem.bias && !problem.gated),
+          "grouping is depth; expected a plain weight, and no bias or gate");
+}
+
+bool quantizes_by_default(const Device& device, const LinearProblem& problem) {
+  const std::int64_t rows = problem.grouping == Grouping::none ? problem.m : problem.group_rows;
+  return may_quantize_input(problem) && ops::quantizes_by_default(device, problem.weight.scaling, rows);
+}
+
+/// The problem with the other row counts that calls usually have.
+std::vector<LinearProblem> other_sizes(const LinearProblem& problem) {
+  std::vector<LinearProblem> problems;
+  const auto add = [&](std::int64_t rows, std::int64_t group_rows) {
+    LinearProblem& sized = problems.emplace_back(problem);
+    (problem.grouping == Grouping::depth ? sized.k : sized.m) = row_bucket(std::min(rows, kLargestSize));
+    if (problem.grouping != Grouping::none) sized.group_rows = row_bucket(group_rows);
+  };
+  for (const std::int64_t rows : kOtherRowCounts) {
+    if (problem.grouping == Grouping::counts) {
+      add(std::max(problem.m, rows), rows);
+      continue;
+    }
+    add(rows, divide_up(rows, problem.groups));
+    if (problem.groups > 1) add(rows * problem.groups, rows);
+  }
+  return problems;
 }
 
 struct LinearJob {
@@ -51,22 +86,25 @@ struct LinearJob {
 
   std::vector<planning::Request> operator()(const Device& device, const Toolchain& toolchain, Sizes sizes) const {
     std::vector<planning::Request> requests;
-    const auto add = [&](std::int64_t rows) {
-      LinearProblem sized = problem;
-      sized.m = row_bucket(rows);
+    const auto add = [&](LinearProblem sized) {
       if (may_be_set) requests.push_back(linear_request(sized, device, toolchain));
-      sized.quantize_input = may_quantize_input(sized) && quantizes_by_default(device, sized.weight.scaling, rows);
+      sized.quantize_input = quantizes_by_default(device, sized);
       if (may_be_default && (!may_be_set || sized.quantize_input != problem.quantize_input)) {
         requests.push_back(linear_request(sized, device, toolchain));
       }
     };
-    add(problem.m);
-    if (sizes == Sizes::others) {
-      for (const std::int64_t rows : kOtherRowCounts) add(rows);
-    }
+    add(problem);
+    if (sizes == Sizes::others) std::ranges::for_each(other_sizes(problem), add);
     return requests;
   }
 };
+
+template <class Calls, class Args>
+Job job_of(const Args& args) {
+  const Calls calls(args, Purpose::plan);
+  const bool is_set = args.quantize_input.has_value();
+  return LinearJob{problem_of(calls.product(0, args.quantize_input.value_or(false))), is_set, !is_set};
+}
 
 }  // namespace
 
@@ -77,20 +115,15 @@ std::string work_of(const LinearProblem& problem) {
   return fields.json();
 }
 
-Job job_for(const LinearShape& shape) {
-  const LinearArgs args = args_for(shape);
-  const LinearCalls calls(args, Purpose::plan);
-  const bool is_set = shape.quantize_input.has_value();
-  return LinearJob{problem_of(calls.product(0, shape.quantize_input.value_or(false))), is_set, !is_set};
-}
+Job job_for(const LinearShape& shape) { return job_of<LinearCalls>(args_for(shape)); }
+
+Job job_for(const GroupedShape& shape) { return job_of<GroupedCalls>(args_for(shape)); }
 
 Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on) {
   LinearProblem problem;
   list_fields(fields, problem);
   check(problem);
-  return LinearJob{
-      problem, true,
-      !ran_on || quantizes_by_default(*ran_on, problem.weight.scaling, problem.m) == problem.quantize_input};
+  return LinearJob{problem, true, !ran_on || quantizes_by_default(*ran_on, problem) == problem.quantize_input};
 }
 
 }  // namespace warpfit::ops

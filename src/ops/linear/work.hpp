@@ -22,6 +22,7 @@ inline constexpr std::string_view kGroupedLinear = "grouped_linear";
 
 /// Throws `Error` for a shape that `linear` would refuse.
 [[nodiscard]] Job job_for(const LinearShape& shape);
+[[nodiscard]] Job job_for(const GroupedShape& shape);
 [[nodiscard]] Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on);
 
 }  // namespace warpfit::ops

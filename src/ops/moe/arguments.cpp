@@ -42,8 +42,8 @@ void check_routing(Checker& checker, const MoeArgs& args) {
 
 }  // namespace
 
-Experts check_moe(const MoeArgs& args) {
-  Checker checker(Purpose::run);
+Experts check_moe(const MoeArgs& args, Purpose purpose) {
+  Checker checker(purpose);
   checker.add_floats("x", args.x, Access::read);
   if (args.x.rank != 2) refuse_shape("x", args.x, "[T, H]");
   check_routing(checker, args);

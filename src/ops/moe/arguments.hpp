@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
+#include "ops/linear/problem.hpp"
 #include "ops/scales.hpp"
 #include "warpfit/moe.hpp"
 
@@ -17,6 +19,9 @@ struct Experts {
 };
 
 /// Throws `Error`, naming the argument.
-[[nodiscard]] Experts check_moe(const MoeArgs& args);
+[[nodiscard]] Experts check_moe(const MoeArgs& args, Purpose purpose);
+
+/// What `moe` would ask its planner on that chip: the gated product, then the one down. No size is 0.
+[[nodiscard]] std::array<LinearProblem, 2> problems_of(const MoeArgs& args, const Device& device);
 
 }  // namespace warpfit::ops

@@ -30,9 +30,11 @@ Tensor tensor_of(const Matrix& m, int device) {
 class Layer {
  public:
   /// `args` holds only these tokens, and must outlive it.
-  Layer(const MoeArgs& args, const Experts& experts, std::int64_t expected_rows, Arena& arena, Stream stream)
+  Layer(const MoeArgs& args, const Experts& experts, const Device& chip, std::int64_t expected_rows, Arena& arena,
+        Stream stream)
       : args_(args),
         experts_(experts),
+        chip_(chip),
         expected_rows_(expected_rows),
         stream_(stream),
         routing_(matrix_of(args.expert_ids), matrix_of(args.expert_weights), experts.count(), arena, device(), stream),
@@ -55,24 +57,27 @@ class Layer {
       quantize(args_.x, {tensor_of(x_.values, device()), tensor_of(x_.scales, device())}, stream_);
     }
     routing_.gather(x_, sorted_);
-    if (hidden_.columns > 0) {
-      LinearCall up = product(sorted_, experts_.gate_up, args_.gate_up_bias, hidden_);
-      up.activation = args_.activation;
-      up.gated = true;
-      up.interleaved = args_.interleaved;
-      run_grouped(up, stream_);
-    }
-    run_grouped(product({hidden_}, experts_.down, args_.down_bias, results_), stream_);
+    if (hidden_.columns > 0) run_grouped(gate_up(), stream_);
+    run_grouped(down(), stream_);
     routing_.combine(results_, matrix_of(args_.out));
   }
+
+  [[nodiscard]] LinearCall gate_up() const {
+    LinearCall call = product(sorted_, experts_.gate_up, args_.gate_up_bias, hidden_);
+    call.activation = args_.activation;
+    call.gated = true;
+    call.interleaved = args_.interleaved;
+    return call;
+  }
+
+  [[nodiscard]] LinearCall down() const { return product({hidden_}, experts_.down, args_.down_bias, results_); }
 
  private:
   [[nodiscard]] int device() const { return args_.x.device; }
 
   [[nodiscard]] bool quantizes(const ScaledTensor& weight) const {
     if (weight.scaling == Scaling::none) return false;
-    return args_.quantize_input.value_or(
-        quantizes_by_default(hardware::device_for(device(), stream_), weight.scaling, expected_rows_));
+    return args_.quantize_input.value_or(quantizes_by_default(chip_, weight.scaling, expected_rows_));
   }
 
   [[nodiscard]] LinearCall product(const ScaledMatrix& x, const ScaledTensor& weight, const std::optional<Tensor>& bias,
@@ -89,6 +94,7 @@ class Layer {
 
   const MoeArgs& args_;
   const Experts& experts_;
+  const Device& chip_;
   std::int64_t expected_rows_;
   Stream stream_;
   Routing routing_;
@@ -98,28 +104,52 @@ class Layer {
   Matrix results_;
 };
 
+/// How a call's tokens go through the experts, in slices of about one size.
+struct Slicing {
+  std::int64_t tokens;
+  std::int64_t each;
+  std::int64_t expected_rows;
+
+  Slicing(const MoeArgs& args, const Experts& experts)
+      : tokens(args.x.shape[0]),
+        each(divide_up(tokens, divide_up(tokens, kMostPairs / columns_of(args.expert_ids)))),
+        expected_rows(default_group_rows(Grouping::offsets, each * columns_of(args.expert_ids), experts.count())) {}
+
+  [[nodiscard]] MoeArgs slice_from(MoeArgs args, std::int64_t first) const {
+    for (Tensor* tensor : {&args.x, &args.expert_ids, &args.expert_weights, &args.out}) {
+      *tensor = some_rows(*tensor, first, std::min(each, tokens - first));
+    }
+    return args;
+  }
+};
+
 }  // namespace
+
+std::array<LinearProblem, 2> problems_of(const MoeArgs& args, const Device& device) {
+  const Experts experts = check_moe(args, Purpose::plan);
+  const Slicing slicing(args, experts);
+  const MoeArgs slice = slicing.slice_from(args, 0);
+  Arena nowhere(nullptr);
+  const Layer layer(slice, experts, device, slicing.expected_rows, nowhere, nullptr);
+  return {problem_of(layer.gate_up()), problem_of(layer.down())};
+}
+
 }  // namespace ops
 
 void moe(const MoeArgs& args, Stream stream) {
-  const ops::Experts experts = ops::check_moe(args);
+  const ops::Experts experts = ops::check_moe(args, ops::Purpose::run);
   if (ops::is_empty(args.out)) return;
-  const std::int64_t tokens = args.x.shape[0];
-  const std::int64_t choices = args.expert_ids.shape[1];
-  if (choices == 0 || experts.count() == 0) return ops::fill_with_zeros(args.out, stream);
+  if (ops::is_empty(args.expert_ids) || experts.count() == 0) return ops::fill_with_zeros(args.out, stream);
 
-  const std::int64_t each = ops::divide_up(tokens, ops::divide_up(tokens, ops::kMostPairs / choices));
-  const std::int64_t expected_rows = ops::default_group_rows(ops::Grouping::offsets, each * choices, experts.count());
-  for (std::int64_t first = 0; first < tokens; first += each) {
-    MoeArgs slice = args;
-    for (Tensor* tensor : {&slice.x, &slice.expert_ids, &slice.expert_weights, &slice.out}) {
-      *tensor = ops::some_rows(*tensor, first, std::min(each, tokens - first));
-    }
+  const Device& chip = hardware::device_for(args.x.device, stream);
+  const ops::Slicing slicing(args, experts);
+  for (std::int64_t first = 0; first < slicing.tokens; first += slicing.each) {
+    const MoeArgs slice = slicing.slice_from(args, first);
     ops::Arena measured(nullptr);
-    [[maybe_unused]] const ops::Layer unplaced(slice, experts, expected_rows, measured, stream);
+    [[maybe_unused]] const ops::Layer unplaced(slice, experts, chip, slicing.expected_rows, measured, stream);
     const planning::Scratch scratch(measured.used(), args.x.device, stream);
     ops::Arena arena(scratch.data());
-    ops::Layer(slice, experts, expected_rows, arena, stream).run();
+    ops::Layer(slice, experts, chip, slicing.expected_rows, arena, stream).run();
   }
 }
 

@@ -30,6 +30,13 @@ struct Placed {
   std::span<std::byte> allocate(SampleMemory& memory, int copies = 1);
 };
 
+/// Of a quantised weight as checkpoints have it.
+[[nodiscard]] inline OperandLayout usual_layout(Format format) {
+  const FormatParts parts = parts_of(format);
+  const std::uint8_t scale_alignment = is_microscaled(parts.scaling) ? 16 : 0;
+  return {{parts.values, Order::row_major, 16}, parts.scaling, parts.scales, false, scale_alignment};
+}
+
 /// As dense as it can be with exactly that layout.
 [[nodiscard]] Placed place(const Layout& layout, std::int64_t rows, std::int64_t columns);
 /// That many such matrices, one after another.
