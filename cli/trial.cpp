@@ -128,7 +128,7 @@ Trial try_out(const ops::MoeShape& shape, const Venue& venue) {
   const double id_bytes = ops::MoeSample::turns() * bytes_in(args.expert_ids);
   refuse_too_much_memory(ops::in_words(shape),
                          (2 * bytes_in(args.x)) + id_bytes + bytes_in(args.gate_up) + bytes_in(args.down));
-  const ops::LinearProblem gate_up = problems_of(args, venue.planned).front();
+  const ops::LinearProblem gate_up = ops::problems_of(args, venue.planned).front();
   const auto first = planning::Plan::best(ops::linear_request(gate_up, venue.planned, Toolchain::installed()));
   require_timely(ops::in_words(shape), first->decision());
 

@@ -53,3 +53,16 @@ def test_old_gpu(runs_of):
         assert 0 < run["error"] <= run["tolerance"] < 0.005
         chosen = [(plan["chosen"]["family"], plan["chosen"]["target"]) for plan in run["explain"]["plans"]]
         assert chosen == [("mma", "sm_75"), ("mma", "sm_70")]
+
+
+def test_sibling_chip(runs_of):
+    """Masked, block-scaled grouped GEMM is right here, and capability 10.3 runs the kernels that 10.0 does."""
+    runs = runs_of("Sibling chip")
+    assert [run["problem"].split(", ")[3] for run in runs] == ["nvfp4 weights", "mxfp8 weights", "fp8 weights"]
+    for run in runs:
+        assert run["op"] == "grouped_linear"
+        assert 0 < run["error"] <= run["tolerance"] < 0.01
+        first, sibling = run["explain"]["plans"]
+        assert (first["capability"], sibling["capability"]) == ("10.0", "10.3")
+        assert first["chosen"]["family"] == sibling["chosen"]["family"] == "mma"
+        assert sibling["chosen"]["target"].startswith("sm_10")

@@ -8,7 +8,7 @@ def test_without_a_gpu_it_says_so_and_checks_the_cpu():
     assert (report["version"], report["passed"]) == (1, True)
     assert report["no_gpu"]
     (device,) = report["devices"]
-    operations = {"linear", "quantize", "dequantize", "attention", "attention_backward"}
+    operations = {"linear", "grouped_linear", "quantize", "dequantize", "attention", "attention_backward"}
     assert {kernel["op"] for kernel in device["kernels"]} == operations
     assert {(kernel["family"], kernel["verdict"]) for kernel in device["kernels"]} == {("cpu", "passed")}
 

@@ -6,15 +6,13 @@
 #include <string>
 
 #include "grouped/grouped_case.hpp"
-#include "hardware/driver.hpp"
 #include "ops/linear/work.hpp"
 #include "plan/plan.hpp"
 #include "support/families.hpp"
+#include "support/graph.hpp"
 
 namespace warpfit::testing {
 namespace {
-
-using hardware::driver;
 
 constexpr std::array kFamilies{"cpu", "simt", "mma", "wgmma"};
 
@@ -141,34 +139,17 @@ class ChangingCounts : public GroupedTrial {
                             .quantize_input = format_ == Format::fp8,
                             .poisoned = false},
                            device());
-    if (device() == kHost) return replay(tensors, [&] { grouped_linear(tensors.args()); });
-
-    const hardware::ContextGuard context(device());
-    CUstream stream = nullptr;
-    CUgraph graph = nullptr;
-    CUgraphExec executable = nullptr;
-    hardware::check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    hardware::check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), "starting a capture");
-    EXPECT_NO_THROW(grouped_linear(tensors.args(), stream));
-    hardware::check(driver().cuStreamEndCapture(stream, &graph), "ending the capture");
-    hardware::check(driver().cuGraphInstantiate(&executable, graph, 0), "instantiating the graph");
-    replay(tensors, [&] { hardware::check(driver().cuGraphLaunch(executable, stream), "launching the graph"); });
-    driver().cuGraphExecDestroy(executable);
-    driver().cuGraphDestroy(graph);
-    driver().cuStreamDestroy(stream);
-  }
-
- private:
-  void replay(GroupedTensors& tensors, const std::function<void()>& run) const {
+    const auto replay = captured(device(), [&](Stream stream) { grouped_linear(tensors.args(), stream); });
     for (const std::vector<int>& sizes : {std::vector{140, 0, 3, 9}, {0, 0, 0, 0}, {1, 66, 0, 85}, {0, 0, 0, 143}}) {
       tensors.resize(sizes);
       tensors.reset_out();
-      run();
+      replay();
       const std::string faults = tensors.faults(expected(tensors));
       EXPECT_TRUE(faults.empty()) << ::testing::PrintToString(sizes) << faults;
     }
   }
 
+ private:
   Grouping grouping_;
   std::optional<Format> format_;
 };

@@ -16,15 +16,19 @@ constexpr std::int64_t kSegment = 128;
 constexpr double kMark = -77;
 constexpr std::array kAxes{"group", "row", "column"};
 
-Bounded rows_from(const Values& values, std::int64_t columns, std::int64_t first, std::int64_t count) {
-  return exactly({count, columns}, {values.begin() + (first * columns), values.begin() + ((first + count) * columns)});
-}
-
 Bounded filled(const Sizes& shape, double value) { return exactly(shape, Values(count_of(shape), value)); }
 
 void put_rows(Bounded& whole, std::int64_t first, const Bounded& rows) {
   std::ranges::copy(rows.values, whole.values.begin() + (first * whole.columns));
   std::ranges::copy(rows.errors, whole.errors.begin() + (first * whole.columns));
+}
+
+Tensor matrix_in(const FormatOperand& operand) { return std::get<Tensor>(operand.view()); }
+
+}  // namespace
+
+Bounded rows_from(const Values& values, std::int64_t columns, std::int64_t first, std::int64_t count) {
+  return exactly({count, columns}, {values.begin() + (first * columns), values.begin() + ((first + count) * columns)});
 }
 
 Bounded finished(const Bounded& sums, const GroupedCase& spec) {
@@ -45,10 +49,6 @@ Bounded finished(const Bounded& sums, const GroupedCase& spec) {
   }
   return activated(halves, clamped ? Activation::silu : spec.activation, true);
 }
-
-Tensor matrix_in(const FormatOperand& operand) { return std::get<Tensor>(operand.view()); }
-
-}  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const GroupedCase& spec) {
   return stream << ops::kGroupingNames.at(static_cast<int>(spec.grouping)) << ' '

@@ -36,6 +36,10 @@ struct GroupedCase {
 
 std::ostream& operator<<(std::ostream& stream, const GroupedCase& spec);
 
+[[nodiscard]] Bounded rows_from(const Values& values, std::int64_t columns, std::int64_t first, std::int64_t count);
+/// After the case's activation and gate.
+[[nodiscard]] Bounded finished(const Bounded& sums, const GroupedCase& spec);
+
 struct NamedGroupedCase {
   std::string name;
   GroupedCase spec;

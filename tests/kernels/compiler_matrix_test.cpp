@@ -58,6 +58,17 @@ std::vector<ops::Job> usual_calls(const Device& device) {
           ops::job_for({.m = 1024, .n = 2048, .k = 7168, .dtype = dtype, .format = Format::fp8})};
 }
 
+/// Few rows of each expert, with each kind of scale.
+std::vector<ops::Job> usual_experts(const Device& device) {
+  const DType dtype = device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
+  const ops::LinearShape product{.m = 128, .n = 4096, .k = 7168, .dtype = dtype, .format = Format::nvfp4};
+  ops::GroupedShape gated{product, 32};
+  gated.product.format = Format::mxfp4;
+  gated.product.activation = Activation::clamped_swiglu;
+  gated.product.gated = gated.product.bias = gated.interleaved = true;
+  return {ops::job_for(ops::GroupedShape{product, 32, true}), ops::job_for(gated)};
+}
+
 /// Small tiles compile quickly, and the functions bring in generated code.
 std::vector<ops::Job> usual_attention() {
   using namespace expr;
@@ -139,11 +150,12 @@ std::vector<Image> planned_images(Version nvrtc, const Calls& calls) {
       EXPECT_EQ(ours.empty() ? "" : ours[0].choice.family, expected_family(device, nvrtc));
       if (ours.empty()) continue;
       const Choice& best = ours[0].choice;
+      const bool is_linear = request.op.ends_with("linear");
       const std::vector<jit::Source> sources = ours[0].configuration->sources();
       for (const jit::Source& source : sources) {
-        const bool is_main = request.op == "linear" && &source == &sources.back();
+        const bool is_main = is_linear && &source == &sources.back();
         Image& image = images.try_emplace(*best.target + source.text, Image{source, {*best.target}}).first->second;
-        image.may_spill = request.op != "linear";  // Images has attention's limits, under one compiler.
+        image.may_spill = !is_linear;  // Images has attention's limits, under one compiler.
         image.uses.push_back({call + ", " + best.config + ", " + source.entry, is_main ? best.threads : 0,
                               device.shared_bytes_per_block - (is_main ? best.shared_bytes : 0)});
       }
@@ -189,10 +201,18 @@ TEST_P(CompilerMatrix, AttentionFitsEveryArchitectureAndCompilesForOne) {
   plan_and_compile([](const Device&) { return usual_attention(); }, targets.at(GetParam()));
 }
 
+TEST_P(CompilerMatrix, ExpertsFitEveryArchitectureAndCompileForOne) {
+  const std::map<std::string, std::string> targets{
+      {"12.4", "sm_90"}, {"12.9", "sm_70"}, {"13.0", "sm_80"}, {"13.4", "sm_100"}};
+  plan_and_compile(usual_experts, targets.at(GetParam()));
+}
+
 // Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
 TEST_P(CompilerMatrix, DISABLED_AttentionCompilesForEveryArchitecture) {
   plan_and_compile([](const Device&) { return usual_attention(); }, "");
 }
+
+TEST_P(CompilerMatrix, DISABLED_ExpertsCompileForEveryArchitecture) { plan_and_compile(usual_experts, ""); }
 
 INSTANTIATE_TEST_SUITE_P(Nvrtc, CompilerMatrix, ::testing::Values("12.4", "12.9", "13.0", "13.4"),
                          [](const auto& version) { return std::string(version.param).replace(2, 1, "_"); });

@@ -8,6 +8,7 @@
 #include "kernels/kernel_set.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/linear/families.hpp"
+#include "ops/sample/placement.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -138,6 +139,28 @@ TEST_F(Images, DISABLED_EveryPortableTileCompilesCleanly) {
       for (const std::int64_t m : {8, 16, 32}) kernels.add(product(m, {kBf16}, kBlocks), "");
       kernels.add(product(4096, {kTransposed}, {kTransposed}), "");
     }
+    kernels.expect_clean();
+  }
+}
+
+/// Many rows of each group, whose tiles have the fewest spare registers.
+std::vector<LinearProblem> grouped_products() {
+  std::vector problems{product(8192, {kBf16}, kBlocks, true), product(8192, {kBf16}, ops::usual_layout(Format::mxfp4)),
+                       product(8192, {kBf16}, {kBf16})};
+  for (LinearProblem& problem : problems) {
+    problem.grouping = ops::Grouping::offsets;
+    problem.groups = 8;
+    problem.group_rows = 1024;
+    problem.gated = true;
+    problem.activation = Activation::silu;
+  }
+  return problems;
+}
+
+TEST_F(Images, TheBestGroupedTilesCompileCleanly) {
+  for (const auto& [family, gpu] : {std::pair{ops::wgmma_linear(), "h100"}, {ops::mma_linear(), "l4"}}) {
+    Kernels kernels(family, Device::named(gpu));
+    for (const LinearProblem& problem : grouped_products()) EXPECT_TRUE(kernels.add_best(problem));
     kernels.expect_clean();
   }
 }
