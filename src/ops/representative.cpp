@@ -86,6 +86,9 @@ std::vector<QuantizeProblem> quantize_problems() {
       problems.push_back({kWidth, kWidth, dense(dtype), {dense(DType::e4m3), scaling}});
     }
   }
+  for (const Format format : {Format::mxfp8, Format::mxfp4, Format::nvfp4}) {
+    problems.push_back({kWidth, kWidth, dense(DType::bf16), usual_layout(format)});
+  }
   return problems;
 }
 

@@ -67,6 +67,45 @@ TEST(GroupedArguments, BadFormatsAreRefusedByName) {
                       "x is fp8 and weight is mxfp4", [](auto&) {}));
 }
 
+TEST(GroupedBackward, DecodesALargeWeightInSlices) {
+  // All the groups are one matrix in memory. Decoded to fp32, 128 of their columns fill a slice.
+  constexpr std::int64_t kGroups = 4096;
+  constexpr std::int64_t kN = 72;
+  constexpr std::int64_t kK = 138;
+  std::mt19937 random(2);
+  const FormatOperand weight({Format::mxfp4}, DType::fp32, {1, kN, kK}, kHost, random);
+  Quantized shared = std::get<Quantized>(weight.view());
+  for (Tensor* part : {&shared.data, &shared.scales}) part->shape[0] = kGroups, part->strides[0] = 0;
+  std::vector<int> offsets(kGroups, 1);
+  offsets.back() = 3;
+  const TestTensor x(DType::fp32, {3, kK}, kHost);
+  const TestTensor grad_x(DType::fp32, {3, kK}, kHost);
+  const TestTensor grad_out = TestTensor(DType::fp32, {3, kN}, kHost).fill_uniform(random, -1, 1);
+  reset_report();
+  grouped_linear_backward({grad_out.view(),
+                           x.view(),
+                           shared,
+                           {Tensor::contiguous(offsets.data(), DType::int32, {kGroups})},
+                           grad_x.view()});
+  EXPECT_EQ(calls_of("grouped_linear"), 2);
+  EXPECT_TRUE(matches(grad_x.values(), product(grad_out.matrix(), transposed(exactly({kN, kK}, weight.values())))));
+}
+
+TEST(MicroscaledLinear, GivesEachMatrixOfXItsGlobalScaleAndHasAGradient) {
+  std::mt19937 random(6);
+  const FormatOperand x({Format::nvfp4}, DType::fp32, {3, 5, 70}, kHost, random);
+  const FormatOperand weight({Format::nvfp4}, DType::fp32, {9, 70}, kHost, random);
+  const Bounded weights = rounded(exactly({9, 70}, weight.values()), DType::fp32);
+  const TestTensor out(DType::fp32, {3, 5, 9}, kHost);
+  linear({x.view(), weight.view(), out.view()});
+  EXPECT_TRUE(matches(out.values(), product(exactly({15, 70}, x.values()), weights)));
+
+  const TestTensor plain(DType::fp32, {3, 5, 70}, kHost);
+  const TestTensor grad_x(DType::fp32, {3, 5, 70}, kHost);
+  linear_backward({.grad_out = out.view(), .x = plain.view(), .weight = weight.view(), .grad_x = grad_x.view()});
+  EXPECT_TRUE(matches(grad_x.values(), product(out.matrix(), transposed(weights))));
+}
+
 TEST(GroupedPlan, RunsOtherRowCountsButNoOtherWeight) {
   const GroupedTensors first({.n = 8, .k = 32}, kHost);
   const GroupedTensors second({.sizes = {1, 200, 0, 3}, .n = 8, .k = 32}, kHost);
