@@ -1,3 +1,4 @@
+#include "kernels/built_in/clear_padding.hpp"
 #include "kernels/built_in/copy_groups.hpp"
 #include "kernels/built_in/pointwise.hpp"
 #include "kernels/built_in/threads.cuh"
@@ -18,6 +19,10 @@ extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_sum_rows
 }
 
 extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_copy_groups(const CopyGroupsParams params) {
+  run_pointwise(params, lane_in_grid());
+}
+
+extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_clear_padding(const ClearPaddingParams params) {
   run_pointwise(params, lane_in_grid());
 }
 

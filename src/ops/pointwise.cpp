@@ -6,6 +6,7 @@
 
 #include "hardware/driver.hpp"
 #include "hardware/once.hpp"
+#include "kernels/built_in/clear_padding.hpp"
 #include "ops/row_slices.hpp"
 #include "ops/temporary.hpp"
 #include "ops/tensor.hpp"
@@ -22,6 +23,8 @@ template <>
 constexpr std::string_view kEntry<kernels::SumRowsParams> = "warpfit_sum_rows";
 template <>
 constexpr std::string_view kEntry<kernels::CopyGroupsParams> = "warpfit_copy_groups";
+template <>
+constexpr std::string_view kEntry<kernels::ClearPaddingParams> = "warpfit_clear_padding";
 
 template <class Params>
 const jit::Kernel& kernel_for(int ordinal) {
@@ -79,6 +82,16 @@ void fill_with_zeros(const Tensor& tensor, Stream stream) {
   for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
     convert({}, slices.matrix(tensor, slice), tensor.device, stream);
   }
+}
+
+void clear_padding(const Tensor& out, const kernels::GroupParams& groups, Stream stream) {
+  if (is_empty(out)) return;
+  const Matrix first = out.rank == 2 ? matrix_of(out) : matrices_of(out);
+  const std::int64_t matrices = out.rank == 2 ? 1 : out.shape[0];
+  const kernels::ClearPaddingParams params{typed_view(first), matrices,      first.group_stride * size_of(out.dtype),
+                                           first.rows,        first.columns, groups};
+  // Most rows need only a glance, so a warp gets eight.
+  run(params, matrices * first.rows, kernels::kQuad * kernels::kWarp / 8, out.device, stream);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each level has 32 times fewer rows.

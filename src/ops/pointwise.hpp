@@ -21,6 +21,8 @@ void convert(const ScaledMatrix& from, const Matrix& to, int device, Stream stre
 /// These take checked tensors of fp16, bf16 or fp32.
 void copy(const Tensor& from, const Tensor& to, Stream stream);
 void fill_with_zeros(const Tensor& tensor, Stream stream);
+/// The same for the rows of a grouped product's result that are in no group.
+void clear_padding(const Tensor& out, const kernels::GroupParams& groups, Stream stream);
 /// `input` has rank 2 and at least one row. The additions' order depends on its shape alone.
 void sum_rows(const Tensor& input, const Tensor& sums, Stream stream);
 

@@ -48,7 +48,7 @@ kernels::GroupParams check_groups(Checker& checker, const Groups& given, const T
                 fmt::format("{} has shape {}; expected [{}], one for each {}", name, in_words(shape_of(tensor)), length,
                             by_row ? "row of x" : "matrix of the weight"));
   }
-  return {static_cast<const int*>(tensor.data), tensor.strides[0], static_cast<int>(groups), kind};
+  return params_of(given, groups);
 }
 
 std::int64_t check_expected_rows(const Groups& given, const kernels::GroupParams& groups, const Tensor& x) {
@@ -74,6 +74,11 @@ GroupedOperands check(const GroupedLinearArgs& args, Purpose purpose) {
 }
 
 }  // namespace
+
+kernels::GroupParams params_of(const Groups& given, std::int64_t groups) {
+  const Bounds bounds = bounds_in(given);
+  return {static_cast<const int*>(bounds.tensor.data), bounds.tensor.strides[0], static_cast<int>(groups), bounds.kind};
+}
 
 std::int64_t default_group_rows(Grouping grouping, std::int64_t rows, std::int64_t groups) {
   if (grouping != Grouping::counts) return divide_up(rows, std::max<std::int64_t>(groups, 1));

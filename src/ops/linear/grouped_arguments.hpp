@@ -13,6 +13,9 @@ inline constexpr std::int64_t kMostGroups = std::int64_t{1} << 16;
 /// The rows of a group when the caller gives no hint. `rows` are x's: of each matrix by `counts`, of all otherwise.
 [[nodiscard]] std::int64_t default_group_rows(Grouping grouping, std::int64_t rows, std::int64_t groups);
 
+/// Of groups that have been checked.
+[[nodiscard]] kernels::GroupParams params_of(const Groups& given, std::int64_t groups);
+
 /// What the forward and the backward grouped call have in common, checked.
 struct GroupedOperands : Operands {
   kernels::GroupParams groups;
