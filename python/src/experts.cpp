@@ -8,6 +8,8 @@
 
 #include "bindings.hpp"
 #include "eager_inputs.hpp"
+#include "ops/linear/grouped_arguments.hpp"
+#include "ops/pointwise.hpp"
 #include "ops/tensor.hpp"
 #include "picked_plans.hpp"
 #include "views.hpp"
@@ -19,22 +21,31 @@ namespace {
 
 constexpr int kStackRank = 3;
 
+void run(const GroupedLinearArgs& args, bool zero_padding) {
+  launch_grouped(args);
+  if (!zero_padding) return;
+  const kernels::GroupParams groups = ops::params_of(args.groups, values_of(args.weight).shape[0]);
+  launch(args.out.device, [&](Stream stream) { ops::clear_padding(args.out, groups, stream); });
+}
+
 void grouped_linear_into(nb::handle out, nb::handle x, nb::handle x_scaling, nb::handle weight,
                          nb::handle weight_scaling, nb::handle offsets, nb::handle counts, nb::handle row_groups,
                          nb::handle bias, ActivationName activation, bool gated, bool interleaved,
-                         std::optional<bool> quantize_input, std::optional<std::int64_t> expected_rows) {
+                         std::optional<bool> quantize_input, std::optional<std::int64_t> expected_rows,
+                         bool zero_padding) {
   Inputs inputs(kStackRank);
-  launch_grouped({.x = inputs.read_operand(x, x_scaling, "x"),
-                  .weight = inputs.read_operand(weight, weight_scaling, "weight"),
-                  .out = view_of(out, "out"),
-                  .groups = {inputs.read_optional(offsets, "offsets", Kinds::all),
-                             inputs.read_optional(counts, "counts", Kinds::all),
-                             inputs.read_optional(row_groups, "row_groups", Kinds::all), expected_rows},
-                  .bias = inputs.read_optional(bias, "bias"),
-                  .activation = activation_of(activation),
-                  .gated = gated,
-                  .interleaved = interleaved,
-                  .quantize_input = quantize_input});
+  const GroupedLinearArgs args{.x = inputs.read_operand(x, x_scaling, "x"),
+                               .weight = inputs.read_operand(weight, weight_scaling, "weight"),
+                               .out = view_of(out, "out"),
+                               .groups = {inputs.read_optional(offsets, "offsets", Kinds::all),
+                                          inputs.read_optional(counts, "counts", Kinds::all),
+                                          inputs.read_optional(row_groups, "row_groups", Kinds::all), expected_rows},
+                               .bias = inputs.read_optional(bias, "bias"),
+                               .activation = activation_of(activation),
+                               .gated = gated,
+                               .interleaved = interleaved,
+                               .quantize_input = quantize_input};
+  run(args, zero_padding);
 }
 
 void grouped_linear_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle grad_out, nb::handle x,
@@ -126,9 +137,8 @@ nb::object try_grouped_linear(nb::handle x, nb::handle x_scaling, nb::handle wei
   Tensor result = ops::with_columns(rows, matrices.shape[1] / (args.gated ? 2 : 1));
   if (!x_scaling.is_none()) result.dtype = args.bias ? args.bias->dtype : DType::bf16;
   nb::object out = torch.empty(ops::shape_of(result), result.dtype, result.device);
-  if (zeroes.value_or(counts.is_none())) out.attr("zero_")();
   args.out = view_of(out, "out");
-  launch_grouped(args);
+  run(args, zeroes.value_or(counts.is_none()));
   return out;
 }
 
@@ -137,7 +147,7 @@ nb::object try_grouped_linear(nb::handle x, nb::handle x_scaling, nb::handle wei
 void bind_experts(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("grouped_linear_into", grouped_linear_into, any, any, any, any, any, any, any, any, any, any, any, any,
-             any, any);
+             any, any, any);
   module.def("grouped_linear_backward_into", grouped_linear_backward_into, any, any, any, any, any, any, any, any, any,
              any);
   module.def("moe_into", moe_into, any, any, any, any, any, any, any, any, any, any, any, any, any);

@@ -69,6 +69,7 @@ def grouped_linear_into(
     interleaved: bool,
     quantize_input: bool | None,
     expected_rows: int | None,
+    zero_padding: bool,
     /,
 ) -> None: ...
 def grouped_linear_backward_into(

@@ -58,8 +58,10 @@ def _out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
 def _forward(*arguments: Any) -> Tensor:
     x, _, weight, *_ = operands = _for_core(arguments)
     bias, activation, gated, interleaved, quantize_input, expected_rows, dtype, zeroes, _ = arguments[_OPERAND_COUNT:]
-    out = (x.new_zeros if zeroes else x.new_empty)(_out_shape(x, weight, gated), dtype=dtype)
-    _core.grouped_linear_into(out, *operands, None, bias, activation, gated, interleaved, quantize_input, expected_rows)
+    out = x.new_empty(_out_shape(x, weight, gated), dtype=dtype)
+    _core.grouped_linear_into(
+        out, *operands, None, bias, activation, gated, interleaved, quantize_input, expected_rows, zeroes
+    )
     return out
 
 

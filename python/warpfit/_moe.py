@@ -131,6 +131,9 @@ def _check_tensors(
         raise TypeError(f"expert_ids has dtype {expert_ids.dtype}; expected int32 or int64")
     if expert_weights.dtype not in FLOAT_DTYPES:
         raise TypeError(f"expert_weights has dtype {expert_weights.dtype}; expected float16, bfloat16 or float32")
+    for name, weight in (("gate_up", gate_up), ("down", down)):
+        if weight.dtype in FLOAT_DTYPES and weight.dtype != x.dtype and autocast_dtype(x) is None:
+            raise TypeError(f"{name} has dtype {weight.dtype}; expected that of x, {x.dtype}")
     if x.dim() == 0 or expert_ids.dim() == 0:
         raise ValueError(f"{'x' if x.dim() == 0 else 'expert_ids'} has no axes; expected a row for each token")
     shape, hidden = unpacked_shape(gate_up), x.shape[-1]

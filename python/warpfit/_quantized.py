@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import _core
 from ._dispatch import FLOAT_DTYPES, check_devices, check_tensor, define, is_direct
-from ._formats import FORMATS, Scaling, format_named, unpacked_shape
+from ._formats import FORMATS, PACKED_DTYPES, Scaling, format_named, unpacked_shape
 
 type Block = tuple[int, int] | Literal["row", "tensor"]
 
@@ -54,7 +54,7 @@ class Quantized:
     def _admit(self, name: str, tensor: Tensor, dtype: torch.dtype) -> None:
         if tensor.dtype == dtype:
             return
-        packed = (torch.int8, torch.float4_e2m1fn_x2) if dtype == torch.uint8 else (torch.uint8,)
+        packed = PACKED_DTYPES if dtype == torch.uint8 else (torch.uint8,)
         if self.format == "fp8" or tensor.dtype not in packed:
             raise TypeError(f"{name} has dtype {tensor.dtype}; expected {dtype} for format {self.format!r}")
         object.__setattr__(self, name, tensor.view(dtype))

@@ -43,11 +43,25 @@ def exact(operand):
     """On the CPU in float64, and dequantised with no help from warpfit."""
     if not isinstance(operand, warpfit.Quantized):
         return operand.cpu().double()
+    if operand.format != "fp8":
+        return _exact_microscaled(operand.to("cpu"))
     data, scales = operand.data.cpu().double(), operand.scales.cpu().double()
     for axis in (-1, -2)[: scales.dim()]:
         if scales.shape[axis] not in (1, data.shape[axis]):
             scales = scales.repeat_interleave(128, axis).narrow(axis, 0, data.shape[axis])
     return data * scales
+
+
+def _exact_microscaled(operand):
+    data = operand.data.double()
+    if operand.data.dtype == torch.uint8:
+        codes = torch.stack((data % 16, data // 16), -1).flatten(-2).long()
+        data = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6]).double()[codes % 8] * (1 - codes // 8 * 2)
+    scales = operand.scales.double().repeat_interleave(16 if operand.format == "nvfp4" else 32, -1)
+    values = data * scales[..., : data.shape[-1]]
+    if operand.global_scale is None:
+        return values
+    return values * operand.global_scale.double().view(*operand.global_scale.shape, *[1, 1][: values.dim()])
 
 
 def linear(x, weight, bias=None, *, activation=None, gated=False, residual=None):
@@ -66,13 +80,13 @@ def assert_close(actual, expected, *, ulps=1, precision=None):
         assert error <= ulps * unit * expected.abs().max().item()
 
 
-def assert_gradients(run, run_reference, leaves, *, precision=None):
-    """A gradient passes three roundings: the pre-activation's, its gradient's and its own."""
+def assert_gradients(run, run_reference, leaves, *, precision=None, ulps=1):
+    """A gradient passes three roundings: the pre-activation's, its gradient's and its own. `ulps` is the result's."""
     out = run(*leaves)
     incoming = torch.randn(out.shape).to(out.device, out.dtype)
     doubles = [exact(leaf.detach()).requires_grad_() for leaf in leaves]
     expected = run_reference(*doubles)
-    assert_close(out, expected, precision=precision)
+    assert_close(out, expected, ulps=ulps, precision=precision)
     gradients = torch.autograd.grad(out, leaves, incoming)
     wanted = torch.autograd.grad(expected, doubles, exact(incoming))
     for leaf, gradient, expected_gradient in zip(leaves, gradients, wanted, strict=True):
@@ -95,9 +109,9 @@ def best_families(work, features, vendor):
     return {ours, "cublaslt"} if vendor else {ours}
 
 
-def assert_best_family(device):
+def assert_best_family(device, op="linear"):
     """So that a fallback cannot pass for the fast path, on this GPU or a rehearsed one."""
-    entries = [entry for entry in warpfit.report().entries if entry.op == "linear"]
+    entries = [entry for entry in warpfit.report().entries if entry.op == op]
     assert entries
     for entry in entries:
         best = {"cpu"}

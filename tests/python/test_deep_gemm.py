@@ -73,11 +73,11 @@ def test_packed_ue8m0_scales(device, k):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"recipe": (1, 1, 32)}, ValueError, r"recipe is \(1, 1, 32\), which is not implemented"),
+        ({"recipe": (1, 1, 64)}, ValueError, r"recipe is \(1, 1, 64\), which is not implemented"),
         ({"recipe": (1, 1, 128)}, ValueError, r"b\[1\] has shape \[2, 3\]; expected \[256, 3\]"),
         ({"recipe_a": (1, 128)}, ValueError, "recipe_b"),
         ({"a": torch.ones(6, K)}, TypeError, "a is a Tensor; expected a pair"),
-        ({"b": (torch.ones(N, K // 2, dtype=torch.int8), torch.ones(2, 3))}, TypeError, "FP4 is not implemented"),
+        ({"b": (torch.ones(N, K // 2, dtype=torch.int8), torch.ones(N, 12))}, TypeError, "float32.*not implemented"),
         ({"d": torch.ones(6, 8)}, ValueError, r"d has shape \[6, 8\]"),
         ({"d": torch.ones(6, N, requires_grad=True)}, ValueError, "d requires a gradient"),
         ({"d": torch.ones(6, N)._neg_view()}, ValueError, "d is a negated view"),

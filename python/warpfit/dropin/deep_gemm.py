@@ -5,14 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from warpfit import _core
-from warpfit._dispatch import check_devices, check_tensor, define, is_direct
-from warpfit._quantized import SCALE_BLOCK, count_blocks
+from ._deep_gemm_operands import read_operands
+from ._products import check_bounds, check_result, check_writable, grouped_product_into, product_into
 
-__all__ = ["fp8_fp4_gemm_nt", "fp8_gemm_nt"]
+__all__ = [
+    "fp8_fp4_gemm_nt",
+    "fp8_gemm_nt",
+    "fp8_m_grouped_gemm_nt_masked",
+    "get_mk_alignment_for_contiguous_layout",
+    "m_grouped_fp8_fp4_gemm_nt_contiguous",
+    "m_grouped_fp8_fp4_gemm_nt_masked",
+    "m_grouped_fp8_gemm_nt_contiguous",
+    "m_grouped_fp8_gemm_nt_masked",
+]
 
-_SCALES_PER_WORD = 4
-_FLOAT32_MANTISSA_BITS = 23
+_SEGMENT_ROWS = 128
 
 
 def fp8_gemm_nt(
@@ -29,107 +36,101 @@ def fp8_gemm_nt(
     """Writes `c + a @ b.T` into `d`. No gradient flows through it.
 
     Args:
-        a: float8_e4m3fn `[M, K]` and its scales, which are float32, float8_e8m0fnu, or UE8M0 packed in int32.
+        a: float8_e4m3fn `[M, K]`, or FP4 pairs `[M, K/2]`, and its scales: float32, float8_e8m0fnu, or UE8M0 packed
+            in int32.
         b: The same, `[N, K]`.
         d: `[M, N]`; bfloat16, float16 or float32.
         c: Shaped as `d`, and may be `d` itself.
-        recipe: How many of (M, N, K) share a scale: 1 or 128, 1 or 128, and 128. By default the scales' shapes tell.
+        recipe: How many of (M, N, K) share a scale: 1 or 128, 1 or 128, and 128 or 32. By default the scales' shapes
+            tell.
         recipe_a: (M, K) of the recipe, given with `recipe_b` in its place.
         recipe_b: (N, K) of the recipe.
         compiled_dims: A hint that changes no result, and is not used.
         disable_ue8m0_cast: Has no effect: float32 scales are never rounded.
     """
     del compiled_dims, disable_ue8m0_cast
-    rows_a, rows_b = _rows_per_scale(recipe, recipe_a, recipe_b)
-    x, x_scales = _operand("a", a, rows_a)
-    weight, weight_scales = _operand("b", b, rows_b)
-    if x.shape[1] != weight.shape[1]:
-        raise ValueError(f"b has shape {list(weight.shape)}; expected [N, {x.shape[1]}], since a is {list(x.shape)}")
-    _check_result("d", d, (x.shape[0], weight.shape[0]))
-    if d.requires_grad and torch.is_grad_enabled():
-        raise ValueError("d requires a gradient; expected a tensor that autograd lets us overwrite")
+    x, weight = read_operands(a, b, (2, 2), recipe, recipe_a, recipe_b)
+    shape = (x[0].shape[0], weight[0].shape[0])
+    check_writable("d", d, shape)
     if c is not None:
-        _check_result("c", c, (x.shape[0], weight.shape[0]))
-    tensors = (d, x, x_scales, weight, weight_scales, c)
-    run = _gemm if is_direct(*tensors) else _gemm_operator
-    run(*tensors)
+        check_result("c", c, shape)
+    product_into(d, x, weight, c)
+
+
+def m_grouped_fp8_gemm_nt_contiguous(
+    a: tuple[Tensor, Tensor],
+    b: tuple[Tensor, Tensor],
+    d: Tensor,
+    grouped_layout: Tensor,
+    recipe: Sequence[int] | None = None,
+    recipe_a: Sequence[int] | None = None,
+    recipe_b: Sequence[int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+    use_psum_layout: bool = False,
+    ensure_zero_padding: bool = True,
+    expected_m_for_psum_layout: int | None = None,
+) -> None:
+    """Writes each row of `a` `[M, K]` times its group's matrix of `b` `[G, N, K]` into `d` `[M, N]`.
+
+    Each group starts at a multiple of 128 rows. The other arguments are those of `fp8_gemm_nt`.
+
+    Args:
+        grouped_layout: int32 `[M]`: each row's group, or -1 for padding.
+        use_psum_layout: `grouped_layout` is `[G]` instead, and holds the row where each group ends.
+        ensure_zero_padding: Padding rows of `d` get zeros. Otherwise they may hold anything.
+        expected_m_for_psum_layout: Rows of a group. It guides the planner.
+    """
+    del compiled_dims, disable_ue8m0_cast
+    x, weight = read_operands(a, b, (2, 3), recipe, recipe_a, recipe_b)
+    rows, (groups, n, _) = x[0].shape[0], weight[0].shape
+    check_writable("d", d, (rows, n))
+    check_bounds("grouped_layout", grouped_layout, groups if use_psum_layout else rows)
+    row_groups = _row_groups(grouped_layout, rows) if use_psum_layout else grouped_layout
+    grouped_product_into(d, x, weight, None, row_groups, expected_m_for_psum_layout, bool(ensure_zero_padding))
+
+
+def m_grouped_fp8_gemm_nt_masked(
+    a: tuple[Tensor, Tensor],
+    b: tuple[Tensor, Tensor],
+    d: Tensor,
+    masked_m: Tensor,
+    expected_m: int,
+    recipe: Sequence[int] | None = None,
+    recipe_a: Sequence[int] | None = None,
+    recipe_b: Sequence[int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+) -> None:
+    """Writes the first `masked_m[g]` rows of `a[g] @ b[g].T` into `d[g]`, and leaves its other rows as they are.
+
+    `a` is `[G, M, K]`, `b` `[G, N, K]`, `d` `[G, M, N]` and `masked_m` int32 `[G]`. `expected_m`, the usual count,
+    guides the planner. The other arguments are those of `fp8_gemm_nt`.
+    """
+    del compiled_dims, disable_ue8m0_cast
+    x, weight = read_operands(a, b, (3, 3), recipe, recipe_a, recipe_b)
+    groups, n, _ = weight[0].shape
+    if x[0].shape[0] != groups:
+        raise ValueError(f"a[0] has shape {list(x[0].shape)}; expected {groups} groups, as b has")
+    check_writable("d", d, (groups, x[0].shape[1], n))
+    check_bounds("masked_m", masked_m, groups)
+    if not isinstance(expected_m, int | torch.SymInt):
+        raise TypeError(f"expected_m is {expected_m!r}; expected an integer")
+    grouped_product_into(d, x, weight, masked_m, None, expected_m, False)
+
+
+def get_mk_alignment_for_contiguous_layout() -> int:
+    """The multiple of rows at which each group of a contiguous layout starts."""
+    return _SEGMENT_ROWS
 
 
 fp8_fp4_gemm_nt = fp8_gemm_nt
+m_grouped_fp8_fp4_gemm_nt_contiguous = m_grouped_fp8_gemm_nt_contiguous
+m_grouped_fp8_fp4_gemm_nt_masked = fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
 
 
-def _rows_per_scale(
-    recipe: Sequence[int] | None, recipe_a: Sequence[int] | None, recipe_b: Sequence[int] | None
-) -> tuple[int | None, int | None]:
-    if recipe_a is None and recipe_b is None:
-        if recipe is None:
-            return None, None
-        _check_recipe("recipe", recipe, 3)
-        return recipe[0], recipe[1]
-    if recipe is not None or recipe_a is None or recipe_b is None:
-        raise ValueError(
-            f"recipe, recipe_a and recipe_b are {recipe}, {recipe_a} and {recipe_b}; "
-            "expected either the first or the other two"
-        )
-    _check_recipe("recipe_a", recipe_a, 2)
-    _check_recipe("recipe_b", recipe_b, 2)
-    return recipe_a[0], recipe_b[0]
-
-
-def _check_recipe(name: str, recipe: Sequence[int], length: int) -> None:
-    if len(recipe) != length or recipe[-1] != SCALE_BLOCK or any(rows not in (1, SCALE_BLOCK) for rows in recipe):
-        raise ValueError(f"{name} is {recipe}, which is not implemented; expected {length} of 1 or 128, the last 128")
-
-
-def _operand(name: str, pair: tuple[Tensor, Tensor], rows_per_scale: int | None) -> tuple[Tensor, Tensor]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TypeError(f"{name} is a {type(pair).__name__}; expected a pair (tensor, scales)")
-    data, scales = pair
-    check_tensor(f"{name}[0]", data)
-    check_tensor(f"{name}[1]", scales)
-    if data.dtype != torch.float8_e4m3fn:
-        raise TypeError(f"{name}[0] has dtype {data.dtype}; expected torch.float8_e4m3fn (FP4 is not implemented yet)")
-    if data.dim() != 2:
-        raise ValueError(f"{name}[0] has shape {list(data.shape)}; expected two axes")
-
-    rows, blocks = data.shape[0], count_blocks(data.shape[1])
-    packed = scales.dtype == torch.int32
-    columns = (blocks + _SCALES_PER_WORD - 1) // _SCALES_PER_WORD if packed else blocks
-    shapes = []
-    if rows_per_scale != SCALE_BLOCK or packed:  # Packed scales have a row for each row, whatever the recipe.
-        shapes.append([rows, columns])
-    if rows_per_scale != 1:
-        shapes.append([count_blocks(rows), columns])
-    if list(scales.shape) not in shapes:
-        raise ValueError(f"{name}[1] has shape {list(scales.shape)}; expected {' or '.join(map(str, shapes))}")
-    return data, _unpack(scales, blocks) if packed else scales
-
-
-def _unpack(words: Tensor, blocks: int) -> Tensor:
-    """Each byte is a float32's exponent, and a word's lowest byte comes first along K."""
-    exponents = words.unsqueeze(-1).view(torch.uint8).flatten(1)[:, :blocks]
-    return (exponents.to(torch.int32) << _FLOAT32_MANTISSA_BITS).view(torch.float32)
-
-
-def _check_result(name: str, tensor: Tensor, shape: tuple[int, int]) -> None:
-    check_tensor(name, tensor)
-    if tensor.shape != shape:
-        raise ValueError(f"{name} has shape {list(tensor.shape)}; expected {list(shape)}")
-
-
-def _gemm(d: Tensor, a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, c: Tensor | None) -> None:
-    if d.is_neg():
-        raise ValueError("d is a negated view; expected a tensor whose memory holds its values")
-    _core.linear_into(d, None, a, (a_scales, None, "fp8"), b, (b_scales, None, "fp8"), None, c, None, False, None)
-    torch.autograd.graph.increment_version(d)
-
-
-def _fake_gemm(d: Tensor, a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, c: Tensor | None) -> None:
-    check_devices(d=d, a=a, a_scales=a_scales, b=b, b_scales=b_scales, c=c)
-
-
-_gemm_operator = define(
-    "fp8_gemm_nt(Tensor(a!) d, Tensor a, Tensor a_scales, Tensor b, Tensor b_scales, Tensor? c) -> ()",
-    _gemm,
-    _fake_gemm,
-)
+def _row_groups(ends: Tensor, rows: int) -> Tensor:
+    """A row is in the group of its segment's first row, if it comes before that group's end."""
+    each = torch.arange(rows, dtype=torch.int32, device=ends.device)
+    groups = torch.searchsorted(ends.contiguous(), each - each % _SEGMENT_ROWS, right=True, out_int32=True)
+    return groups.where(each < torch.nn.functional.pad(ends, (0, 1))[groups], -1)
