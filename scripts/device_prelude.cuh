@@ -57,6 +57,7 @@ __device__ int __any_sync(unsigned mask, bool predicate), __all_sync(unsigned ma
 __device__ void* memcpy(void*, const void*, unsigned long);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ int __ffs(int);
+__device__ unsigned __brev(unsigned);
 __device__ int __popc(unsigned);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 __device__ float logf(float);

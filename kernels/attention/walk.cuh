@@ -30,11 +30,11 @@ class TileWalk {
   __device__ __forceinline__ void keep_part(int split, int splits) {
     const int each = ceil_div(left_, splits);
     const int skipped = min(left_, split * each);
-    first_ += skipped * kInner;
+    first_ += skipped * stride_;
     left_ = min(each, left_ - skipped);
   }
 
-  /// Starts from the last tile instead, where scores that favour near keys are largest.
+  /// Starts from the last tile instead, where scores that favour near keys are largest. It comes before all else.
   __device__ __forceinline__ void descend() {
     first_ += (left_ - 1) * kInner;
     stride_ = -kInner;
@@ -71,6 +71,16 @@ class TileWalk<T, true, Heads> {
     refill();
   }
 
+  /// Walks the mirror image of the line, whose bits past the last tile are clear.
+  __device__ __forceinline__ void descend() {
+    tiles_ = 32 * ceil_div(tiles_, 32);
+    mirrored_ = true;
+    last_ = tiles_ - 1;
+    word_ = -1;
+    bits_.visited = 0;
+    refill();
+  }
+
   /// Before the first `advance`.
   __device__ __forceinline__ void keep_part(int split, int splits) {
     const int each = ceil_div(tiles_, splits);
@@ -84,7 +94,7 @@ class TileWalk<T, true, Heads> {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool done() const { return bits_.visited == 0 || tile() >= tiles_; }
-  [[nodiscard]] __device__ __forceinline__ int first() const { return tile() * kInner; }
+  [[nodiscard]] __device__ __forceinline__ int first() const { return (mirrored_ ? last_ - tile() : tile()) * kInner; }
   [[nodiscard]] __device__ __forceinline__ bool masked() const {
     return (bits_.masked & bits_.visited & (0 - bits_.visited)) != 0;
   }
@@ -101,11 +111,14 @@ class TileWalk<T, true, Heads> {
   }
   __device__ __forceinline__ void refill() {
     while (bits_.visited == 0 && 32 * (word_ + 1) < tiles_) {
-      bits_ = line_[++word_];
+      ++word_;
+      const int word = mirrored_ ? (last_ / 32) - word_ : word_;
+      bits_ = line_[word];
       for (int head = 1; head < Heads && head_stride_ != 0; ++head) {
-        const TileBits other = line_[word_ + (head * head_stride_)];
+        const TileBits other = line_[word + (head * head_stride_)];
         bits_ = {bits_.visited | other.visited, bits_.masked | other.masked | (bits_.visited ^ other.visited)};
       }
+      if (mirrored_) bits_ = {__brev(bits_.visited), __brev(bits_.masked)};
     }
   }
 
@@ -114,6 +127,8 @@ class TileWalk<T, true, Heads> {
   int tiles_;
   int word_ = -1;
   TileBits bits_{};
+  bool mirrored_ = false;
+  int last_ = 0;
 };
 
 }  // namespace warpfit::kernels

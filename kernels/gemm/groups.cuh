@@ -16,15 +16,18 @@ struct GroupRows {
 
 /// Bounds are clamped to `rows`, which counts x's, or K's by `depth`. Offsets that fall back make groups overlap.
 __device__ __forceinline__ GroupRows rows_of_span(const GroupParams& groups, int span, int rows) {
-  const auto bound = [&](int index) { return min(max(groups.bounds[index * groups.stride], 0), rows); };
-  if (groups.kind == Grouping::counts) return {span, 0, bound(span)};
-  if (groups.kind == Grouping::segments) {
+  // Both loads come before any branch, so that a caller can have many in flight.
+  const bool by_segment = groups.kind == Grouping::segments;
+  const int own = groups.bounds[(by_segment ? span * kSegmentRows : span) * groups.stride];
+  const int last = groups.bounds[max(span - 1, 0) * groups.stride];
+  const auto clamped = [&](int bound) { return min(max(bound, 0), rows); };
+  if (groups.kind == Grouping::counts) return {span, 0, clamped(own)};
+  if (by_segment) {
     const int first = span * kSegmentRows;
-    const int group = groups.bounds[first * groups.stride];
-    return {group, first, group < 0 || group >= groups.count ? 0 : min(kSegmentRows, rows - first)};
+    return {own, first, own < 0 || own >= groups.count ? 0 : min(kSegmentRows, rows - first)};
   }
-  const int first = span == 0 ? 0 : bound(span - 1);
-  return {span, first, max(bound(span) - first, 0)};
+  const int first = span == 0 ? 0 : clamped(last);
+  return {span, first, max(clamped(own) - first, 0)};
 }
 
 /// Numbers the tiles of `height` rows, group after group. A whole warp asks, for indices that never fall; it looks at
@@ -40,24 +43,35 @@ class GroupWalk {
     u32 index;       ///< Among the group's tiles.
   };
 
+  /// It reads the bounds of `Ahead` times 32 groups at once, which costs registers and saves trips to memory.
+  template <int Ahead = 1>
   __device__ __forceinline__ Found find(u32 index) {
     const int spans = groups_.kind == Grouping::segments ? ceil_div(rows_, kSegmentRows) : groups_.count;
-    for (; first_span_ < spans; first_span_ += kWarp) {
-      const int span = first_span_ + lane_index();
-      const GroupRows own = span < spans ? rows_of_span(groups_, span, rows_) : GroupRows{};
-      u32 end = tiles_of(own);
+    while (first_span_ < spans) {
+      GroupRows read[Ahead];
 #pragma unroll
-      for (int distance = 1; distance < kWarp; distance *= 2) {
-        const u32 earlier = __shfl_up_sync(kAllLanes, end, distance);
-        if (lane_index() >= distance) end += earlier;
+      for (int i = 0; i < Ahead; ++i) {
+        const int span = first_span_ + (i * kWarp) + lane_index();
+        read[i] = rows_of_span(groups_, min(span, spans - 1), rows_);
+        if (span >= spans) read[i].count = 0;
       }
-      end += first_tile_;
-      if (const int lane = __popc(__ballot_sync(kAllLanes, end <= index)); lane < kWarp) {
-        const GroupRows rows{__shfl_sync(kAllLanes, own.group, lane), __shfl_sync(kAllLanes, own.first, lane),
-                             __shfl_sync(kAllLanes, own.count, lane)};
-        return {rows, index - (__shfl_sync(kAllLanes, end, lane) - tiles_of(rows))};
+#pragma unroll
+      for (int i = 0; i < Ahead; ++i, first_span_ += kWarp) {
+        const GroupRows own = read[i];
+        u32 end = tiles_of(own);
+#pragma unroll
+        for (int distance = 1; distance < kWarp; distance *= 2) {
+          const u32 earlier = __shfl_up_sync(kAllLanes, end, distance);
+          if (lane_index() >= distance) end += earlier;
+        }
+        end += first_tile_;
+        if (const int lane = __popc(__ballot_sync(kAllLanes, end <= index)); lane < kWarp) {
+          const GroupRows rows{__shfl_sync(kAllLanes, own.group, lane), __shfl_sync(kAllLanes, own.first, lane),
+                               __shfl_sync(kAllLanes, own.count, lane)};
+          return {rows, index - (__shfl_sync(kAllLanes, end, lane) - tiles_of(rows))};
+        }
+        first_tile_ = __shfl_sync(kAllLanes, end, kWarp - 1);
       }
-      first_tile_ = __shfl_sync(kAllLanes, end, kWarp - 1);
     }
     return {};
   }

@@ -39,6 +39,8 @@ class GroupedTrial : public ::testing::Test {
     const bool is_narrow = spec.x.format || spec.quantize_input;
     const bool lacks_bf16 = !gpu().features.has(Feature::bf16_tensor_cores);
     const bool needs_bf16 = is_narrow ? spec.weight.format != Format::fp8 : spec.dtype == DType::bf16;
+    const bool has_e8m0 = spec.weight.format == Format::mxfp8 || spec.weight.format == Format::mxfp4;
+    if (family_ == "wgmma" && has_e8m0 && !is_narrow && spec.dtype == DType::fp16) return true;
     return is_compiled() && (spec.k == 0 || spec.dtype == DType::fp32 || (lacks_bf16 && needs_bf16));
   }
 

@@ -43,6 +43,7 @@ class BackwardProducer : BackwardParts<C> {
       }
     }
     let_next_kernel_start();
+    if constexpr (V.mask_bits) wait_for_async_copies();
     this->inner_ring.wait_until_empty();
     if (elect_one()) {
       Mail::post(this->inner_ring.stage(), Step{0, Step::kStop});
@@ -106,6 +107,8 @@ class BackwardProducer : BackwardParts<C> {
     const AttentionParams& p = params_.call;
     const int head = C.keys_outside ? Parts::query_head(p, job, step.head()) : job.head / p.group;
     const RowSource rows = rows_of(job, !C.keys_outside, head, step.first);
+    if constexpr (V.mask_bits)
+      fetch_mask_bits<Parts::kTiling, Mail>(p, job, Parts::query_head(p, job, step.head()), step);
     constexpr int kEach = Parts::kStatisticsBytes / 2;
     const int each = min(kEach, ceil_div(min(rows.count, C.inner), kRowAtom) * kRowAtom * 4);
     if constexpr (Parts::kTwoRings && C.first_gradient) load_second_apart(rows);

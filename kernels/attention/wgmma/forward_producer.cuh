@@ -24,13 +24,13 @@ class ForwardProducer : ForwardParts<C> {
     u32 number = 0;
     for (Job job{}; queue.take(job);) {
       TileWalk<Parts::kTiling, V.mapped()> walk(p, job.tile, job.head, C.page_rows > kRowAtom ? C.page_rows : kRowAtom);
+      walk.descend();
       if constexpr (C.output == Type::fp32) walk.keep_part(Parts::split_of(p, job), p.splits);
       if (walk.done()) {
         queue.ask();
         write_nothing(job);
         continue;
       }
-      if constexpr (!V.mapped()) walk.descend();
       if constexpr (kQueriesFirst) load_queries(job, number++);
       const int kv_head = job.head / p.group;
       for (bool starts = true; !walk.done(); starts = false) {
@@ -43,6 +43,7 @@ class ForwardProducer : ForwardParts<C> {
         const Sequence& sequence = job.tile.sequence;
         const RowSource keys{sequence.index, kv_head, sequence.keys.first + step.first,
                              sequence.keys.count - step.first};
+        if constexpr (V.mask_bits) fetch_mask_bits<Parts::kTiling, Mail>(p, job, job.head, step);
         load_keys(keys, step);
         load_values();
         if (!kQueriesFirst && starts) load_queries(job, number++);
@@ -54,6 +55,7 @@ class ForwardProducer : ForwardParts<C> {
       }
     }
     let_next_kernel_start();
+    if constexpr (V.mask_bits) wait_for_async_copies();
     load_values();
     this->k_ring.wait_until_empty();
     if (elect_one()) {

@@ -3,6 +3,7 @@
 #include "kernels/attention/sequence.cuh"
 #include "kernels/attention/wgmma/config.hpp"
 #include "kernels/parts/pipeline.cuh"
+#include "kernels/ptx/copy.cuh"
 
 // Blocks stay resident. A producer warp finds their work, and tells the consumers through shared memory.
 namespace warpfit::kernels {
@@ -113,15 +114,39 @@ struct Mailbox {
   __device__ __forceinline__ static void post(u32 number, const Job& job) { job_at(number) = job; }
   __device__ __forceinline__ static Job job(u32 number) { return job_at(number); }
 
+  /// A word for each lane that is never read.
+  __device__ __forceinline__ static u32 waste() {
+    return shared_base() + Offset + kMailboxBytes - (4 * (kWarp - lane_index()));
+  }
+
  private:
   static constexpr int kRingBytes = 2 * kMostStages * 8;
   static constexpr int kJobsOffset = 512;
-  static_assert(kJobsOffset + (kJobs * sizeof(Job)) <= kMailboxBytes);
+  static_assert(kJobsOffset + (kJobs * sizeof(Job)) + (4 * kWarp) <= kMailboxBytes);
 
   __device__ __forceinline__ static u32 step_at(int stage) { return barriers(4) + (8 * stage); }
   __device__ __forceinline__ static Job& job_at(u32 number) {
     return static_cast<Job*>(__cvta_shared_to_generic(shared_base() + Offset + kJobsOffset))[number % kJobs];
   }
 };
+
+/// Brings a masked tile's bits into L1 a few steps before the consumers read them; from L2 they would cost a
+/// microsecond. Shared memory has no room for them, and a copy is the one load that nothing waits for.
+template <Tiling T, class Mail>
+__device__ __forceinline__ void fetch_mask_bits(const AttentionParams& p, const Job& job, int head, Step step) {
+  if (!step.is(Step::kMasked)) return;
+  constexpr int kInner = T.inner();
+  const Sequence& sequence = job.tile.sequence;
+  const int first_row = (T.keys_outside ? sequence.keys.first : sequence.queries.first) + job.tile.first;
+  const int end = min(step.first + kInner, T.keys_outside ? sequence.queries.count : sequence.keys.count);
+#pragma unroll 1
+  for (int chunk = step.first / PairBits::kChunk; chunk * PairBits::kChunk < end; ++chunk) {
+    // Two rows fill a sector.
+#pragma unroll 1
+    for (int row = 2 * lane_index(); row < job.tile.rows; row += 2 * kWarp) {
+      copy_word_async(Mail::waste(), p.pair_bits.at(sequence.index, head, chunk, first_row + row));
+    }
+  }
+}
 
 }  // namespace warpfit::kernels

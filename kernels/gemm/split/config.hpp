@@ -6,10 +6,10 @@ namespace warpfit::kernels {
 
 /// What the tensor cores multiply.
 enum class Product : u8 {
-  plain,    ///< 16-bit weight and x.
-  decoded,  ///< An FP8 weight, widened in registers, and 16-bit x.
-  fp8,      ///< An FP8 weight and FP8 x.
-  rounded,  ///< An FP8 weight and 16-bit x, which the kernel rounds to FP8.
+  plain,        ///< 16-bit weight and x.
+  decoded,      ///< An FP8 weight, widened in registers, and 16-bit x.
+  fp8,          ///< An FP8 weight and FP8 x.
+  rounded,      ///< An FP8 weight and 16-bit x, which the kernel rounds to FP8.
   microscaled,  ///< A weight with a scale for each 16 or 32 values, widened and scaled in registers, and 16-bit x.
 };
 
@@ -42,13 +42,17 @@ struct SplitConfig {
   [[nodiscard]] constexpr bool scales_tokens() const { return product == Product::fp8 || product == Product::rounded; }
   /// Beside a narrow weight, 16-bit x needs several tiles to cover the same K.
   [[nodiscard]] constexpr int x_tiles() const { return depth() * bytes_of(x) / kRowBytes; }
-  [[nodiscard]] constexpr TileConfig x_tile() const { return {.rows = tokens, .transposed = x_transposed, .grouped = epilogue.grouped}; }
-  [[nodiscard]] constexpr TileConfig weight_tile() const { return {width(), weight_transposed, epilogue.gated, 1, 0, epilogue.grouped, epilogue.interleaved}; }
+  [[nodiscard]] constexpr TileConfig x_tile() const {
+    return {.rows = tokens, .transposed = x_transposed, .grouped = epilogue.grouped};
+  }
+  [[nodiscard]] constexpr TileConfig weight_tile() const {
+    return {width(), weight_transposed, epilogue.gated, 1, 0, epilogue.grouped, epilogue.interleaved};
+  }
 
-  /// Warps that bring x's scales, or round x and so make them.
+  /// Warps that bring x's scales, round x and so make them, or put x in the order of an FP4 weight.
   [[nodiscard]] constexpr int scaling_warps() const {
     if (product == Product::rounded) return tokens < 16 ? tokens / 4 : 4;
-    return product == Product::fp8 ? 1 : 0;
+    return product == Product::fp8 || fp4 ? 1 : 0;
   }
   /// Two sets of 128 tokens' sums need registers from the producers, who must then fill a warpgroup.
   [[nodiscard]] constexpr bool moves_registers() const {

@@ -21,6 +21,38 @@ __device__ __forceinline__ void widen_e4m3(u32 (&fragments)[Steps][4], u32 tile,
   for (int i = 0; i < Steps * 4; ++i) fragments[i / 4][i % 4] = decode_e4m3_pair<T>(codes[i]);
 }
 
+/// FP4 is cheapest to read with `ldmatrix`, which gives lane t of a row values 8t to 8t + 7 of each 32, and to widen in
+/// pairs that lie 4 apart. A product does not mind the order of K, so one warp puts the stage's `rows` of x in that
+/// order.
+template <SplitConfig C>
+__device__ __forceinline__ void order_for_fp4(u32 x, int rows) {
+  constexpr int kTileBytes = C.x_tile().bytes();
+  // Eight neighbouring lanes take eight rows, which the swizzle spreads over the banks.
+  const int first_byte = lane_index() / 8 % 2 * 64;
+#pragma unroll 1
+  for (int row = lane_index() % 8; row - (lane_index() % 8) < min(rows, C.tokens); row += 8) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const u32 tile = x + (((2 * half) + (lane_index() / 16)) * kTileBytes);
+      u32 pairs[4][4];
+#pragma unroll
+      for (int t = 0; t < 4; ++t) {
+        const uint4 eight = load_shared_uint4(tile + swizzled(row, first_byte + (16 * t)));
+        pairs[t][0] = eight.x;
+        pairs[t][1] = eight.y;
+        pairs[t][2] = eight.z;
+        pairs[t][3] = eight.w;
+        pair_apart(pairs[t]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        store_shared(tile + swizzled(row, first_byte + (16 * i)),
+                     uint4{pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]});
+      }
+    }
+  }
+}
+
 /// The four lanes that share two rows of a microscaled weight take turns at their scales, a byte at a time, so the
 /// scales may lie anywhere. They are loaded a block of K ahead.
 template <SplitConfig C>
@@ -30,8 +62,8 @@ class MicroscaledRows {
   static constexpr int kSteps = 2;
   using Fragments = u32[kSteps][4];
 
-  __device__ __forceinline__ MicroscaledRows(const SplitParams& params, const OperandTile<C.weight_tile()>& tile, int row,
-                                             int first_block)
+  __device__ __forceinline__ MicroscaledRows(const SplitParams& params, const OperandTile<C.weight_tile()>& tile,
+                                             int row, int first_block)
       : params_(params),
         row_(row),
         scales_{tile.template scale_at<C.weight_scale>(params.weight_scales, row, 0),
@@ -48,30 +80,28 @@ class MicroscaledRows {
     load_scales(block + 1);
   }
 
-  __device__ __forceinline__ void decode(Fragments& fragments, u32 tile, int part) const {
+  /// The parts of a block come in order.
+  __device__ __forceinline__ void decode(Fragments& fragments, u32 tile, int part) {
     if constexpr (C.fp4) {
-      place(fragments, tile, part, 0);
-      place(fragments, tile, part, 1);
+      place(fragments, tile, part);
     } else {
       widen_e4m3<C.x>(fragments, tile, row_, part * kSteps);
     }
+    // Of NVFP4's two scales for a part, a lane's values all have the same.
+    const int scale = kNvfp4 ? 2 * part : part;
+    const u32 factors =
+        __shfl_sync(kAllLanes, factors_[scale / 4], (scale % 4) + (kNvfp4 ? lane_index() % 4 / 2 : 0), 4);
 #pragma unroll
-    for (int step = 0; step < kSteps; step += kStepsPerScale) {
-      const int scale = ((part * kSteps) + step) / kStepsPerScale;
-      const u32 factors = __shfl_sync(kAllLanes, factors_[scale / 4], scale % 4, 4);
-#pragma unroll
-      for (int i = 0; i < 4 * kStepsPerScale; ++i) {
-        u32& pair = fragments[step + (i / 4)][i % 4];
-        pair = scale_pair<C.x>(C.fp4 && !kNvfp4 ? multiply_pairs<C.x>(pair, kPlacedUnits) : pair, factors, i % 2);
-      }
+    for (int i = 0; i < 4 * kSteps; ++i) {
+      u32& pair = fragments[i / 4][i % 4];
+      pair = scale_pair<C.x>(C.fp4 && !kNvfp4 ? multiply_pairs<C.x>(pair, kPlacedUnits) : pair, factors, i % 2);
     }
   }
 
  private:
   static constexpr Features kFeatures{.bf16_tensor_cores = true, .fp8_convert = true};
   static constexpr bool kNvfp4 = C.weight_scale == Type::e4m3;
-  static constexpr int kStepsPerScale = kNvfp4 ? 1 : 2;
-  static constexpr int kScalesPerLane = C.depth() / (16 * kStepsPerScale) / 4;
+  static constexpr int kScalesPerLane = C.depth() / (kNvfp4 ? 16 : 32) / 4;
   static_assert(kNvfp4 || C.x == Type::bf16);
 
   /// Past the row's end the values are zeros, and its last scale will do.
@@ -85,20 +115,25 @@ class MicroscaledRows {
     }
   }
 
-  /// A lane's pairs are one byte of each word.
-  __device__ __forceinline__ void place(Fragments& fragments, u32 tile, int part, int lower) const {
-    const uint4 words = load_shared_uint4(tile + swizzled(row_, 16 * part) + (lower * 8 * kRowBytes));
-    const u32 own = 0x40 + (0x11 * (lane_index() % 4));
-    u32 pairs[4];
-    place_e2m1<C.x, Pairing::natural>(
-        __byte_perm(__byte_perm(words.x, words.y, own), __byte_perm(words.z, words.w, own), 0x5410), pairs);
+  /// One load serves two parts.
+  __device__ __forceinline__ void place(Fragments& fragments, u32 tile, int part) {
+    if (part % 2 == 0) {
+      load_matrices<false>(words_,
+                           tile + swizzled((row_ & -16) + (lane_index() % 16), (16 * part) + (lane_index() & 16)));
+    }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) fragments[i / 2][(2 * (i % 2)) + lower] = pairs[i];
+    for (int lower = 0; lower < 2; ++lower) {
+      u32 pairs[4];
+      place_e2m1<C.x, Pairing::apart>(words_[(2 * (part % 2)) + lower], pairs);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) fragments[i / 2][(2 * (i % 2)) + lower] = pairs[i];
+    }
   }
 
   const SplitParams& params_;
   int row_;
   const u8* scales_[2];
+  u32 words_[4];
   u32 codes_[kScalesPerLane][2];
   u32 factors_[kScalesPerLane];  ///< The upper row's is low.
 };

@@ -13,6 +13,7 @@ struct SplitTile {
   int end_row;
   int column;  ///< In tiles.
   int group;
+  int lead = 0;  ///< So many of its first rows are another tile's.
 };
 
 template <SplitConfig C, class Mma>
@@ -37,7 +38,7 @@ class SplitGemm {
       }
       __syncwarp();
       loaded().init(C.product == Product::fp8 ? 1 + kWarp : 1, kReleases);
-      if constexpr (kRounds) rounded().init(kScalingWarps * kWarp, kReleases);
+      if constexpr (kRewrites) rewritten().init(kScalingWarps * kWarp, kReleases);
     }
     __syncthreads();
 
@@ -47,13 +48,14 @@ class SplitGemm {
                                                 min(params.prefetch_blocks, work.end_block - work.first_block),
                                                 kConsumerWarps * kWarp);
       float sums[C.tokens / 2];
-      SplitMainloop<C, Mma>(params, work, warp).run(kRounds ? rounded() : loaded(), sums);
+      SplitMainloop<C, Mma>(params, work, warp).run(kRewrites ? rewritten() : loaded(), sums);
       reduction.run(sums, work, warp);
     } else {
       if constexpr (C.moves_registers()) shrink_registers<40>();
       if (warp == kLoaderWarp) load_tiles(params, x_maps, work);
       if (warp < kLoaderWarp) {
         if constexpr (kRounds) round_x(work, warp - kConsumerWarps);
+        if constexpr (C.fp4) reorder_x(work);
         if constexpr (C.product == Product::fp8) load_x_scales(params, work);
       }
       __syncwarp();
@@ -63,6 +65,7 @@ class SplitGemm {
 
  private:
   static constexpr bool kRounds = C.product == Product::rounded;
+  static constexpr bool kRewrites = kRounds || C.fp4;
   static constexpr int kConsumerWarps = 4 * C.consumers;
   static constexpr int kReleases = kConsumerWarps * (C.scales_tokens() ? kWarp : 1);
   static constexpr int kScalingWarps = C.scaling_warps();
@@ -77,8 +80,9 @@ class SplitGemm {
     return Pipeline<C.stages>(shared_base() + kBarriersOffset);
   }
 
-  /// When x is rounded here, consumers wait on this ring and free its stages, and the loader waits for that.
-  __device__ __forceinline__ static Pipeline<C.stages> rounded() {
+  /// When x is rounded or reordered here, consumers wait on this ring and free its stages, and the loader waits for
+  /// that.
+  __device__ __forceinline__ static Pipeline<C.stages> rewritten() {
     return Pipeline<C.stages>(shared_base() + kBarriersOffset + (16 * C.stages));
   }
 
@@ -89,19 +93,22 @@ class SplitGemm {
     return {{tile.first_row, tile.end_row, tile.group},
             {tile.column * kOutWidth, params.epilogue.columns, tile.group},
             static_cast<int>(params.k_blocks * rank / splits),
-            static_cast<int>(params.k_blocks * (rank + 1) / splits)};
+            static_cast<int>(params.k_blocks * (rank + 1) / splits),
+            tile.lead};
   }
 
-  __device__ __forceinline__ static void load_tiles(const SplitParams& params, const OperandMaps& x_maps, const SplitWork<C>& work) {
+  __device__ __forceinline__ static void load_tiles(const SplitParams& params, const OperandMaps& x_maps,
+                                                    const SplitWork<C>& work) {
     constexpr int kDepth = C.depth();
     constexpr int kXTiles = C.x_tiles();
     const CachePolicy x_policy = CachePolicy::normal();
     const CachePolicy weight_policy = weight_policy_for(params.raster);
-    const int bytes = work.weight.bytes() + (kXTiles * work.x.bytes());
+    const int x_bytes = C.epilogue.grouped ? min(C.tokens, params.epilogue.rows) * kRowBytes : work.x.bytes();
+    const int bytes = work.weight.bytes() + (kXTiles * x_bytes);
     wait_for_previous_kernel();
 
     auto filling = loaded();
-    auto freeing = kRounds ? rounded() : loaded();
+    auto freeing = kRewrites ? rewritten() : loaded();
 #pragma unroll 1
     for (int block = work.first_block; block < work.end_block; ++block, filling.advance(), freeing.advance()) {
       const u32 stage = shared_base() + (filling.stage() * kStageBytes);
@@ -147,6 +154,18 @@ class SplitGemm {
     wait_for_async_copies();
   }
 
+  __device__ __forceinline__ static void reorder_x(const SplitWork<C>& work) {
+    auto input = loaded();
+    auto output = rewritten();
+#pragma unroll 1
+    for (int block = work.first_block; block < work.end_block; ++block, input.advance(), output.advance()) {
+      input.wait_until_full();
+      order_for_fp4<C>(shared_base() + (input.stage() * kStageBytes) + kXOffset, work.x.rows() - work.x.first_row());
+      fence_async_proxy();
+      output.full().arrive();
+    }
+  }
+
   /// Each row's FP8 values replace the first of its two 16-bit tiles.
   __device__ __forceinline__ static void round_x(const SplitWork<C>& work, int scaling_warp) {
     constexpr int kRowsPerRound = kScalingWarps * kWarp / kLanesPerScale;
@@ -155,7 +174,7 @@ class SplitGemm {
     const int part = lane_index() % kLanesPerScale;
     const int first_row = ((scaling_warp * kWarp) + lane_index()) / kLanesPerScale;
     auto input = loaded();
-    auto output = rounded();
+    auto output = rewritten();
 #pragma unroll 1
     for (int block = work.first_block; block < work.end_block; ++block, input.advance(), output.advance()) {
       const u32 x = shared_base() + (input.stage() * kStageBytes) + kXOffset;

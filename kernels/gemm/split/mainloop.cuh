@@ -15,6 +15,7 @@ struct SplitWork {
   OperandTile<C.weight_tile()> weight;
   int first_block;
   int end_block;
+  int lead;  ///< Rows of x that are not to be written.
 };
 
 /// One consumer's product of 64 weight rows and the tile's tokens. The weight is wgmma's left operand, whose 64 rows
@@ -78,7 +79,8 @@ class SplitMainloop {
 #pragma unroll
     for (int i = 0; i < Steps; ++i) {
       const int step = (part * Steps) + i;
-      Mma::run(sums, weight[i], x.at((step / kMmaSteps * kXTileBytes) + (step % kMmaSteps * 32)), accumulate || step > 0);
+      Mma::run(sums, weight[i], x.at((step / kMmaSteps * kXTileBytes) + (step % kMmaSteps * 32)),
+               accumulate || step > 0);
     }
     commit_mma();
   }

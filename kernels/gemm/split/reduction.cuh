@@ -112,7 +112,9 @@ class SplitReduction {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool inside(const SplitWork<C>& work, Place place, int i) const {
-    return place.row + (i % 2) < work.x.rows() && place.column + (8 * (i / 2)) < params_.epilogue.columns;
+    const int row = place.row + (i % 2);
+    return (!kE.grouped || row >= work.x.first_row() + work.lead) && row < work.x.rows() &&
+           place.column + (8 * (i / 2)) < params_.epilogue.columns;
   }
 
   [[nodiscard]] __device__ __forceinline__ EpilogueParams epilogue_for(const SplitWork<C>& work) const {
@@ -154,7 +156,8 @@ class SplitReduction {
     }
   }
 
-  __device__ __forceinline__ void finish(int slot, const SplitWork<C>& work, const Addends& addends, float scale) const {
+  __device__ __forceinline__ void finish(int slot, const SplitWork<C>& work, const Addends& addends,
+                                         float scale) const {
     float totals[4][kHalves]{};
     add_patch(totals, outbox((rank_ * share_) + slot));
 #pragma unroll 1

@@ -56,7 +56,7 @@ std::int64_t size_bucket(std::int64_t size) {
 }
 
 AttentionProblem problem_of(const AttentionCall& call) {
-  const std::int64_t span = std::min(call.left + call.right + 1, call.longest_kv);
+  const std::int64_t span = std::max<std::int64_t>(std::min(call.left + call.right, call.longest_kv), 1);
   return {.batch = size_bucket(call.sequences),
           .q_length = size_bucket(call.longest_q),
           .kv_length = size_bucket(call.longest_kv),

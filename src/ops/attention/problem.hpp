@@ -36,7 +36,7 @@ struct AttentionProblem {
   std::int64_t batch = 0;      ///< Bucketed.
   std::int64_t q_length = 0;   ///< Bucketed.
   std::int64_t kv_length = 0;  ///< Bucketed.
-  std::int64_t window = 0;     ///< Bucketed: how many keys it spans. 0 if it has no left side.
+  std::int64_t window = 0;     ///< Bucketed: how many keys it has beside the query's own. 0 if it has no left side.
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_size = 0;

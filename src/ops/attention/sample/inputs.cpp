@@ -25,7 +25,7 @@ std::int64_t length_of(std::int64_t sequence, std::int64_t longest) {
 Window window_for(const AttentionProblem& problem) {
   if (problem.window == 0) return {.right = problem.causal ? std::optional<std::int64_t>{0} : std::nullopt};
   if (!problem.causal) return {.left = problem.window / 2};
-  return {.left = problem.window - 1, .right = 0};
+  return {.left = problem.window, .right = 0};
 }
 
 AttentionCall call_with_numbers(const AttentionProblem& problem, const Window& window) {

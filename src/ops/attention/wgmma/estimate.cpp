@@ -22,7 +22,7 @@ double steps_of(const AttentionProblem& problem, const kernels::Tiling& tiling) 
     // Counted from the far end if the keys are outside, which makes the two sides alike.
     const std::int64_t end = std::min(outers, (((2 * sample + 1) * tiles / (2 * samples)) + 1) * tiling.outer());
     std::int64_t span = problem.causal ? std::clamp<std::int64_t>(end + inners - outers, 1, inners) : inners;
-    if (problem.window > 0) span = std::min(span, problem.window + std::min<std::int64_t>(outers, tiling.outer()) - 1);
+    if (problem.window > 0) span = std::min(span, problem.window + std::min<std::int64_t>(outers, tiling.outer()));
     steps += divide_up(span, tiling.inner());
   }
   return static_cast<double>(steps) / static_cast<double>(samples);
@@ -68,7 +68,7 @@ double estimate_us(const kernels::WgmmaForwardConfig& c, int splits, const Atten
   const double products = 2 * pairs * (c.depth + c.width) / (device.tensor_flops_per_clock * (c.is_fp8() ? 2 : 1));
   // A step lasts as long as the busiest of the tensor cores, the other units, and one warpgroup's own chain of work.
   const double keys = c.keys * pair_work(problem);
-  const double others = c.consumers * ((4 * keys) + 210);
+  const double others = c.consumers * ((4 * keys) + 260);
   const double chain = (products / c.consumers) + (8 * keys) + 350;
   // A job's first tile, and those on the band's edges, take the exact way through the softmax.
   const double steps = std::ceil(steps_of(problem, c.tiling()) / splits);

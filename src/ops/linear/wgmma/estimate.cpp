@@ -126,7 +126,9 @@ double estimate_us(const SplitConfig& widest, int splits, const LinearProblem& p
   const double waves = std::ceil(tiles / resident);
   const double blocks_per_sm = std::ceil(tiles / resident_clusters(device, splits, 1));
 
-  const BlockCycles block = block_cycles(c, device);
+  BlockCycles block = block_cycles(c, device);
+  // Nothing of a group's weight is fetched ahead, and its first scales come from memory.
+  if (c.epilogue.grouped && c.product == Product::decoded) block.latency *= 2.5;
   const double loop = count(k_blocks, splits) * slowest({blocks_per_sm * block.busy, waves * block.latency,
                                                          waves * kLoadLatencyCycles / c.stages},
                                                         kSplitSharpness);

@@ -195,6 +195,8 @@ void add_persistent_candidates(const LinearProblem& given, const Device& device,
       device.features);
   const LinearProblem& problem = given.weight.microscaled() ? passes.problem() : given;
   const bool fp8 = problem.weight.quantized();
+  // Its boxes would be mostly rows that are filled in, which is slow.
+  if (problem.grouping != Grouping::none && problem.m < kernels::kMmaRows) return;
   // Decoding the weight, and scaling each of its rows along K, are cheap only with the weight on wgmma's left.
   if (fp8 && !problem.x.quantized() && !problem.quantize_input) return;
   if (problem.weight.scaling == Scaling::block_1x128) return;

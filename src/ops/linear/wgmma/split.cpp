@@ -46,6 +46,13 @@ std::vector<SplitConfig> forms_of(const SplitConfig& widest) {
   return forms;
 }
 
+/// A grouped x that is shorter than a tile is copied whole, with nothing to fill in.
+kernels::OperandMaps x_maps(const LinearCall& call, const SplitConfig& c) {
+  kernels::TileConfig tile = c.x_tile();
+  if (tile.grouped) tile.rows = static_cast<int>(std::min<std::int64_t>(tile.rows, call.out.rows));
+  return operand_maps(call.x.values, tile, call);
+}
+
 class SplitCandidate final : public GemmCandidate {
  public:
   SplitCandidate(const OperandPasses& passes, const SplitConfig& config, int splits, const LinearProblem& problem,
@@ -96,7 +103,7 @@ class SplitCandidate final : public GemmCandidate {
     const SplitConfig& c = forms_.front();
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
     const kernels::SplitParams params{
-        .x = operand_maps(call.x.values, c.x_tile(), call),
+        .x = x_maps(call, c),
         .weight = operand_maps(call.weight.values, c.weight_tile(), call),
         .epilogue = epilogue_params(call),
         .x_scales = scales_of(call.x),
@@ -119,7 +126,7 @@ class SplitCandidate final : public GemmCandidate {
     if (!c.epilogue.grouped) return kernel.launch(shape, &params, stream);
     kernels::GroupedSplitParams grouped{.split = params, .x = {params.x}, .groups = call.groups};
     for (std::size_t form = 1; form < forms_.size(); ++form) {
-      grouped.x[form] = operand_maps(call.x.values, forms_[form].x_tile(), call);
+      grouped.x[form] = x_maps(call, forms_[form]);
     }
     kernel.launch(shape, &grouped, stream);
   }
@@ -181,6 +188,8 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
       std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(rows, grouped ? kFewestGroupedTokens : 8, 128)));
   for (int tokens = most_tokens; tokens >= std::min(most_tokens, 32); tokens /= 2) {
     for (const int consumers : {1, 2, 3, 4}) {
+      // Groups make many short tiles, and a second block on the SM hides their starts and ends.
+      if (grouped && consumers > 2) break;
       const int out_width = consumers * kernels::kMmaRows / (problem.gated ? 2 : 1);
       const OperandPasses passes(
           problem,
