@@ -20,13 +20,17 @@ PAGE = ROOT / "docs" / "support.md"
 MARKER = "<!-- scripts/rehearse.py writes the rest of this page. -->"
 
 GPUS = ("v100", "t4", "a100", "a10", "l4", "h100", "b300", "rubin", "rtx5090")
+LINEAR = "linear --m 300 --n 512 --k 512"
 KINDS = {
-    "fp16": "--dtype fp16",
-    "bf16": "--dtype bf16",
-    "FP8 weights, fp16": "--dtype fp16 --format fp8 --no-quantize-input",
-    "FP8 both": "--dtype fp16 --format fp8 --quantize-input",
-    "fp32": "--dtype fp32",
+    "fp16": f"{LINEAR} --dtype fp16",
+    "bf16": f"{LINEAR} --dtype bf16",
+    "FP8 weights, fp16": f"{LINEAR} --dtype fp16 --format fp8 --no-quantize-input",
+    "FP8 both": f"{LINEAR} --dtype fp16 --format fp8 --quantize-input",
+    "fp32": f"{LINEAR} --dtype fp32",
+    "NVFP4 experts, fp16": "grouped-linear --groups 4 --m 64 --n 512 --k 512 --dtype fp16 --format nvfp4",
+    "Attention, fp16": "attention --batch 4 --heads 16 --seq 1024 --head-dim 128 --dtype fp16",
 }
+PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 SHARDS = 3
 LONGEST_SECONDS = 1800
 
@@ -75,10 +79,7 @@ def ask(build: Path, words: str) -> Record:
 
 
 def what_ran(build: Path, gpu: str) -> Record:
-    plans = {
-        kind: ask(build, f"run linear --m 300 --n 512 --k 512 {options} --as {gpu}")["runs"][0]["plan"]
-        for kind, options in KINDS.items()
-    }
+    plans = {kind: ask(build, f"run {work} --as {gpu}")["runs"][0]["plan"] for kind, work in KINDS.items()}
     plan = plans["fp16"]
     return {
         "gpu": plan["gpu"],
@@ -89,22 +90,34 @@ def what_ran(build: Path, gpu: str) -> Record:
     }
 
 
-def start_tests(pool: ThreadPoolExecutor, build: Path, gpu: str) -> list[Future[Counter[str]]]:
-    cpp = [str(build / "bin" / "warpfit_tests"), "--gtest_brief=1", "--gtest_filter=Family/*:-*/cpu:*/cublaslt"]
-    python = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "gpu", "tests/python"]
-    shards = [{"GTEST_TOTAL_SHARDS": str(SHARDS), "GTEST_SHARD_INDEX": str(shard)} for shard in range(SHARDS)]
+def python_tests(build: Path) -> list[str]:
+    listing = run([*PYTEST, "--collect-only", "-m", "gpu", "tests/python"], PYTHONPATH=str(build / "python"))
+    listing.check_returncode()
+    return [line for line in listing.stdout.splitlines() if "::" in line]
+
+
+def start_tests(
+    pool: ThreadPoolExecutor, build: Path, gpu: str, in_python: list[str], share: int
+) -> list[Future[Counter[str]]]:
+    """One test in each `share`. Neighbouring GPUs take different ones."""
+    first = GPUS.index(gpu) % share
+    cpp = [str(build / "bin" / "warpfit_tests"), "--gtest_brief=1", "--gtest_filter=Family/*:-*/cpu:*/cublaslt:*/cudnn"]
+    python = [*PYTEST, *in_python[first::share]]
+    total = SHARDS * share
+    shards = [{"GTEST_TOTAL_SHARDS": str(total), "GTEST_SHARD_INDEX": str(i)} for i in range(first, total, share)]
     return [
         pool.submit(count_tests, python, "--junitxml=", WARPFIT_AS=gpu, PYTHONPATH=str(build / "python")),
         *(pool.submit(count_tests, cpp, "--gtest_output=xml:", WARPFIT_AS=gpu, **shard) for shard in shards),
     ]
 
 
-def rehearse(build: Path) -> Record:
+def rehearse(build: Path, share: int) -> Record:
     query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     name, driver = run(query).stdout.strip().split(", ")
+    in_python = python_tests(build)
     rehearsals = []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        started = [(start_tests(pool, build, gpu), pool.submit(what_ran, build, gpu)) for gpu in GPUS]
+        started = [(start_tests(pool, build, gpu, in_python, share), pool.submit(what_ran, build, gpu)) for gpu in GPUS]
         for tests, ran in started:
             counts = sum((test.result() for test in tests), Counter[str]())
             rehearsals.append(ran.result() | {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")})
@@ -115,22 +128,25 @@ def rehearse(build: Path) -> Record:
         "driver": driver,
         "nvrtc": ask(build, "explain linear --m 1 --n 1 --k 1")["nvrtc"],
         "device_sources": sources_hash(),
+        "share": share,
         "rehearsals": rehearsals,
     }
 
 
 def page_for(record: Record) -> str:
-    header = ["GPU", "Capability", *KINDS, "Evidence", "Ran as", "Tests passed", "Failed"]
+    header = ["GPU", "Capability", *record["rehearsals"][0]["families"], "Evidence", "Ran as", "Tests passed", "Failed"]
     rows = [
         [
             *(each[key] for key in ("gpu", "capability")),
-            *(f"`{each['families'][kind]}`" for kind in KINDS),
+            *(f"`{family}`" for family in each["families"].values()),
             *(each[key] for key in ("evidence", "target", "passed", "failed")),
         ]
         for each in record["rehearsals"]
     ]
     table = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
     origin = "Run on an {gpu} on {date}, with driver {driver}, NVRTC {nvrtc} and device sources `{device_sources}`."
+    if record.get("share", 1) > 1:
+        origin += "\nEach GPU ran one test in {share}, and neighbouring rows ran different ones."
     introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
     return "\n".join([introduction + MARKER, "", *table, "", origin.format_map(record), ""])
 
@@ -139,6 +155,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     parser.add_argument("--check", action="store_true", help="only say whether the record is of today's device code")
+    parser.add_argument(
+        "--share", type=int, choices=range(1, 10), default=1, help="run one test in so many on each GPU"
+    )
     arguments = parser.parse_args()
     if arguments.check:
         current = json.loads(RECORD.read_text(encoding="utf-8"))["device_sources"] == sources_hash()
@@ -147,7 +166,7 @@ def main() -> int:
     build = arguments.build.resolve()
     if ask(build, "explain linear --m 1 --n 1 --k 1")["plans"][0]["capability"] is None:
         parser.error("this needs a GPU")
-    record = rehearse(build)
+    record = rehearse(build, arguments.share)
     RECORD.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
     PAGE.write_text(page_for(record), encoding="utf-8")
     return 1 if any(each["failed"] for each in record["rehearsals"]) else 0
