@@ -69,6 +69,10 @@ def floor_us(format: str, matrices: int, rows: int, values: int) -> float:
     return max(matrices * values * BYTES_PER_VALUE[format] / BYTES_PER_US, 2 * rows * values / rate)
 
 
+def in_words(tokens: int) -> str:
+    return f"{tokens} token{'s' if tokens > 1 else ''}"
+
+
 def fault_of(result: Tensor, expected: Tensor, most_error: float) -> str | None:
     error = relative_error(result, expected)
     return None if error < most_error else f"the error is {error:.2g}"
@@ -100,7 +104,7 @@ class Product:
         return replace(self, groups=4, n=128, k=128, rows=min(self.rows, 4), tokens=min(self.tokens, 9), choices=2)
 
     def __str__(self) -> str:
-        rows = f"{self.tokens} tokens" if self.tokens else f"{self.groups} experts, about {self.rows} rows"
+        rows = in_words(self.tokens) if self.tokens else f"{self.groups} experts, about {self.rows} rows"
         return f"{rows}, {self.n} x {self.k}{', gated' if self.gated else ''}, {self.format}"
 
 
@@ -174,7 +178,7 @@ class Layer:
         return Layer(min(self.tokens, 9), self.format, 4, 2, 128, 128)
 
     def __str__(self) -> str:
-        return f"{self.tokens} token{'s' if self.tokens > 1 else ''}, {self.format}"
+        return f"{in_words(self.tokens)}, {self.format}"
 
 
 class LayerWork:

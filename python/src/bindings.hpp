@@ -38,6 +38,7 @@ void bind_attention(nb::module_& module);
 void bind_eager(nb::module_& module);
 void bind_block_mask(nb::module_& module);
 void bind_experts(nb::module_& module);
+void bind_explain(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_plans(nb::module_& module);

@@ -32,6 +32,7 @@ void define(nb::module_& module) {
   bind_eager(module);
   bind_block_mask(module);
   bind_experts(module);
+  bind_explain(module);
   bind_inspect(module);
   bind_linear(module);
   bind_plans(module);

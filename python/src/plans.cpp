@@ -1,4 +1,4 @@
-// Plans as Python objects: `explain`, and every candidate of one call, for sweeps that time them all.
+// Plans as Python objects: every candidate of one call, for sweeps that time them all.
 #include <fmt/format.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -6,14 +6,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "bindings.hpp"
-#include "ops/linear/describe.hpp"
 #include "picked_plans.hpp"
 #include "plan/scratch.hpp"
 #include "views.hpp"
@@ -25,35 +22,6 @@ namespace warpfit::python {
 namespace {
 
 using namespace nb::literals;
-
-ops::LinearShape shape_of(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
-                          std::optional<std::string_view> format) {
-  return {.m = m,
-          .n = n,
-          .k = k,
-          .dtype = ops::dtype_named(dtype),
-          .format = format ? std::optional(ops::format_named(*format)) : std::nullopt};
-}
-
-std::string explain_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
-                           std::optional<std::string_view> format, ActivationName activation, bool gated, bool bias,
-                           bool residual, std::optional<bool> quantize_input, std::vector<std::string> gpus,
-                           std::optional<std::string> nvrtc, std::optional<std::string> driver) {
-  ops::LinearShape shape = shape_of(m, n, k, dtype, format);
-  shape.activation = activation_of(activation);
-  shape.gated = gated;
-  shape.bias = bias;
-  shape.residual = residual;
-  shape.quantize_input = quantize_input;
-  return ops::explain(shape, {.gpus = std::move(gpus), .nvrtc = std::move(nvrtc), .driver = std::move(driver)}).json();
-}
-
-std::string decide_linear(std::int64_t m, std::int64_t n, std::int64_t k, std::string_view dtype,
-                          std::optional<std::string_view> format, int device) {
-  const Device& planned = device_for_call(device);
-  const nb::gil_scoped_release released;
-  return plan(ops::args_for(shape_of(m, n, k, dtype, format), device), planned).decision().json();
-}
 
 /// `operand` is a tensor or a `warpfit.Quantized`.
 Operand read_operand(Inputs& inputs, nb::handle operand, std::string_view name) {
@@ -163,10 +131,6 @@ void launch_grouped(const GroupedLinearArgs& args) {
 }
 
 void bind_plans(nb::module_& module) {
-  module.def("explain_linear", explain_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "activation"_a.none(),
-             "gated"_a, "bias"_a, "residual"_a, "quantize_input"_a.none(), "gpus"_a, "nvrtc"_a.none(),
-             "driver"_a.none(), WithoutGil());
-  module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a);
   module.def("features", [](int device) { return device_for_call(device).features.names(); });
 
   bind_plan<AttentionPlan>(module, "AttentionPlan");

@@ -119,21 +119,19 @@ def attention_backward_into(
 ) -> None: ...
 def quantize_into(data: Tensor, scaling: Scaling, x: Tensor, /) -> None: ...
 def dequantize_into(out: Tensor, data: Tensor, scaling: Scaling, /) -> None: ...
-def explain_linear(
-    m: int,
-    n: int,
-    k: int,
-    dtype: str,
-    format: str | None,
-    activation: str | None,
+def explain_linear(sizes: list[int], options: object, gated: bool, residual: bool, machines: object, /) -> str: ...
+def explain_grouped(
+    sizes: list[int],
+    options: object,
     gated: bool,
-    bias: bool,
-    residual: bool,
-    quantize_input: bool | None,
-    gpus: list[str],
-    nvrtc: str | None,
-    driver: str | None,
+    groups: int,
+    masked: bool,
+    expected_rows: int | None,
+    interleaved: bool,
+    machines: object,
+    /,
 ) -> str: ...
+def explain_moe(sizes: list[int], options: object, interleaved: bool, machines: object, /) -> str: ...
 def explain_attention(
     sizes: list[int],
     dtype: str,

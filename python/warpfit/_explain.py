@@ -1,7 +1,7 @@
 """What would run, on GPUs that need not be present."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,16 +22,16 @@ def explain(
 ) -> dict[str, Any]:
     """The answer of `warpfit explain --json`, whose options these are. "plans" has one element for each GPU.
 
-    "linear" needs `m`, `n` and `k`, and "attention" needs `heads`, `seq` and `head_dim`. `gpu` holds product names or
-    capabilities, in a sequence or separated by commas. The default is this machine's.
+    "linear" needs `m`, `n` and `k`, "grouped_linear" `groups` too, "attention" `heads`, `seq` and `head_dim`, and "moe"
+    nothing. `gpu` holds product names or capabilities, in a sequence or separated by commas. The default is this
+    machine's.
     """
-    name = str(op).strip().lower()
-    if name not in ("linear", "attention"):
-        raise ValueError(f"op is {op!r}; expected 'linear' or 'attention'")
+    name = str(op).strip().lower().replace("-", "_")
+    if name not in _EXPLAINERS:
+        raise ValueError(f"op is {op!r}; expected 'linear', 'grouped_linear', 'moe' or 'attention'")
     gpus = str(gpu).split(",") if isinstance(gpu, str | float) else [str(each) for each in gpu]
     nvrtc, driver = [None if version is None else str(version) for version in (nvrtc, driver)]
-    machines = gpus, nvrtc, driver
-    return _explain_linear(machines, **shape) if name == "linear" else _explain_attention(machines, **shape)
+    return dict(json.loads(_EXPLAINERS[name]((gpus, nvrtc, driver), **shape)))
 
 
 def _explain_linear(
@@ -47,10 +47,53 @@ def _explain_linear(
     bias: bool = False,
     residual: bool = False,
     quantize_input: bool | None = None,
-) -> dict[str, Any]:
+) -> str:
     _check_sizes({"m": m, "n": n, "k": k})
-    options = (activation, gated, bias, residual, quantize_input)
-    return dict(json.loads(_core.explain_linear(m, n, k, str(dtype), format, *options, *machines)))
+    options = (str(dtype), format, activation, bias, quantize_input)
+    return _core.explain_linear([m, n, k], options, gated, residual, machines)
+
+
+def _explain_grouped(
+    machines: _Machines,
+    *,
+    groups: int,
+    m: int,
+    n: int,
+    k: int,
+    masked: bool = False,
+    expected_rows: int | None = None,
+    dtype: torch.dtype | str = "bf16",
+    format: str | None = None,
+    activation: str | None = None,
+    gated: bool = False,
+    interleaved: bool = False,
+    bias: bool = False,
+    quantize_input: bool | None = None,
+) -> str:
+    _check_sizes({"groups": groups, "m": m, "n": n, "k": k, "expected_rows": expected_rows or 0})
+    options = (str(dtype), format, activation, bias, quantize_input)
+    return _core.explain_grouped([m, n, k], options, gated, groups, masked, expected_rows, interleaved, machines)
+
+
+def _explain_moe(
+    machines: _Machines,
+    *,
+    tokens: int = 16,
+    experts: int = 128,
+    top_k: int = 8,
+    hidden: int = 2048,
+    intermediate: int = 768,
+    dtype: torch.dtype | str = "bf16",
+    format: str | None = None,
+    activation: str | None = "silu",
+    interleaved: bool = False,
+    bias: bool = False,
+    quantize_input: bool | None = None,
+) -> str:
+    sizes = {"tokens": tokens, "experts": experts, "top_k": top_k, "hidden": hidden, "intermediate": intermediate}
+    _check_sizes(sizes)
+    options = (str(dtype), format, activation, bias, quantize_input)
+    return _core.explain_moe(list(sizes.values()), options, interleaved, machines)
 
 
 def _explain_attention(
@@ -66,7 +109,7 @@ def _explain_attention(
     causal: bool = False,
     window: int | Sequence[int | None] | None = None,
     backward: bool = False,
-) -> dict[str, Any]:
+) -> str:
     sizes = {
         "batch": batch,
         "heads": heads,
@@ -77,7 +120,15 @@ def _explain_attention(
     }
     _check_sizes(sizes)
     options = (str(dtype), bool(causal), *sides_of("window", window), bool(backward))
-    return dict(json.loads(_core.explain_attention(list(sizes.values()), *options, *machines)))
+    return _core.explain_attention(list(sizes.values()), *options, *machines)
+
+
+_EXPLAINERS: dict[str, Callable[..., str]] = {
+    "linear": _explain_linear,
+    "grouped_linear": _explain_grouped,
+    "moe": _explain_moe,
+    "attention": _explain_attention,
+}
 
 
 def _check_sizes(sizes: dict[str, int]) -> None:

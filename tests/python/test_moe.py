@@ -132,6 +132,17 @@ def test_compiled_and_under_autocast(device, format):
             assert torch.equal(run(x.float(), ids, weights, *wide), expected)
 
 
+def test_explain():
+    machines = {"gpu": "t4,h100,b300", "nvrtc": "13.0"}
+    answer = warpfit.explain("moe", tokens=256, experts=32, top_k=4, format="mxfp4", bias=True, **GPT_OSS, **machines)
+    assert [step["op"] for step in answer["steps"]] == ["grouped_linear"] * 2
+    product = warpfit.explain("grouped-linear", groups=8, m=64, n=512, k=256, masked=True, format="nvfp4", **machines)
+    for each in (answer, product):
+        assert [plan["chosen"]["family"] for plan in each["plans"]][1:] == ["wgmma", "mma"]
+    with pytest.raises(ValueError, match="groups is 0"):
+        warpfit.explain("grouped_linear", groups=0, m=64, n=512, k=256, **machines)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_graph_follows_the_routing(trains):
