@@ -46,6 +46,14 @@ class Problems {
     return {pick<int>({8, 320}), columns, layout(floats()), quantized(columns)};
   }
 
+  QuantizeProblem microscaled() {
+    const FormatParts parts = parts_of(pick({Format::mxfp8, Format::mxfp4, Format::nvfp4}));
+    return {pick<int>({8, 192}),
+            pick<int>({64, 202, 1280}),
+            layout(floats()),
+            {layout(parts.values), parts.scaling, parts.scales, false, pick<std::uint8_t>({0, 1, 16})}};
+  }
+
  private:
   template <class Value>
   Value pick(std::initializer_list<Value> values) {
@@ -181,8 +189,8 @@ TEST(Sample, TakesAnEmptySumAndRefusesAnAbsurdSize) {
 
 TEST(Sample, PassesRightQuantisersAndFindsWrongOnes) {
   Problems problems;
-  for (int i = 0; i < 60; ++i) {
-    const QuantizeProblem problem = problems.quantize();
+  for (int i = 0; i < 84; ++i) {
+    const QuantizeProblem problem = i < 60 ? problems.quantize() : problems.microscaled();
     for (const auto& [family, make] :
          {std::pair{cpu_quantize(), &quantize_sample}, std::pair{cpu_dequantize(), &dequantize_sample}}) {
       const auto sample = make(problem, i % 3 == 0 ? SampleSize::full : SampleSize::probe, kHost, nullptr);
