@@ -127,8 +127,9 @@ TEST(GroupedPlan, EveryChipWithTensorCoresUsesThemInEveryFormat) {
     if (!device.features.has(Feature::load_matrix) || !device.features.has(Feature::fp16_tensor_cores) ||
         !seen.insert(device.capability).second)
       continue;
+    const DType dtype = device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
     for (const Format format : {Format::fp8, Format::mxfp8, Format::mxfp4, Format::nvfp4}) {
-      const GroupedShape shape{{.m = 128, .n = 4096, .k = 7168, .dtype = DType::fp16, .format = format}, 32, true};
+      const GroupedShape shape{{.m = 128, .n = 4096, .k = 7168, .dtype = dtype, .format = format}, 32, true};
       const Decision decision = plan(ops::args_for(shape), device, kCurrent).decision();
       ASSERT_TRUE(decision.chosen) << decision.explanation();
       EXPECT_EQ(decision.chosen->family, device.features.has(Feature::wgmma) ? "wgmma" : "mma")
