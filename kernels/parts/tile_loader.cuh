@@ -8,6 +8,21 @@
 
 namespace warpfit::kernels {
 
+/// Stores a vector as it is or, if it is `Stored` as E4M3 and the tile has 16 bits, as two.
+template <Features F, Type T, Type Stored>
+__device__ __forceinline__ void store_decoded(u32 address, uint4 vector) {
+  if constexpr (Stored == T) {
+    store_shared(address, vector);
+  } else {
+    const auto decoded = [](u32 first, u32 second) {
+      return uint4{decode_pair<F, T, false>(first), decode_pair<F, T, true>(first), decode_pair<F, T, false>(second),
+                   decode_pair<F, T, true>(second)};
+    };
+    store_shared(address, decoded(vector.x, vector.y));
+    store_shared(address ^ kVectorBytes, decoded(vector.z, vector.w));
+  }
+}
+
 /// For `TileLoader::start`: rows that lie evenly.
 struct EvenRows {
   const u8* first;
@@ -55,13 +70,14 @@ class TileLoader {
     if constexpr (!kAsync) {
 #pragma unroll
       for (int i = 0; i < kPasses * kRuns; ++i) {
-        if (takes_part(i / kRuns)) store(destination(i / kRuns, i % kRuns), held_[i / kRuns][i % kRuns]);
+        if (takes_part(i / kRuns))
+          store_decoded<F, T.type, Stored>(destination(i / kRuns, i % kRuns), held_[i / kRuns][i % kRuns]);
       }
       if (rows_ >= T.rows && columns_ == T.columns) return;
 #pragma unroll 1
       for (int i = 0; i < kPasses * kRuns; ++i) {
         if (takes_part(i / kRuns) && (row(i / kRuns) >= rows_ || !has_column(i % kRuns))) {
-          store(destination(i / kRuns, i % kRuns), uint4{});
+          store_decoded<F, T.type, Stored>(destination(i / kRuns, i % kRuns), uint4{});
         }
       }
     }
@@ -116,19 +132,6 @@ class TileLoader {
         copy_vector_or_zeros_async(destination(pass, run), sources[pass] + byte, row(pass) < rows && has_column(run));
       }
     }
-  }
-
-  __device__ __forceinline__ static void store(u32 address, uint4 vector) {
-    if constexpr (Stored == T.type) {
-      store_shared(address, vector);
-    } else {
-      store_shared(address, decoded(vector.x, vector.y));
-      store_shared(address ^ kVectorBytes, decoded(vector.z, vector.w));
-    }
-  }
-  __device__ __forceinline__ static uint4 decoded(u32 first, u32 second) {
-    return {decode_pair<F, T.type, false>(first), decode_pair<F, T.type, true>(first),
-            decode_pair<F, T.type, false>(second), decode_pair<F, T.type, true>(second)};
   }
 
   u32 tile_ = 0;

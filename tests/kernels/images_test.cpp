@@ -121,6 +121,51 @@ TEST_F(Images, ThePortableTilesWithTheFewestSpareRegistersCompileCleanly) {
   }
 }
 
+/// Eight groups of about `rows` rows, with a weight in each format.
+std::vector<LinearProblem> portable_experts(std::int64_t rows, const Layout& x) {
+  constexpr Layout kFp4{DType::e2m1x2, Order::row_major, 16};
+  std::vector problems{product(8 * rows, {x}, {x}),
+                       product(8 * rows, {x}, kBlocks),
+                       product(8 * rows, {x}, kBlocks, true),
+                       product(8 * rows, {x}, {kFp8, Scaling::block_1x32, DType::e8m0, false, 16}),
+                       product(8 * rows, {x}, {kFp4, Scaling::block_1x32, DType::e8m0, false, 2}),
+                       product(8 * rows, {x}, {kFp4, Scaling::block_1x16, DType::e4m3, false, 16})};
+  for (LinearProblem& problem : problems) {
+    problem.out = x;
+    problem.grouping = ops::Grouping::offsets;
+    problem.groups = 8;
+    problem.group_rows = rows;
+  }
+  return problems;
+}
+
+TEST_F(Images, ThePortableTilesForGroupsCompileCleanly) {
+  for (const char* gpu : {"t4", "a100"}) {
+    const Device device = Device::named(gpu);
+    Kernels kernels(ops::mma_linear(), device);
+    const bool has_bf16 = device.features.has(Feature::bf16_tensor_cores);
+    for (const LinearProblem& problem : portable_experts(32, has_bf16 ? kBf16 : kFp16))
+      kernels.add(problem, "sliced 64");
+    kernels.expect_clean();
+  }
+}
+
+// Too slow for CI, as above.
+TEST_F(Images, DISABLED_EveryPortableTileForGroupsCompilesCleanly) {
+  for (const char* gpu : {"v100", "t4", "a100", "l4"}) {
+    const Device device = Device::named(gpu);
+    Kernels kernels(ops::mma_linear(), device);
+    for (const Layout& x : {kFp16, kBf16}) {
+      if (x == kBf16 && !device.features.has(Feature::bf16_tensor_cores)) continue;
+      for (const std::int64_t rows : {8, 64}) {
+        for (const LinearProblem& problem : portable_experts(rows, x))
+          kernels.add(problem, "sliced|tiled 128|streaming .*x32, K in 4");
+      }
+    }
+    kernels.expect_clean();
+  }
+}
+
 // Too slow for CI, as above.
 TEST_F(Images, DISABLED_EveryPortableTileCompilesCleanly) {
   for (const char* gpu : {"v100", "t4", "a100", "l4", "h100", "rtx5090"}) {

@@ -89,11 +89,12 @@ struct TiledConfig {
   [[nodiscard]] constexpr StagedTile weight_tile() const {
     return {product.weight, width, product.weight == Type::e2m1x2 ? depth / 2 : depth, weight_transposed};
   }
-  /// Beside a word of narrower weights a lane needs as many neighbouring values of x, which it reads without
-  /// `ldmatrix`.
+  /// Where every warp meets all tokens, FP8 x is decoded once, on its way to the stage.
+  [[nodiscard]] constexpr Type staged_x() const { return held_depth == 0 ? product.x : product.multiplied(); }
+  /// Beside a word of narrower weights a lane needs as many neighbouring values of x, and reads without `ldmatrix`.
   [[nodiscard]] constexpr StagedTile x_tile() const {
-    const bool wider = product.x != product.weight && product.has.load_matrix;
-    return {product.x, tokens, depth, x_transposed, wider ? bytes_of(product.x, product.step()) : 16};
+    const bool wider = staged_x() != product.weight && product.has.load_matrix;
+    return {staged_x(), tokens, depth, x_transposed, wider ? bytes_of(staged_x(), product.step()) : 16};
   }
   [[nodiscard]] constexpr SumsBoard board() const {
     return {warp_width, warp_width == 64 && product.has.load_matrix ? 8 : 16};

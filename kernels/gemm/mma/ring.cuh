@@ -35,6 +35,9 @@ class StageRing {
     weight_copier_.aim(params.weight.values, weight_rows(),
                        kP.weight == Type::e2m1x2 ? params.depth / 2 : params.depth);
     x_copier_.aim(params.x.values, schedule_.x_rows(), params.depth);
+    const auto row = static_cast<int>(threadIdx.x);
+    weight_scales_ = scales_of_row(params.weight, weight_rows().in_operand(row));
+    x_scales_ = scales_of_row(params.x, schedule_.x_rows().in_operand(row));
   }
 
   /// Leaves the last stage alone.
@@ -48,42 +51,38 @@ class StageRing {
       }
     } else {
       weight_copier_.prefetch();
-      x_copier_.prefetch();
     }
+    if constexpr (!kCopiesX) x_copier_.prefetch();
   }
 
   /// Follows `start_loading`, once nothing else needs the registers. The first `change_stage` turns to the first stage.
   __device__ __forceinline__ void begin() {
     read_ = kLastStage;
     write_ = kFirstStage;
-    if constexpr (!kP.has.async_copy) {
-      weight_copier_.fetch();
-      x_copier_.fetch();
-    }
+    fetch();
   }
 
   /// Starts one of `parts` parts of the copies to the stage that was read last.
   __device__ __forceinline__ void copy(int part, int parts) { copy_to(write_, part, parts); }
 
-  /// Without asynchronous copies: stores the stage at `k`, and fetches the next.
+  /// For what passes through registers: stores the stage at `k`, and fetches the next.
   template <class Work>
   __device__ __forceinline__ void pass_on(int k, const Work& meanwhile) {
-    const u32 stage = shared_base() + write_;
-    weight_copier_.store(stage);
-    x_copier_.store(stage + kXOffset);
-    weight_copier_.fetch();
-    x_copier_.fetch();
+    const u32 stage = shared_base() + (kP.has.async_copy ? next_stage() : write_);
+    if constexpr (!kP.has.async_copy) weight_copier_.store(stage);
+    if constexpr (!kCopiesX) x_copier_.store(stage + kXOffset);
+    fetch();
     meanwhile();
     if (k + C.depth <= depth()) return;
-    weight_copier_.clear_tail(stage);
-    x_copier_.clear_tail(stage + kXOffset);
+    if constexpr (!kP.has.async_copy) weight_copier_.clear_tail(stage);
+    if constexpr (!kCopiesX) x_copier_.clear_tail(stage + kXOffset);
   }
 
   /// Every fragment of the current stage has been read, and this thread's part of the next has arrived.
   __device__ __forceinline__ void change_stage() {
     __syncthreads();
     write_ = read_;
-    read_ = read_ == kLastStage ? kFirstStage : read_ + C.stage_bytes();
+    read_ = next_stage();
   }
 
   [[nodiscard]] __device__ __forceinline__ u32 weight_tile() const { return shared_base() + read_; }
@@ -93,10 +92,9 @@ class StageRing {
   __device__ __forceinline__ void fetch_scales(int k) {
     const MmaParams params = schedule_.params();
     if (k >= params.depth) return;
-    const auto row = static_cast<int>(threadIdx.x);
-    if constexpr (kP.block != 0) codes_ = {params, weight_rows().in_operand(row % C.width), k};
-    if constexpr (kP.scales_weight()) weight_scale_ = {params.weight, weight_rows().in_operand(row), k};
-    if constexpr (kP.scales_x()) x_scale_ = {params.x, schedule_.x_rows().in_operand(row), k};
+    if constexpr (kP.block != 0) codes_ = {params, weight_scales_, k};
+    if constexpr (kP.scales_weight()) weight_scale_ = {params.weight, weight_scales_, k};
+    if constexpr (kP.scales_x()) x_scale_ = {params.x, x_scales_, k};
   }
 
   __device__ __forceinline__ void store_scales(int k) const {
@@ -126,6 +124,7 @@ class StageRing {
 
  private:
   static constexpr MmaProduct kP = C.product;
+  static constexpr bool kCopiesX = kP.has.async_copy && C.staged_x() == kP.x;
   static constexpr u32 kXOffset = C.weight_tile().bytes();
   static constexpr u32 kFirstStage = 2 * C.scales_bytes();
   static_assert(kFirstStage % kRowBytes == 0 && (kP.has.async_copy || C.stages == 2));
@@ -133,17 +132,26 @@ class StageRing {
 
   __device__ __forceinline__ void copy_to(u32 stage, int part, int parts) {
     weight_copier_.copy(shared_base() + stage, part, parts);
-    x_copier_.copy(shared_base() + stage + kXOffset, part, parts);
+    if constexpr (kCopiesX) x_copier_.copy(shared_base() + stage + kXOffset, part, parts);
+  }
+  __device__ __forceinline__ void fetch() {
+    if constexpr (!kP.has.async_copy) weight_copier_.fetch();
+    if constexpr (!kCopiesX) x_copier_.fetch();
+  }
+  [[nodiscard]] __device__ __forceinline__ u32 next_stage() const {
+    return read_ == kLastStage ? kFirstStage : read_ + C.stage_bytes();
   }
   __device__ __forceinline__ static u32 scales_of(int k) {
     return shared_base() + ((k & C.depth) == 0 ? 0 : C.scales_bytes());
   }
 
   const Schedule& schedule_;
-  StageCopier<C.weight_tile(), C.threads()> weight_copier_;
-  StageCopier<C.x_tile(), C.threads(), C.held_depth != 0> x_copier_;
+  StageCopier<kP.has, C.weight_tile(), C.threads()> weight_copier_;
+  StageCopier<kP.has, C.x_tile(), C.threads(), C.held_depth != 0, kP.x> x_copier_;
   u32 read_ = 0;
   u32 write_ = 0;
+  const u8* weight_scales_ = nullptr;
+  const u8* x_scales_ = nullptr;
   PendingScale weight_scale_;
   PendingScale x_scale_;
   PendingCodes<kP, C.depth> codes_;

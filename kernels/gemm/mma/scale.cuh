@@ -5,16 +5,19 @@
 
 namespace warpfit::kernels {
 
+/// The `row` that the classes below take. It is found once for a tile.
+__device__ __forceinline__ const u8* scales_of_row(const ScaledView& operand, int row) {
+  return static_cast<const u8*>(row_of(operand, row).scales.data);
+}
+
 /// A scale of either type on its way from memory. There is no branch, which would make other loads wait for this one.
 class PendingScale {
  public:
   PendingScale() = default;
-  __device__ __forceinline__ PendingScale(const ScaledView& operand, int row, int k) {
-    const TypedView& scales = operand.scales;
-    const int is_fp32 = scales.type == Type::fp32 ? 1 : 0;
-    const i64 index =
-        ((row >> operand.row_shift) * scales.row_stride) + (static_cast<u32>(k) / kScaleBlock * scales.column_stride);
-    bits_ = load_word_or_byte(is_fp32, static_cast<const u8*>(scales.data) + (index << (2 * is_fp32)));
+  __device__ __forceinline__ PendingScale(const ScaledView& operand, const u8* row, int k) {
+    const int is_fp32 = operand.scales.type == Type::fp32 ? 1 : 0;
+    const i64 step = operand.scales.column_stride << (2 * is_fp32);
+    bits_ = load_word_or_byte(is_fp32, row + (static_cast<u32>(k) / kScaleBlock * step));
   }
 
   [[nodiscard]] __device__ __forceinline__ float value(const ScaledView& operand) const {
@@ -32,11 +35,9 @@ class PendingCodes {
   static constexpr int kWords = P.scale_words(Depth);
 
   PendingCodes() = default;
-  __device__ __forceinline__ PendingCodes(const MmaParams& params, int row, int k) {
-    const TypedView& scales = params.weight.scales;
-    const i64 stride = kAtOnce == 1 ? scales.column_stride : 1;
-    const u8* first =
-        static_cast<const u8*>(scales.data) + (row * scales.row_stride) + (static_cast<u32>(k) / P.block * stride);
+  __device__ __forceinline__ PendingCodes(const MmaParams& params, const u8* row, int k) {
+    const i64 stride = kAtOnce == 1 ? params.weight.scales.column_stride : 1;
+    const u8* first = row + (static_cast<u32>(k) / P.block * stride);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       load_bytes_if<kAtOnce>(loaded_[i], k + (i * kAtOnce * P.block) < params.depth, first + (i * kAtOnce * stride));

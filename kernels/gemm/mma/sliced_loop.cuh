@@ -39,15 +39,13 @@ class SlicedLoop {
   static constexpr int kHeldSteps = C.held_depth / kP.step();
 
   using Slice = WarpSums<kP, C.warp_width, kSliceTokens, C.weight_transposed, C.x_transposed>;
+  using XFragment = StepFragment<kP, C.staged_x(), kSliceTokens>;
   using Decoder = WeightDecoder<kP, Sums, C.depth>;
 
   __device__ __forceinline__ void turn_to(int k) {
     ring_.store_scales(k);
-    if constexpr (kP.has.async_copy) {
-      wait_for_copies<C.stages - 2>();
-    } else {
-      ring_.pass_on(k, [] {});
-    }
+    ring_.pass_on(k, [] {});
+    if constexpr (kP.has.async_copy) wait_for_copies<C.stages - 2>();
     ring_.change_stage();
     ring_.fetch_scales(k + C.depth);
     if constexpr (kP.has.async_copy) {
@@ -70,7 +68,7 @@ class SlicedLoop {
     for (int group = 0; group < Sums::kTokenGroups; group += Slice::kTokenGroups) {
       if (group > 0 && group * Sums::Mma::kGroupRows >= tokens) break;
       const auto x = [&](int step) {
-        typename Slice::XFragment fragment;
+        XFragment fragment;
         x_reader_.read(fragment, ring_.x_tile(), step, group);
         return fragment;
       };
@@ -88,7 +86,7 @@ class SlicedLoop {
   int first_row_;
   int first_token_;
   FragmentReader<kP.has, C.weight_tile(), typename Sums::Mma, typename Sums::WeightFragment, true> weight_reader_;
-  FragmentReader<kP.has, C.x_tile(), typename Sums::Mma, typename Slice::XFragment, false> x_reader_;
+  FragmentReader<kP.has, C.x_tile(), typename Sums::Mma, XFragment, false> x_reader_;
 };
 
 }  // namespace warpfit::kernels

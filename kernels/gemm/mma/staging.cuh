@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/mma/rows.cuh"
+#include "kernels/parts/tile_loader.cuh"
 #include "kernels/ptx/copy.cuh"
 #include "kernels/ptx/global.cuh"
 #include "kernels/ptx/grid.cuh"
@@ -17,8 +18,9 @@ __device__ __forceinline__ u32 staged_offset(u32 line, u32 byte) {
 }
 
 /// A thread's share of each stage: one vector from every few lines. What lies outside the operand arrives as zeros,
-/// except that rows past the end are left alone where they are `Many`.
-template <StagedTile T, int Threads, bool Many = false>
+/// except that rows past the end are left alone where they are `Many`. What is `Stored` in another type than the tile's
+/// passes through registers, and is decoded.
+template <Features F, StagedTile T, int Threads, bool Many = false, Type Stored = T.type>
 class StageCopier {
  public:
   /// Turns to the first stage of a tile.
@@ -28,7 +30,7 @@ class StageCopier {
     const auto along = static_cast<int>(byte / kElement);
     const int row = T.transposed ? along : static_cast<int>(line);
     const int k = T.transposed ? static_cast<int>(line) : along;
-    offset_ = staged_offset<T>(line, byte);
+    offset_ = staged_offset<T>(line, byte * kWidening);
     rows_left_ = rows.end - rows.in_out(row);
     depth_left_ = depth - k;
     anywhere_ = static_cast<const u8*>(operand.data);
@@ -72,7 +74,7 @@ class StageCopier {
   __device__ __forceinline__ void store(u32 tile) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (takes_part() && !is_left_alone(pass)) store_shared(destination(tile, pass), held_[pass]);
+      if (takes_part() && !is_left_alone(pass)) store_decoded<F, T.type, Stored>(destination(tile, pass), held_[pass]);
     }
   }
 
@@ -82,13 +84,15 @@ class StageCopier {
     const int passes = takes_part() && (T.transposed || left <= 0) ? kPasses : 0;
 #pragma unroll 1
     for (int pass = 0; pass < passes; ++pass) {
-      if (!T.transposed || lines_before(pass) >= left) store_shared(destination(tile, pass), uint4{});
+      if (!T.transposed || lines_before(pass) >= left)
+        store_decoded<F, T.type, Stored>(destination(tile, pass), uint4{});
     }
   }
 
  private:
-  static constexpr int kElement = kBytes<T.type>;
-  static constexpr int kVectorsPerLine = T.line_bytes() / kVectorBytes;
+  static constexpr int kElement = kBytes<Stored>;
+  static constexpr int kWidening = kBytes<T.type> / kElement;
+  static constexpr int kVectorsPerLine = T.line_bytes() / kWidening / kVectorBytes;
   static constexpr int kLinesPerPass = Threads / kVectorsPerLine;
   static constexpr int kPasses = ceil_div(T.lines(), kLinesPerPass);
   static_assert(kLinesPerPass % (T.transposed || Many ? 8 : 2 * kRun) == 0 &&

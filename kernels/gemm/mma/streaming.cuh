@@ -123,7 +123,8 @@ class StreamingGemm {
         weight_(params.weight.values, weight, k),
         x_(params.x.values, x, k),
         own_row_(weight.in_operand(lane_index() % C.width)),
-        own_token_(x.in_operand(lane_index() % C.tokens)) {}
+        weight_scales_(scales_of_row(params.weight, own_row_)),
+        x_scales_(scales_of_row(params.x, x.in_operand(lane_index() % C.tokens))) {}
 
   __device__ __forceinline__ void prefetch(int k) const {
     if (k >= params_.depth || lane_index() >= C.width) return;
@@ -133,10 +134,11 @@ class StreamingGemm {
   __device__ __forceinline__ void add_line(Sums& sums, int k) {
     Weights weight;
     Xs x;
-    const PendingScale of_weight = kP.scales_weight() ? PendingScale(params_.weight, own_row_, k) : PendingScale();
-    const PendingScale of_x = kP.scales_x() ? PendingScale(params_.x, own_token_, k) : PendingScale();
+    const PendingScale of_weight =
+        kP.scales_weight() ? PendingScale(params_.weight, weight_scales_, k) : PendingScale();
+    const PendingScale of_x = kP.scales_x() ? PendingScale(params_.x, x_scales_, k) : PendingScale();
     PendingCodes<kP, C.depth()> codes;
-    if constexpr (kP.block != 0) codes = {params_, own_row_, k};
+    if constexpr (kP.block != 0) codes = {params_, weight_scales_, k};
     weight_.load(weight, params_.depth - k);
     x_.load(x, params_.depth - k);
 
@@ -179,9 +181,10 @@ class StreamingGemm {
   const MmaParams& params_;
   Lines<kP.weight, typename Sums::WeightFragment, kVectorDepth, true> weight_;
   Lines<kP.x, typename Sums::XFragment, kP.block == 0 ? kVectorDepth : kP.step() / 4, false> x_;
-  // The rows whose scales this lane fetches for its warp.
+  // A lane fetches one row's scales for its warp.
   int own_row_;
-  int own_token_;
+  const u8* weight_scales_;
+  const u8* x_scales_;
 };
 
 }  // namespace warpfit::kernels

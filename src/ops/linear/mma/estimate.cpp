@@ -47,24 +47,27 @@ double decoding_cycles(const MmaProduct& product, int tokens, int width, int dep
   return kExposedShare * instructions * depth * (width + (product.scales_x() ? tokens : 0)) / kLanesPerCycle;
 }
 
+/// A warp's products and its other instructions hardly overlap in this loop, so they add up.
 double sliced_us(const kernels::TiledConfig& c, int blocks_per_sm, const LinearProblem& p, const Device& device) {
-  constexpr double kSharpness = 2;
-  constexpr double kStageCycles = 100;
-  constexpr double kTileCycles = 2000;
+  constexpr double kMmaFactor = 1.6;
+  constexpr double kInstructionFactor = 0.45;
+  constexpr double kWarpStageCycles = 33;
+  constexpr double kAloneFactor = 0.8;
+  constexpr double kLoadCycles = 1150;
+  constexpr double kTileCycles = 8500;
   const MmaProduct& product = c.product;
-  const double tokens =
-      kernels::kSliceTokens * likely_row_tiles(p, kernels::kSliceTokens) / likely_row_tiles(p, c.tokens);
-  const int spans =
-      product.scales_block_sums() ? c.depth / product.block : (product.scales_weight() ? c.depth / c.held_depth : 0);
-  const double arithmetic =
-      (tokens * (mma_cycles(product, c.width, c.depth, device) + (spans * c.width / kLanesPerCycle))) +
-      (c.warps() * decoding_cycles(product, static_cast<int>(tokens), c.warp_width, c.depth));
-  const double x_bytes = tokens * c.depth * bytes_of(product.x);
-  const double moving = ((2.0 * c.weight_tile().bytes()) + ((c.warps() + 1) * x_bytes)) / kSharedBytesPerCycle;
-  const double busy = slowest({arithmetic, moving}, kSharpness) + kStageCycles;
-  const double alone = slowest({1.5 * busy, 1370.0 / (c.stages - 1)}, kSharpness);
+  const auto tokens = static_cast<int>(kernels::kSliceTokens * likely_row_tiles(p, kernels::kSliceTokens) /
+                                       likely_row_tiles(p, c.tokens));
+  int scalings = product.scales_block_sums() ? c.depth / product.block : 0;
+  if (product.scales_weight()) scalings = (product.scales_x() ? 2 : 1) * c.depth / c.held_depth;
+
+  const int sums = tokens * c.width;
+  const double instructions = decoding_cycles(product, tokens, c.width, c.depth) + (scalings * sums / kLanesPerCycle);
+  const double busy = (kMmaFactor * mma_cycles(product, sums, c.depth, device)) + (kInstructionFactor * instructions) +
+                      (kWarpStageCycles * c.warps());
+  const double alone = slowest({kAloneFactor * busy, kLoadCycles / (c.stages - 1)}, 2);
   const auto [tiles, rounds] = Waves(c.tokens, c.width, blocks_per_sm, p, device);
-  const double cycles = (count(p.k, c.depth) * std::max(tiles * busy, rounds * alone)) + (rounds * kTileCycles);
+  const double cycles = (count(p.k, c.depth) * slowest({tiles * busy, rounds * alone}, 4)) + (rounds * kTileCycles);
   return total_us(cycles, product, c.tokens, c.width, p, device);
 }
 

@@ -27,8 +27,12 @@ constexpr int kGeneralTokens = 16;
 void add_team(const Team& team, int tokens, const OperandPasses& passes, const LinearProblem& problem,
               const Device& device, planning::Candidates<LinearCall>& candidates) {
   const StreamingConfig c{product_of(problem, passes, device), tokens, team.width, team.warps};
-  // A warp holds a whole round of loads: up to 128 registers a lane for 16 tokens, or 8 beside FP4, and more beyond.
-  const int blocks_per_sm = (tokens > (c.product.weight == kernels::Type::e2m1x2 ? 8 : 16) ? 8 : 16) / c.warps;
+  // A warp holds a whole round of loads: up to 128 registers a lane for 16 tokens, and more for 32. Groups and block
+  // scales take some of them.
+  const bool plain = c.product.block == 0 && problem.grouping == Grouping::none;
+  int warps_per_sm = tokens > 16 ? 8 : 16;
+  if (!plain && tokens == 16) warps_per_sm = c.product.block == 0 ? 12 : 8;
+  const int blocks_per_sm = warps_per_sm / c.warps;
   if (blocks_per_sm == 0) return;
   const planning::Summary summary{
       .config = fmt::format("streaming {}x{}, K in {}", c.tokens, c.width, c.warps),
@@ -56,7 +60,7 @@ void add_streaming_candidates(const LinearProblem& problem, const Device& device
   const double rows = rows_to_cover(problem);
   if (!device.features.has(Feature::load_matrix) || problem.grouping == Grouping::depth || rows > kMostRows) return;
   const OperandPasses passes(problem, {.any_x_scales = true}, device.features);
-  const double most_tokens = problem.weight.values.dtype == DType::e2m1x2 ? 16 : 32;
+  const double most_tokens = problem.weight.microscaled() ? 16 : 32;
   const auto tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp(rows, 8.0, most_tokens))));
   for (const Team& team : kTeams) add_team(team, tokens, passes, problem, device, candidates);
   if (tokens != kGeneralTokens) add_team(kGeneralTeam, kGeneralTokens, passes, problem, device, candidates);

@@ -55,21 +55,14 @@ constexpr auto kScaledTiles = std::to_array<Tile>({
 /// For chips that cannot run the streaming kernel.
 constexpr Tile kFewTokens{16, 64, 64, 16, 16, 2, 4, Needs::nothing};
 
-/// Tiles for `SlicedLoop`, whose depth and stages follow from the weight's type and the shared memory.
-struct SlicedTile {
-  int tokens;
-  int width;
-  int blocks_per_sm;
-  bool general = false;
-};
-
-constexpr auto kSlicedTiles = std::to_array<SlicedTile>({
-    {16, 128, 4},
-    {32, 128, 3, true},
-    {64, 128, 2},
-    {64, 256, 1},
-    {128, 128, 2},
-    {128, 256, 1},
+/// For `SlicedLoop`. These depths are for quantised weights, and stages give way to blocks where shared memory is
+/// short.
+constexpr auto kSlicedTiles = std::to_array<Tile>({
+    {16, 128, 128, 16, 32, 4, 4, Needs::nothing, false, 128},
+    {32, 128, 128, 32, 32, 4, 3, Needs::nothing, true, 128},
+    {64, 128, 128, 64, 32, 4, 2, Needs::nothing, false, 128},
+    {128, 128, 64, 128, 32, 4, 2, Needs::async_copy, false, 64},
+    {128, 256, 128, 128, 32, 3, 1, Needs::async_copy, false, 64},
 });
 
 std::string literal(const TiledConfig& c) {
@@ -111,8 +104,9 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
                 .weight_transposed = passes.weight_transposed(),
                 .direct = direct,
                 .epilogue = direct ? epilogue_config(problem) : kernels::EpilogueConfig{}};
-  while (c.held_depth != 0 && c.stages > 2 &&
-         c.shared_bytes() > shared_bytes_for(device, c.stages > 3 ? tile.blocks_per_sm : 1))
+  const int fewest_stages = problem.weight.quantized() ? 2 : 3;
+  while (c.held_depth != 0 && c.stages > fewest_stages &&
+         c.shared_bytes() > shared_bytes_for(device, tile.blocks_per_sm))
     --c.stages;
   if (c.shared_bytes() > device.shared_bytes_per_block) return;
   const planning::Summary summary{
@@ -133,30 +127,33 @@ void add_tile(const Tile& tile, bool general, const LinearProblem& problem, cons
                                      passes, problem, device));
 }
 
+/// Registers hold the sums, the decoded weights and, without asynchronous copies, a stage.
+Tile fitted(Tile tile, const LinearProblem& problem, const Device& device) {
+  const bool async = device.features.has(Feature::async_copy);
+  const DType weight = problem.weight.values.dtype;
+  if (!problem.weight.quantized() || (!async && weight == DType::e4m3 && tile.tokens > 32)) tile.depth = 64;
+  if (!async) {
+    tile.blocks_per_sm = 2;
+    tile.held_depth = device.features.has(Feature::load_matrix) ? 64 : 32;
+  }
+  // Sums that are scaled in FP32 need room of their own.
+  const bool scales_sums =
+      problem.weight.scaling == Scaling::block_1x32 && gemm_x_dtype(problem, device.features) == DType::fp16;
+  if (scales_sums && tile.tokens > 64) tile.held_depth = 32;
+  tile.held_depth = std::min(tile.held_depth, tile.depth);
+  return tile;
+}
+
 void add_sliced_tiles(const LinearProblem& problem, const Device& device,
                       planning::Candidates<LinearCall>& candidates) {
-  constexpr int kWarpWidth = 32;
-  constexpr int kMostStages = 6;
-  const bool has_load_matrix = device.features.has(Feature::load_matrix);
-  const bool async = device.features.has(Feature::async_copy);
-  const double rows = rows_to_cover(problem);
-  for (const SlicedTile& sliced : kSlicedTiles) {
-    // Registers hold the sums, the decoded weights and, without asynchronous copies, a stage.
-    const bool narrow = problem.weight.quantized() && (async || sliced.tokens <= 64);
-    const int depth = narrow ? 128 : 64;
-    const int most_held = async && sliced.tokens <= 64 ? 128 : 64;
-    const Tile tile{.tokens = sliced.tokens,
-                    .width = sliced.width,
-                    .depth = depth,
-                    .warp_tokens = sliced.tokens,
-                    .warp_width = kWarpWidth,
-                    .stages = kMostStages,
-                    .blocks_per_sm = async ? sliced.blocks_per_sm : std::min(sliced.blocks_per_sm, 2),
-                    .needs = sliced.tokens > 64 ? Needs::load_matrix : Needs::nothing,
-                    .held_depth = has_load_matrix ? std::min(depth, most_held) : 32};
-    if (sliced.general) add_tile(tile, true, problem, device, candidates);
-    const bool suits = sliced.tokens <= 4 * std::max(rows, 8.0) && 2 * sliced.tokens >= std::min(rows, 128.0);
-    if (suits) add_tile(tile, false, problem, device, candidates);
+  const double rows = std::clamp(rows_to_cover(problem), 8.0, 128.0);
+  for (const Tile& listed : kSlicedTiles) {
+    const Tile tile = fitted(listed, problem, device);
+    if (tile.general) add_tile(tile, true, problem, device, candidates);
+    // With more tokens the other loop is quicker, where it can be used.
+    const bool wanted = tile.tokens <= 64 || problem.weight.microscaled();
+    if (wanted && tile.tokens <= 4 * rows && 2 * tile.tokens >= rows)
+      add_tile(tile, false, problem, device, candidates);
   }
 }
 
