@@ -72,7 +72,7 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   // Between the half steps of the second tensor cores, ptxas keeps copies of the widest sums.
   const bool copies_sums =
       c.has.load_matrix && !c.has.bf16_tensor_cores && c.width > 192 && (c.warp_keys > 16 || c.kv != c.multiplied);
-  return sums + held + staged + addresses + fragments + (reads_pairs ? 24 : 0) + (copies_sums ? 32 : 0);
+  return sums + held + staged + addresses + fragments + (reads_pairs ? 24 : 0) + (copies_sums ? 36 : 0);
 }
 
 /// As many as leave ptxas some room. It needs more where blocks find their sequences, or warps join their sums.
