@@ -127,9 +127,9 @@ std::vector<LinearProblem> portable_experts(std::int64_t rows, const Layout& x) 
   std::vector problems{product(8 * rows, {x}, {x}),
                        product(8 * rows, {x}, kBlocks),
                        product(8 * rows, {x}, kBlocks, true),
-                       product(8 * rows, {x}, {kFp8, Scaling::block_1x32, DType::e8m0, false, 16}),
+                       product(8 * rows, {x}, ops::usual_layout(Format::mxfp8)),
                        product(8 * rows, {x}, {kFp4, Scaling::block_1x32, DType::e8m0, false, 2}),
-                       product(8 * rows, {x}, {kFp4, Scaling::block_1x16, DType::e4m3, false, 16})};
+                       product(8 * rows, {x}, ops::usual_layout(Format::nvfp4))};
   for (LinearProblem& problem : problems) {
     problem.out = x;
     problem.grouping = ops::Grouping::offsets;

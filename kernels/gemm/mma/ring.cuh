@@ -146,8 +146,8 @@ class StageRing {
   }
 
   const Schedule& schedule_;
-  StageCopier<kP.has, C.weight_tile(), C.threads()> weight_copier_;
-  StageCopier<kP.has, C.x_tile(), C.threads(), C.held_depth != 0, kP.x> x_copier_;
+  StageCopier<kP.has, C.weight_tile(), C.threads(), kP.weight> weight_copier_;
+  StageCopier<kP.has, C.x_tile(), C.threads(), kP.x, C.held_depth != 0> x_copier_;
   u32 read_ = 0;
   u32 write_ = 0;
   const u8* weight_scales_ = nullptr;

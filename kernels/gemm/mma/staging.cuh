@@ -20,7 +20,7 @@ __device__ __forceinline__ u32 staged_offset(u32 line, u32 byte) {
 /// A thread's share of each stage: one vector from every few lines. What lies outside the operand arrives as zeros,
 /// except that rows past the end are left alone where they are `Many`. What is `Stored` in another type than the tile's
 /// passes through registers, and is decoded.
-template <Features F, StagedTile T, int Threads, bool Many = false, Type Stored = T.type>
+template <Features F, StagedTile T, int Threads, Type Stored, bool Many = false>
 class StageCopier {
  public:
   /// Turns to the first stage of a tile.
