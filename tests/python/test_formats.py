@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -47,6 +48,28 @@ def test_linear(device, format, rows):
     options = {"activation": "silu", "gated": True}
     assert_close(warpfit.linear(x, weight, bias, **options), reference.linear(x, weight, bias, **options))
     assert_best_family(device)
+
+
+@microscaled
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("rows", [4, 256])
+@pytest.mark.parametrize("gpu", [None, "a100", "t4", "v100"])
+def test_every_value_under_every_scale_is_decoded_exactly(device, format, dtype, rows, gpu):
+    if gpu and (device == "cpu" or torch.cuda.get_device_capability() < (8, 0)):
+        pytest.skip("this device cannot rehearse that GPU")
+    data_dtype, packed, scales_dtype, block = LAYOUTS[format]
+    codes = torch.arange(256, dtype=torch.uint8)
+    values = codes.where(codes % 128 != 127, 0) if format == "mxfp8" else codes
+    # Larger powers of two would overflow float32. 255 is NaN, in both kinds of scale.
+    scales = codes if format == "nvfp4" else codes.where((codes < 245) | (codes == 255), 127)
+    k = 256 * packed
+    data, scales = values.repeat(256, 1).view(data_dtype), scales[:, None].repeat(1, k // block).view(scales_dtype)
+    weight = warpfit.Quantized(data, scales, format)
+    picks = torch.eye(k)[torch.randperm(k)[:rows]]
+    with warpfit.rehearse(gpu) if gpu else nullcontext():
+        out = warpfit.linear(picks.to(device, dtype), weight.to(device))
+    expected = (picks.double() @ exact(weight).T).to(dtype)
+    torch.testing.assert_close(out.cpu(), expected, rtol=0, atol=torch.finfo(torch.float32).tiny, equal_nan=True)
 
 
 @microscaled
