@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from . import _core
-from ._quantized import format_named
+from ._formats import format_named
 from ._report import Skipped, skipped_modules
 from .nn import Fp8Linear, Linear, can_hold
 
@@ -31,6 +31,8 @@ def accelerate[M: torch.nn.Module](model: M, *, force: bool = False, quantize: s
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     format = None if quantize is None else format_named(quantize)
+    if format not in (None, "fp8"):
+        raise ValueError(f"quantize is {quantize!r}, which accelerate does not implement; expected None or 'fp8'")
     must_stay_plain = _weights_that_stay_plain(model) if format else {}
     # Rehearsals, streams and tuning change plans, so they are remembered for this model only.
     planned = cache(_planned_families)

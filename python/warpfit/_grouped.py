@@ -121,9 +121,12 @@ def wants_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _usual_name(activation: str | None) -> str:
     return [*_ACTIVATIONS, "clamped_swiglu"][activation_number(activation)]
+
+
+# What torch.compiler.assume_constant_result does, without its import of the compiler.
+_usual_name._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _activate(sums: Tensor, activation: str | None, gated: bool, interleaved: bool) -> Tensor:

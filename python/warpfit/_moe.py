@@ -75,8 +75,8 @@ def moe(
 
     tokens = [each.unsqueeze(0).flatten(0, -2) for each in (x, expert_ids, expert_weights)]
     if wants_gradient(x, expert_weights, gate_up, down, gate_up_bias, down_bias):
-        layers = (gate_up, gate_up_scaling, gate_up_bias), (down, down_scaling, down_bias)
-        return _in_steps(tokens, *layers, *options).view(x.shape)
+        first, second = (gate_up, gate_up_scaling, gate_up_bias), (down, down_scaling, down_bias)
+        return _in_steps(tokens, first, second, *options).view(x.shape)
     arguments = (*tokens, gate_up, *flat(gate_up_scaling), down, *flat(down_scaling), gate_up_bias, down_bias, *options)
     run = _forward if is_direct(*[each for each in arguments if isinstance(each, Tensor)]) else _operator
     return run(*arguments).view(x.shape)
@@ -97,15 +97,15 @@ def _in_steps(
     each_expert = torch.arange(experts, dtype=expert_ids.dtype, device=x.device)
     offsets = torch.searchsorted(sorted_ids, each_expert, right=True, out_int32=True)
 
-    def product(rows: Tensor, matrices: _Matrices, *gate: Any) -> Tensor:
+    def product(rows: Tensor, matrices: _Matrices, gate: tuple[str | None, bool, bool]) -> Tensor:
         values, scaling, bias = matrices
         rounds = None if scaling is None else quantize_input
         return general_grouped_linear(rows, None, values, scaling, offsets, None, bias, *gate, rounds, None, True)
 
     # Rows move only by permutations, so no gradient is summed in an order that could change.
     copies = x.unsqueeze(1).expand(-1, choices, -1).flatten(0, 1)
-    hidden = product(copies.index_select(0, order), gate_up, activation, True, interleaved)
-    results = product(hidden, down, None, False, False).index_select(0, order.argsort())
+    hidden = product(copies.index_select(0, order), gate_up, (activation, True, interleaved))
+    results = product(hidden, down, (None, False, False)).index_select(0, order.argsort())
     weights = expert_weights.float().where(routed, 0)
     return (results.view(count, choices, x.shape[1]) * weights.unsqueeze(-1)).sum(1).to(x.dtype)
 
@@ -159,7 +159,7 @@ def _allocate(x: Tensor, *_: Any) -> Tensor:
 def _forward(*arguments: Any) -> Tensor:
     out = _allocate(*arguments)
     weights = (arguments[3], scaling_of(*arguments[4:7]), arguments[7], scaling_of(*arguments[8:11]))
-    _core.moe_into(out, *arguments[:3], *weights, *arguments[11:])  # type: ignore[call-arg, arg-type]
+    _core.moe_into(out, *arguments[:3], *weights, *arguments[11:])  # type: ignore[call-arg]
     return out
 
 

@@ -68,6 +68,7 @@ def test_linear(change, error, message):
         (lambda: warpfit.explain("linear", m=1, n=1, k=1, gpu="voodoo"), ValueError, "voodoo"),
         (lambda: warpfit.accelerate("bert"), TypeError, "model is a str"),
         (lambda: warpfit.accelerate(torch.nn.ReLU(), quantize="int4"), ValueError, "'int4'"),
+        (lambda: warpfit.accelerate(torch.nn.ReLU(), quantize="nvfp4"), ValueError, "'nvfp4'"),
     ],
 )
 def test_other_functions(call, error, message):

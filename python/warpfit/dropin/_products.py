@@ -83,8 +83,9 @@ def _fake_gemm(d: Tensor, a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tens
 def _grouped(d: Tensor, *arguments: Any) -> None:
     operands = arguments[0], scaling_of(*arguments[1:4]), arguments[4], scaling_of(*arguments[5:8])
     counts, row_groups, expected_rows, zeroes = arguments[8:]
-    plain = None, None, False, False, None
-    _core.grouped_linear_into(d, *operands, None, counts, row_groups, *plain, expected_rows, zeroes)
+    _core.grouped_linear_into(
+        d, *operands, None, counts, row_groups, None, None, False, False, None, expected_rows, zeroes
+    )
     torch.autograd.graph.increment_version(d)
 
 
