@@ -31,6 +31,7 @@ __device__ float erfcf(float);
 __device__ float erff(float);
 __device__ float exp2f(float);
 __device__ float expf(float);
+__device__ float copysignf(float, float);
 __device__ float fabsf(float);
 __device__ float copysignf(float, float);
 __device__ float fmaf(float, float, float);
@@ -50,6 +51,7 @@ __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void*);
+__device__ void* __cvta_shared_to_generic(unsigned long);
 __device__ void __syncwarp(unsigned mask = ~0U);
 __device__ float __log2f(float), __sinf(float), __cosf(float);
 __device__ unsigned __activemask();
@@ -79,6 +81,8 @@ template <class T>
 __device__ T __ldcg(const T*);
 template <class T>
 __device__ T __shfl_sync(unsigned mask, T value, int lane, int width = 32);
+template <class T>
+__device__ T __shfl_up_sync(unsigned mask, T value, unsigned lanes, int width = 32);
 template <class T>
 __device__ T __shfl_xor_sync(unsigned mask, T value, int lanes, int width = 32);
 template <class T>

@@ -108,7 +108,7 @@ __device__ __forceinline__ void accumulate(const SimtLinearParams& params, const
 __device__ __forceinline__ void run_tile(const SimtLinearParams& params, const Tile& tile) {
   extern __shared__ __align__(16) float shared[];
   const int warp = threadIdx.x / kWarp;
-  Share share{static_cast<int>(min(tile.end_row - tile.row, kRows)), tile.depth};
+  Share share{static_cast<int>(smaller(tile.end_row - tile.row, kRows)), tile.depth};
 #pragma unroll
   for (int w = 0; w < kRowsPerWarp; ++w) {
     share.lines[w] =

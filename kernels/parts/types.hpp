@@ -10,7 +10,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 /// In the order of `warpfit::DType`.
-enum class Type : u8 { fp32, fp16, bf16, e4m3, e8m0, e2m1x2 = 8 };
+enum class Type : u8 { fp32 = 0, fp16 = 1, bf16 = 2, e4m3 = 3, e8m0 = 4, e2m1x2 = 8 };
 /// In the order of `warpfit::Activation`.
 enum class Activation : u8 { none, gelu, gelu_tanh, silu, relu, clamped_swiglu };
 

@@ -68,7 +68,7 @@ class DecodeRows {
       raw[0] = fetch_values(line, place_at(0, column, end));
       raw[1] = fetch_values(line, place_at(0, column + kQuad, end));
     } else if constexpr (Values == Type::e4m3) {
-      const uint2 codes = read<uint2>(start + column);
+      const auto codes = read<uint2>(start + column);
       raw[0] = {{codes.x}};
       raw[1] = {{codes.y}};
     } else {

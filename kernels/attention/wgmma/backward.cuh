@@ -34,7 +34,7 @@ class WgmmaBackward : BackwardParts<C> {
 
  private:
   using Parts = BackwardParts<C>;
-  using Mail = typename Parts::Mail;
+  using Mail = Parts::Mail;
   using Rules = Scoring<V, ScoreMod, MaskMod, Parts::kTiling>;
   using Crossing = QuerySums<C, SumMma>;
   static constexpr int kConsumerWarps = 4 * WgmmaBackwardConfig::kConsumers;
@@ -136,7 +136,6 @@ class WgmmaBackward : BackwardParts<C> {
   __device__ __forceinline__ void take_step(Step step, bool due) {
     Pairs dots;
     Pairs gradients;
-    const int stage = this->inner_ring.stage();
     if constexpr (Parts::kTwoRings && C.first_gradient) this->second_ring().wait_until_full();
     if (!due) turns_.await();
     multiply_rows(dots, this->first_outer(), this->first_inner());
@@ -144,8 +143,19 @@ class WgmmaBackward : BackwardParts<C> {
     turns_.pass();
 
     const Job job = current_job();
-    const int head = Parts::query_head(p_, job, step.head());
-    const Rules rules(p_, job.tile.sequence, head);
+    Operand first_operand;
+    Operand second_operand;
+    differentiate(job, step, dots, gradients, first_operand, second_operand);
+    add_products(job, step, due, first_operand, second_operand);
+    if constexpr (C.first_gradient) this->inner_ring.release(this->inner_ring.stage());
+    if constexpr (!C.first_gradient) this->second_ring().release(this->inner_ring.stage());
+    this->inner_ring.advance();
+  }
+
+  /// Waits for the two products, and makes the gradients by the scores and the probabilities into operands.
+  __device__ __forceinline__ void differentiate(const Job& job, Step step, Pairs& dots, Pairs& gradients,
+                                                Operand& first_operand, Operand& second_operand) const {
+    const Rules rules(p_, job.tile.sequence, Parts::query_head(p_, job, step.head()));
     const int outer = job.tile.first + (16 * warp_) + (lane_index() / 4);
     const int inner = step.first + (2 * (lane_index() % 4));
     const bool masked = step.is(Step::kMasked);
@@ -161,19 +171,17 @@ class WgmmaBackward : BackwardParts<C> {
     each_pair(false, [&](int h, int j, float shift) {
       const int i = sum_index(h, j);
       const auto [score, slope] = rules.score(dots[i], outer + (8 * h), inner + line_offset(j));
-      weights[i] = fast_exp2(kModifies ? (score - shift) * kLog2E : fmaf(score, rules.unit(), -shift));
+      weights[i] = weight_of(score, rules.unit(), shift);
       slopes[i] = slope;
     });
     if (masked) hide(weights, kept);
 
-    Operand first_operand;
-    Operand second_operand;
     if constexpr (C.first_gradient) {
       wait_for_mma<0>();
       pin(gradients);
-      if constexpr (Parts::kTwoRings) this->second_ring().release(stage);
+      if constexpr (Parts::kTwoRings) this->second_ring().release(this->inner_ring.stage());
       if constexpr (V.dropout) hide(gradients, undropped);
-      const float gain = V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
+      const float gain = dropout_gain();
       each_pair(true, [&](int h, int j, float mean) {
         const int i = sum_index(h, j);
         const float gradient = weights[i] * fmaf(gradients[i], gain, -mean);
@@ -181,18 +189,35 @@ class WgmmaBackward : BackwardParts<C> {
           const bool exists = masked ? kept[h].has(j) : outer + (8 * h) < job.tile.first + job.tile.rows;
           rules.train(dots[i], outer + (8 * h), inner + line_offset(j), exists ? gradient : 0);
         }
-        // A hidden pair's slope may be infinite.
-        gradients[i] = V.score_mod && !(fabsf(slopes[i]) < infinity()) && weights[i] == 0 ? 0 : gradient * slopes[i];
+        gradients[i] = through_slope(gradient, slopes[i], weights[i]);
       });
       round(first_operand, gradients);
     }
     if constexpr (C.second_gradient) {
       if constexpr (V.dropout) hide(weights, undropped);
       round(second_operand, weights);
-      if constexpr (Parts::kTwoRings) this->inner_ring.release(stage);
-      if constexpr (Parts::kTwoRings) this->second_ring().wait_until_full();
     }
+  }
 
+  __device__ __forceinline__ static float weight_of(float score, float unit, float shift) {
+    return fast_exp2(kModifies ? (score - shift) * kLog2E : fmaf(score, unit, -shift));
+  }
+
+  /// A hidden pair's slope may be infinite.
+  __device__ __forceinline__ static float through_slope(float gradient, float slope, float weight) {
+    return V.score_mod && !(fabsf(slope) < infinity()) && weight == 0 ? 0 : gradient * slope;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ float dropout_gain() const {
+    return V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
+  }
+
+  __device__ __forceinline__ void add_products(const Job& job, Step step, bool due, Operand& first_operand,
+                                               Operand& second_operand) {
+    if constexpr (Parts::kTwoRings && C.second_gradient) {
+      this->inner_ring.release(this->inner_ring.stage());
+      this->second_ring().wait_until_full();
+    }
     typename Crossing::Sums query_sums;
     if constexpr (C.sums_grad_q && C.takes_turns) crossing_.publish(first_operand);
     turns_.await();
@@ -206,16 +231,13 @@ class WgmmaBackward : BackwardParts<C> {
       wait_for_mma<1>();
       pin(query_sums);
       if (due) crossing_.add(query_sums, 1);
-      crossing_.aim(p_, job, head, step.first);
+      crossing_.aim(p_, job, Parts::query_head(p_, job, step.head()), step.first);
     }
     wait_for_mma<0>();
     if constexpr (C.first_gradient) pin(first_sums_);
     if constexpr (C.first_gradient) pin(first_operand);
     if constexpr (C.second_gradient) pin(second_sums_);
     if constexpr (C.second_gradient) pin(second_operand);
-    if constexpr (C.first_gradient) this->inner_ring.release(stage);
-    if constexpr (!C.first_gradient) this->second_ring().release(stage);
-    this->inner_ring.advance();
   }
 
   __device__ __forceinline__ void finish_job() {
@@ -234,7 +256,7 @@ class WgmmaBackward : BackwardParts<C> {
       Parts::gradient_rows(p_, job, false, 16 * warp_).write(first_sums_, {p_.scale, p_.scale});
     }
     if constexpr (C.second_gradient) {
-      const float gain = V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
+      const float gain = dropout_gain();
       Parts::gradient_rows(p_, job, true, 16 * warp_).write(second_sums_, {gain, gain});
     }
   }

@@ -53,7 +53,7 @@ class BackwardProducer : BackwardParts<C> {
 
  private:
   using Parts = BackwardParts<C>;
-  using Mail = typename Parts::Mail;
+  using Mail = Parts::Mail;
 
   /// A job's walks, one for each of its query heads.
   class Steps {

@@ -30,7 +30,7 @@ class WgmmaForward : ForwardParts<C> {
 
  private:
   using Parts = ForwardParts<C>;
-  using Mail = typename Parts::Mail;
+  using Mail = Parts::Mail;
   using Rules = Scoring<V, ScoreMod, MaskMod, Parts::kTiling>;
   using Softmax = Weigher<C, V, Rules>;
   static constexpr bool kFp8 = C.is_fp8();
@@ -42,14 +42,14 @@ class WgmmaForward : ForwardParts<C> {
 
   struct Tile {
     __device__ __forceinline__ Tile(Step step, int query) : step(step), query(query) {}
-    [[nodiscard]] __device__ __forceinline__ typename Softmax::Place at() const {
+    [[nodiscard]] __device__ __forceinline__ Softmax::Place at() const {
       return {query, step.first + (2 * (lane_index() % 4))};
     }
 
     Step step;
     int query;
-    typename Softmax::Scores scores;
-    typename Softmax::Bits undropped;
+    Softmax::Scores scores;
+    Softmax::Bits undropped;
   };
 
   __device__ __forceinline__ WgmmaForward(const AttentionParams& p, int warp) : p_(p), warp_(warp), turns_(warp) {

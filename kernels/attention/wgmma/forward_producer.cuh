@@ -47,11 +47,7 @@ class ForwardProducer : ForwardParts<C> {
         load_keys(keys, step);
         load_values();
         if (!kQueriesFirst && starts) load_queries(job, number++);
-        values_ = keys;
-        value_column_ = Parts::first_column(p, job);
-        if (kFp8 && V.ragged && p.sequences.kv_offsets.data != nullptr) {
-          values_.first = (((sequence.keys.first / kRowAtom) + sequence.index) * kRowAtom) + step.first;
-        }
+        remember_values(job, keys, step);
       }
     }
     let_next_kernel_start();
@@ -66,7 +62,7 @@ class ForwardProducer : ForwardParts<C> {
 
  private:
   using Parts = ForwardParts<C>;
-  using Mail = typename Parts::Mail;
+  using Mail = Parts::Mail;
   static constexpr bool kFp8 = C.is_fp8();
   /// Otherwise they have no room until the last job's last scores are in, and consumers look at the next keys before
   /// that.
@@ -101,6 +97,15 @@ class ForwardProducer : ForwardParts<C> {
     }
     load_rows(this->k(), params_.k, keys, this->k_ring.full(), 0);
     this->k_ring.advance();
+  }
+
+  __device__ __forceinline__ void remember_values(const Job& job, RowSource keys, Step step) {
+    const Sequence& sequence = job.tile.sequence;
+    values_ = keys;
+    value_column_ = Parts::first_column(params_.call, job);
+    if (kFp8 && V.ragged && params_.call.sequences.kv_offsets.data != nullptr) {
+      values_.first = (((sequence.keys.first / kRowAtom) + sequence.index) * kRowAtom) + step.first;
+    }
   }
 
   __device__ __forceinline__ void load_values() {

@@ -38,7 +38,7 @@ class QuerySums {
 
   /// Takes the step that was published before the last `since`.
   /// Before a job's first step nothing is `due`, and rubbish is multiplied: a branch would serialise every product.
-  __device__ __forceinline__ void multiply(Sums& sums, typename Parts::FirstOuter keys, bool due, int since) {
+  __device__ __forceinline__ void multiply(Sums& sums, Parts::FirstOuter keys, bool due, int since) {
     const Ring reading = ring().after(published_ - 1 - since);
     if (due) reading.wait_until_full();
     const int half = warp_ / 4;

@@ -84,8 +84,8 @@ class Producers {
           const int own_block = min(block + lane_index(), params.k_blocks - 1);
 #pragma unroll
           for (int span = 0; span < kSpans; ++span) {
-            bits[span] = load_bits<kScale>(
-                weight.template scale_at<kScale>(params.weight_scales, span * kSpan, own_block));
+            bits[span] =
+                load_bits<kScale>(weight.template scale_at<kScale>(params.weight_scales, span * kSpan, own_block));
           }
         }
         const u32 staged = staged_scales<C>(pipeline.stage());
@@ -98,17 +98,21 @@ class Producers {
           pipeline.full().arrive();
         }
         __syncwarp();
-        if (elect_one()) {
-          pipeline.full().arrive_expecting(4 * kHeight);
-          if constexpr (C.epilogue.grouped) {
-            const int corner[4] = {origin.row & ~3, block, 0, origin.group};
-            load_box(staged, params.x_scales, corner, pipeline.full(), policy);
-          } else {
-            load_box(staged, params.x_scales, Corner{origin.row, block}, pipeline.full(), policy);
-          }
-        }
+        if (elect_one()) load_x_scales(params, origin, block, staged, pipeline.full(), policy);
         __syncwarp();
       }
+    }
+  }
+
+  __device__ __forceinline__ static void load_x_scales(const PersistentParams& params, Origin origin, int block,
+                                                       u32 staged, Barrier full, CachePolicy policy) {
+    constexpr int kRows = C.x_scale_rows();
+    full.arrive_expecting(4 * kRows);
+    if constexpr (C.epilogue.grouped) {
+      const int corner[4] = {origin.row & ~3, block, 0, origin.group};
+      load_box(staged, params.x_scales, corner, full, policy);
+    } else {
+      load_box(staged, params.x_scales, Corner{origin.row, block}, full, policy);
     }
   }
 };
