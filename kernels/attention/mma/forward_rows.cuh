@@ -176,7 +176,7 @@ class ForwardRows {
       tops[line] = softmax_[line].top_with(lines[line]);
       outgrown |= softmax_[line].excess(tops[line], unit_.size) > slack;
     }
-    if (__any_sync(kAllLanes, static_cast<int>(outgrown)) != 0) {
+    if (__any_sync(kAllLanes, outgrown) != 0) {
       float corrections[kLines];
 #pragma unroll
       for (int line = 0; line < kLines; ++line) corrections[line] = softmax_[line].raise(tops[line], unit_.size);

@@ -61,7 +61,7 @@ class WgmmaForward : ForwardParts<C> {
 
   __device__ __forceinline__ void consume() {
     wait_for_previous_kernel();
-    RowResult results[2] = {};
+    float factors[2] = {};  // For the last job's sums, which are whole only after one more product.
     next_ = next_step();
     while (!next_.is(Step::kStop)) {
       begin_job();
@@ -76,7 +76,7 @@ class WgmmaForward : ForwardParts<C> {
         typename Softmax::Bits kept = {};
         if (masked) rules.kept(query, tile.at().key, kept);
         multiply(tile, rules, !starts || jobs_ > 0);
-        if (starts && jobs_ > 0) write(jobs_ - 1, results);
+        if (starts && jobs_ > 0) write(jobs_ - 1, factors);
         rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, masked));
         if (kFp8 && starts) zero(sums_);
         accumulates_ = !starts;
@@ -93,7 +93,7 @@ class WgmmaForward : ForwardParts<C> {
           ended = whole.step.is(Step::kLast);
         }
       }
-      softmax.finish(results, unit.size);
+      end_job(softmax, unit.size, factors);
       ++jobs_;
     }
     turns_.close();
@@ -101,7 +101,7 @@ class WgmmaForward : ForwardParts<C> {
     this->v_ring.wait_until_full();
     multiply_values();
     finish_values(true);
-    write(jobs_ - 1, results);
+    write(jobs_ - 1, factors);
   }
 
   __device__ __forceinline__ void rescale(float2 factors) {
@@ -199,18 +199,26 @@ class WgmmaForward : ForwardParts<C> {
     }
   }
 
-  __device__ __forceinline__ void write(u32 number, RowResult (&results)[2]) const {
-    const Job job = Mail::job(number);
+  __device__ __forceinline__ void end_job(const Softmax& softmax, float unit, float (&factors)[2]) const {
+    const Job job = Mail::job(jobs_);
     float gain = V.dropout ? dropout_pattern(p_.dropout).gain() : 1;
     if (p_.v_descale.data != nullptr) gain *= descale_of(p_.v_descale, job.tile.sequence.index, job.head / p_.group);
-    Parts::add_sink(p_, job, results[0]);
-    Parts::add_sink(p_, job, results[1]);
-    Parts::out_rows(p_, job, 16 * warp_).write(sums_, {results[0].factor * gain, results[1].factor * gain});
+    RowResult results[2];
+    softmax.finish(results, unit);
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      Parts::add_sink(p_, job, results[h]);
+      factors[h] = results[h].factor * gain;
+    }
     const int lane = lane_index();
     if (lane % 4 < 2) {
       Parts::write_statistics(p_, job, (16 * warp_) + (lane / 4) + (8 * (lane % 2)),
                               lane % 2 == 0 ? RowResult{results[0]} : RowResult{results[1]});
     }
+  }
+
+  __device__ __forceinline__ void write(u32 number, const float (&factors)[2]) const {
+    Parts::out_rows(p_, Mail::job(number), 16 * warp_).write(sums_, factors);
   }
 
   const AttentionParams& p_;
