@@ -55,12 +55,11 @@ def trace_with(
     is_eager = not is_dynamo_compiling() and _core.is_direct(*lists_of(mask))
     with unobserved(is_eager):
         shape = _checked_shape(mask, sizes, device)
-        # A graph must read the lists when it runs, since they may have been rewritten by then.
-        if not is_eager or device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        if not is_eager or device.type != "cuda":
             return _with_table(mods, mask, shape)
-    if mask not in origins:
+    if mask not in origins and not torch.cuda.is_current_stream_capturing():
         origins[mask] = _find_origin(mask, shape, device)
-    origin = origins[mask]
+    origin = origins.get(mask)
     with unobserved(True):
         if origin is not None and origin.holds_for(mask, mods) and not _spreads(origin.mask_mod.program, shape, sizes):
             return mods

@@ -90,6 +90,7 @@ TEST(AttentionSample, HasItsProblemsLayoutsAndOptionsAndPassesRightCode) {
     const Change compare = [&](const AttentionCall& call) {
       AttentionProblem made = problem_of(call);
       made.window = made.window > 0 ? problem.window : 0;
+      made.mask_bits = problem.mask_bits;  // A kernel runs any call with or without them.
       EXPECT_TRUE(made == problem) << in_words(made);
     };
     EXPECT_EQ(fault_after(problem, compare, SampleSize::full), std::nullopt);

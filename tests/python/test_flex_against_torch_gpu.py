@@ -8,7 +8,7 @@ import flex_functions
 import warpfit
 from attention_gpu import FAMILIES, alone, assert_ran_on, on_gpu, rehearsed, usual_dtype
 from attention_reference import assert_as_exact, assert_right
-from flex_functions import BATCH, HEADS, MASKS
+from flex_functions import BATCH, HEADS, masks_on
 from test_attention import leaf, operands
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:flex_attention called without")]
@@ -48,25 +48,31 @@ def flex_of(library, mask_mod):
 @each_family
 def test_masks_agree_with_torchs_flex_attention(family, name):
     with alone(family):
-        assert_right(flex_of(warpfit, MASKS[name]), flex_of(torch_flex, MASKS[name]), **call_of(usual_dtype()))
+        assert_right(
+            flex_of(warpfit, masks_on("cuda")[name]),
+            flex_of(torch_flex, masks_on("cuda")[name]),
+            **call_of(usual_dtype()),
+        )
 
 
 @each_family
 def test_a_learned_relative_bias_agrees_with_torchs_flex_attention(family):
     call = call_of(usual_dtype()) | on_gpu({"table": leaf(HEADS, 2 * REACH + 1, dtype=usual_dtype())})
     with alone(family):
-        assert_right(flex_of(warpfit, MASKS["causal"]), flex_of(torch_flex, MASKS["causal"]), **call)
+        assert_right(
+            flex_of(warpfit, masks_on("cuda")["causal"]), flex_of(torch_flex, masks_on("cuda")["causal"]), **call
+        )
 
 
 @each_family
 def test_torchs_own_block_mask(family):
-    mask = torch_flex.create_block_mask(MASKS["documents"], None, None, LENGTH, LENGTH, "cuda")
+    mask = torch_flex.create_block_mask(masks_on("cuda")["documents"], None, None, LENGTH, LENGTH, "cuda")
 
     def flex(q, k, v):
         return warpfit.flex_attention(q, k, v, block_mask=mask, enable_gqa=True)
 
     with alone(family):
-        assert_right(flex, flex_of(torch_flex, MASKS["documents"]), **call_of(usual_dtype()))
+        assert_right(flex, flex_of(torch_flex, masks_on("cuda")["documents"]), **call_of(usual_dtype()))
 
 
 def dense(q, k, v, table):
@@ -74,7 +80,7 @@ def dense(q, k, v, table):
     sizes = BATCH, HEADS, LENGTH, LENGTH
     at = torch.meshgrid(*[torch.arange(size, device="cuda") for size in sizes], indexing="ij")
     scores = relative_bias(table)(q @ k.mT / 8, *at)
-    return scores.masked_fill(~MASKS["documents"](*at), -torch.inf).softmax(-1) @ v
+    return scores.masked_fill(~masks_on("cuda")["documents"](*at), -torch.inf).softmax(-1) @ v
 
 
 @pytest.mark.parametrize("gpu", ["t4", "v100"])
@@ -90,7 +96,7 @@ def test_an_old_gpu_trains_float32_parameters_under_float16_autocast(gpu):
         return loss.item(), torch.autograd.grad(loss, (weight, table))
 
     with rehearsed(gpu):
-        flex = flex_of(warpfit, MASKS["documents"])
+        flex = flex_of(warpfit, masks_on("cuda")["documents"])
         first_loss, gradients = loss_and_gradients(flex, *parameters)
         yardsticks = loss_and_gradients(dense, *parameters)[1]
         exact = loss_and_gradients(dense, *[each.detach().double().requires_grad_() for each in parameters])[1]
