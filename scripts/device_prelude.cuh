@@ -33,7 +33,6 @@ __device__ float exp2f(float);
 __device__ float expf(float);
 __device__ float copysignf(float, float);
 __device__ float fabsf(float);
-__device__ float copysignf(float, float);
 __device__ float fmaf(float, float, float);
 __device__ float fmaxf(float, float);
 __device__ float fminf(float, float);
@@ -85,7 +84,5 @@ template <class T>
 __device__ T __shfl_up_sync(unsigned mask, T value, unsigned lanes, int width = 32);
 template <class T>
 __device__ T __shfl_xor_sync(unsigned mask, T value, int lanes, int width = 32);
-template <class T>
-__device__ T __shfl_up_sync(unsigned mask, T value, unsigned lanes, int width = 32);
 template <class T>
 __device__ T atomicAdd(T*, T);
