@@ -18,11 +18,11 @@ class Parts(NamedTuple):
 
 
 # Torch before 2.7 lacks it, and then the core refuses the bytes that stand in.
-_E8M0: torch.dtype = getattr(torch, "float8_e8m0fnu", torch.uint8)
+E8M0: torch.dtype = getattr(torch, "float8_e8m0fnu", torch.uint8)
 FORMATS = {
     "fp8": Parts(torch.float8_e4m3fn, torch.float32, 128),
-    "mxfp8": Parts(torch.float8_e4m3fn, _E8M0, 32),
-    "mxfp4": Parts(torch.uint8, _E8M0, 32),
+    "mxfp8": Parts(torch.float8_e4m3fn, E8M0, 32),
+    "mxfp4": Parts(torch.uint8, E8M0, 32),
     "nvfp4": Parts(torch.uint8, torch.float8_e4m3fn, 16),
 }
 # What may hold pairs of FP4 values. Torch before 2.8 lacks the last.

@@ -121,6 +121,13 @@ def test_flashinfer(device, format, scaled):
     assert_best_family(device, "grouped_linear")
 
 
+@pytest.mark.gpu
+def test_flashinfer_under_inductor():
+    arguments, expected = flashinfer_call("cuda", "mxfp4")
+    torch.compile(grouped_gemm_nt_masked, fullgraph=True)(**arguments)
+    assert_masked(arguments["out"].permute(2, 0, 1), expected, arguments["masked_m"])
+
+
 @routes
 def test_flashinfer_fp8_result_and_signals(device, route):
     arguments, expected = flashinfer_call(device, "mxfp8", torch.float8_e4m3fn)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from warpfit import _core
 from warpfit._dispatch import check_devices, check_tensor, define, is_direct
-from warpfit._formats import flat_schema, scaling_of
+from warpfit._formats import E8M0, Scaling, flat_schema, scaling_of
 
 type FlatOperand = tuple[Tensor, Tensor | None, Tensor | None, str]  # Values, scales, global scale and format.
 
@@ -44,7 +44,9 @@ def check_bounds(name: str, tensor: Tensor, length: int) -> None:
 
 
 def product_into(d: Tensor, a: FlatOperand, b: FlatOperand, c: Tensor | None) -> None:
-    run = _gemm if is_direct(d, *a[:2], *b[:2], c) else _gemm_operator
+    run = _gemm
+    if not is_direct(d, *a[:2], *b[:2], c):
+        run, a, b = _gemm_operator, _for_operator(a), _for_operator(b)
     run(d, a[0], a[1], b[0], b[1], c, a[3], b[3])
 
 
@@ -57,8 +59,24 @@ def grouped_product_into(
     expected_rows: int | None,
     zero_padding: bool,
 ) -> None:
-    run = _grouped if is_direct(d, *a[:3], *b[:3], counts, row_groups) else _grouped_operator
-    run(d, *a, *b, counts, row_groups, expected_rows, zero_padding)
+    if is_direct(d, *a[:3], *b[:3], counts, row_groups):
+        _grouped(d, *a, *b, counts, row_groups, expected_rows, zero_padding)
+    else:
+        _grouped_operator(d, *_for_operator(a), *_for_operator(b), counts, row_groups, expected_rows, zero_padding)
+
+
+def _for_operator(operand: FlatOperand) -> FlatOperand:
+    """Inductor cannot compile an operator that both writes to an argument and takes E8M0, so those go as bytes."""
+    values, scales, global_scale, format = operand
+    if scales is None or scales.dtype != E8M0:
+        return operand
+    return values, scales.view(torch.uint8), global_scale, format
+
+
+def _scaling(scales: Tensor | None, global_scale: Tensor | None, format: str) -> Scaling | None:
+    if scales is not None and scales.dtype == torch.uint8:
+        scales = scales.view(E8M0)
+    return scaling_of(scales, global_scale, format)
 
 
 def _gemm(
@@ -71,7 +89,7 @@ def _gemm(
     a_format: str = "fp8",
     b_format: str = "fp8",
 ) -> None:
-    operands = a, scaling_of(a_scales, None, a_format), b, scaling_of(b_scales, None, b_format)
+    operands = a, _scaling(a_scales, None, a_format), b, _scaling(b_scales, None, b_format)
     _core.linear_into(d, None, *operands, None, c, None, False, None)
     torch.autograd.graph.increment_version(d)
 
@@ -81,7 +99,7 @@ def _fake_gemm(d: Tensor, a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tens
 
 
 def _grouped(d: Tensor, *arguments: Any) -> None:
-    operands = arguments[0], scaling_of(*arguments[1:4]), arguments[4], scaling_of(*arguments[5:8])
+    operands = arguments[0], _scaling(*arguments[1:4]), arguments[4], _scaling(*arguments[5:8])
     counts, row_groups, expected_rows, zeroes = arguments[8:]
     _core.grouped_linear_into(
         d, *operands, None, counts, row_groups, None, None, False, False, None, expected_rows, zeroes

@@ -145,7 +145,7 @@ def _operand(name: str, pair: tuple[Tensor, Tensor], format: str) -> tuple[Tenso
     elif not scales.is_contiguous() or scales.numel() != groups * padded[1] * padded[2]:
         raise ValueError(f"{name}[1] has shape {list(scales.shape)}; expected swizzled scales, {list(logical)}")
     words = scales.view(groups, down, across, 32, 4, 4).view(torch.int32)  # Four scales of a row move together.
-    in_rows = words.permute(0, 1, 4, 3, 2, 5).contiguous().view(torch.uint8).view(padded)
+    in_rows = words.permute(0, 1, 4, 3, 2, 5).flatten().view(torch.uint8).view(padded)
     return data, in_rows[:, :rows, :columns].view(parts.scales)
 
 
