@@ -9,7 +9,8 @@ namespace warpfit {
 
 inline constexpr std::int64_t kMostExpertsPerToken = 1024;
 
-/// out[t] = sum over j of expert_weights[t, j] * down[e] (activation(gate[e] x[t]) * up[e] x[t]), with e = expert_ids[t, j].
+/// out[t] = sum over j of expert_weights[t, j] * down[e] (activation(gate[e] x[t]) * up[e] x[t]), with e =
+/// expert_ids[t, j].
 ///
 /// Each product is rounded to the dtype of `x`, and the last sum is in FP32, in the order of j. So the same call gives
 /// the same bits. The host never learns the routing, so a captured graph follows it when it changes.

@@ -3,6 +3,7 @@
 #include "kernels/attention/dropout.hpp"
 #include "kernels/attention/sequence.cuh"
 #include "kernels/parts/elements.cuh"
+#include "kernels/ptx/grid.cuh"
 #include "kernels/ptx/math.cuh"
 
 // All that happens between a dot product and the softmax, for every tensor-core kernel.
@@ -147,6 +148,28 @@ class Scoring {
     return bits[0];
   }
 
+  /// `kept` for a whole warp, which holds 16 rows from `first_outer` on, in a tile that its own walk calls masked. A
+  /// mask's bits are then sure to be there, and the band is skipped where it cuts none of those rows.
+  template <int N>
+  __device__ __forceinline__ void kept_by_warp(int first_outer, int first_inner, LineBits<N> (&bits)[2]) const {
+    const int outer = first_outer + (lane_index() / 4);
+    const int first = first_inner + (2 * (lane_index() % 4));
+    if constexpr (V.mask_bits) {
+      const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
+      const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
+      const int distance = first_inner - first_outer;
+      bits[0] = bits[1] = LineBits<N>::between(0, 4 * N);
+      if (first_outer + 16 > outers || first_inner + (4 * N) > inners || distance - 15 < band_begin() ||
+          distance + (4 * N) > band_end()) {
+        bits[0] = in_band<N>(outer, first);
+        bits[1] = in_band<N>(outer + 8, first);
+      }
+      read_words(outer, first, true, true, bits);
+    } else {
+      kept(outer, first, bits);
+    }
+  }
+
   /// Which pairs of two lines dropout keeps. With `Apart`, the second line is 8 after the first, whose bit 3 is clear,
   /// and they share their draws; without it, only the first is set. Bit 3 of `first` is clear.
   template <int N, bool Apart = true>
@@ -215,22 +238,28 @@ class Scoring {
     const int outers = T.keys_outside ? sequence_.keys.count : sequence_.queries.count;
     const int inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
     const int room = outer < outers ? max(0, min(inners - first, 4 * N)) : 0;
-    // Sequences have at most 2^30 rows here, so clamping before each sum keeps it within 32 bits.
-    const auto reach = [](i64 side) { return static_cast<int>(min(side + 1, i64{1} << 30)); };
+    // Clamping before each sum keeps it within 32 bits.
     const auto offset_of = [&](int distance) {
       return min(max(distance, first - outer), first - outer + room) + (outer - first);
     };
-    const SequenceParams& all = p_.sequences;
-    const int shift = T.keys_outside ? -sequence_.shift(all) : sequence_.shift(all);
-    return LineBits<N>::between(offset_of(shift + 1 - reach(T.keys_outside ? all.right : all.left)),
-                                offset_of(shift + reach(T.keys_outside ? all.left : all.right)));
+    return LineBits<N>::between(offset_of(band_begin()), offset_of(band_end()));
   }
+
+  /// The band keeps a pair if inner - outer lies from here up to `band_end`. Sequences have at most 2^30 rows.
+  [[nodiscard]] __device__ __forceinline__ int band_begin() const {
+    return band_shift() + 1 - reach(T.keys_outside ? p_.sequences.right : p_.sequences.left);
+  }
+  [[nodiscard]] __device__ __forceinline__ int band_end() const {
+    return band_shift() + reach(T.keys_outside ? p_.sequences.left : p_.sequences.right);
+  }
+  [[nodiscard]] __device__ __forceinline__ int band_shift() const {
+    return T.keys_outside ? -sequence_.shift(p_.sequences) : sequence_.shift(p_.sequences);
+  }
+  __device__ __forceinline__ static int reach(i64 side) { return static_cast<int>(min(side + 1, i64{1} << 30)); }
 
   /// The tile need not be masked, nor even visited, for this head: a kernel may have another reason to ask.
   template <int N, int Lines>
   __device__ __forceinline__ void read_bits(u32 outer, u32 first, LineBits<N> (&bits)[Lines]) const {
-    constexpr int kWords = LineBits<N>::kWords;
-    constexpr u32 kChunk = PairBits::kChunk;
     const Span outers = T.keys_outside ? sequence_.keys : sequence_.queries;
     const u32 inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
     if (outer >= static_cast<u32>(outers.count) || first >= inners) return;  // The band has hidden all.
@@ -241,8 +270,16 @@ class Scoring {
     const TileBits fates = p_.map.words[(sequence_.index * p_.map.sequence_stride) + (head_ * p_.map.head_stride) +
                                         (i64{map_line} * p_.map.line_words) + (tile / 32)];
     const bool visited = ((fates.visited >> (tile % 32)) & 1) != 0;
-    const bool written = visited && ((fates.masked >> (tile % 32)) & 1) != 0;
+    read_words(outer, first, visited, visited && ((fates.masked >> (tile % 32)) & 1) != 0, bits);
+  }
 
+  template <int N, int Lines>
+  __device__ __forceinline__ void read_words(u32 outer, u32 first, bool visited, bool written,
+                                             LineBits<N> (&bits)[Lines]) const {
+    constexpr int kWords = LineBits<N>::kWords;
+    constexpr u32 kChunk = PairBits::kChunk;
+    const Span outers = T.keys_outside ? sequence_.keys : sequence_.queries;
+    const u32 inners = T.keys_outside ? sequence_.queries.count : sequence_.keys.count;
     constexpr bool kStraddles = kChunk % T.inner() != 0 && (T.inner() % kChunk != 0 || N % 32 != 0);
     const u32* const words =
         p_.pair_bits.at(sequence_.index, head_, first / kChunk, outers.first + outer) + (first % 8 / 2);

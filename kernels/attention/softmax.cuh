@@ -86,7 +86,9 @@ class RunningSoftmax {
   [[nodiscard]] __device__ __forceinline__ float offset(float unit) const { return Boost - (top_ * unit); }
   __device__ __forceinline__ void add(float weights) { sum_ += weights; }
   /// Whether there is a maximum yet, and its product with the unit is exact enough.
-  [[nodiscard]] __device__ __forceinline__ bool is_settled() const { return fabsf(top_) < (Modified ? 4096 : infinity()); }
+  [[nodiscard]] __device__ __forceinline__ bool is_settled() const {
+    return fabsf(top_) < (Modified ? 4096 : infinity());
+  }
 
   [[nodiscard]] __device__ __forceinline__ float2 state() const { return {top_, sum_}; }
 

@@ -53,7 +53,7 @@ struct EpilogueParams {
   View bias;
   View residual;
   int rows;
-  int columns;  ///< Of the output: half the weight's rows when gated.
+  int columns;            ///< Of the output: half the weight's rows when gated.
   View global_scales[2];  ///< FP32; null for none.
 };
 

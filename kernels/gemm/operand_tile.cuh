@@ -34,7 +34,8 @@ class OperandTile {
 
   template <Type Scale>
   [[nodiscard]] __device__ __forceinline__ const u8* scale_at(const Scales& scales, int tile_row, int block) const {
-    return scale_address<Scale>(scales, source_row(tile_row), block) + (group() * scales.view.group_stride * kBytes<Scale>);
+    return scale_address<Scale>(scales, source_row(tile_row), block) +
+           (group() * scales.view.group_stride * kBytes<Scale>);
   }
 
   /// What `load` brings to the block, from itself and its partner.
@@ -79,7 +80,8 @@ class OperandTile {
   }
 
   /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
-  /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone, and so is a grouped one: its group is not known until that kernel has ended.
+  /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone, and so is a grouped
+  /// one: its group is not known until that kernel has ended.
   template <Type Element>
   __device__ __forceinline__ void prefetch(const View& operand, int first_block, int blocks, int threads) const {
     if constexpr (!T.transposed && !T.grouped) {

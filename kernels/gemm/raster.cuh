@@ -22,8 +22,8 @@ __device__ __forceinline__ TileIndex tile_at(const Raster& raster, u32 index) {
           static_cast<int>(band % 2 == 0 ? column : raster.columns - 1 - column)};
 }
 
-/// The same within a group of `rows` rows, in tiles of `height`. The raster's own rows are only what a group is expected
-/// to have.
+/// The same within a group of `rows` rows, in tiles of `height`. The raster's own rows are only what a group is
+/// expected to have.
 __device__ __forceinline__ TileIndex tile_in_group(const Raster& raster, int rows, int height, u32 index) {
   return tile_at({static_cast<u32>(ceil_div(rows, height)), raster.columns, raster.band}, index);
 }

@@ -20,7 +20,7 @@ constexpr int bytes_of(Type type) {
 }
 
 template <Type T>
-inline constexpr int kBytes = bytes_of(T);
+inline constexpr int kBytes = bytes_of(T);  // NOLINT(modernize-avoid-c-style-cast): there is none.
 
 template <class Integer>
 constexpr Integer ceil_div(Integer value, Integer divisor) {

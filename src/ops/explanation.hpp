@@ -23,6 +23,7 @@ struct Machines {
 [[nodiscard]] std::vector<Device> devices_of(const Machines& machines);
 [[nodiscard]] Toolchain toolchain_of(const Machines& machines);
 
+// NOLINTNEXTLINE(misc-no-recursion): copying one copies its steps, which have none.
 struct Explanation {
   std::string op;
   std::string problem;  ///< In words.

@@ -60,6 +60,7 @@ class Forward : public GroupedTrial {
   static constexpr int kShares = 4;
   static constexpr int kBestPlan = -1;
 
+ private:
   void TestBody() override {
     const GroupedCase spec = grouped_cases(usual_dtype())[index_].spec;
     const GroupedTensors tensors(spec, device());
@@ -84,7 +85,6 @@ class Forward : public GroupedTrial {
     }
   }
 
- private:
   void check(const planning::Plan& plan, const ops::LinearCall& call, const GroupedTensors& tensors,
              const Bounded& answers) const {
     constexpr std::size_t kGuardBytes = 4096;
@@ -114,6 +114,7 @@ class Backward : public GroupedTrial {
  public:
   Backward(std::string family, std::size_t index) : GroupedTrial(std::move(family)), index_(index) {}
 
+ private:
   void TestBody() override {
     // The wgmma family leaves the weight's gradient to the next.
     const Only families(family() == "wgmma" ? std::vector<std::string>{"wgmma", "mma"} : std::vector{family()});
@@ -122,7 +123,6 @@ class Backward : public GroupedTrial {
     EXPECT_TRUE(faults.empty()) << spec << faults;
   }
 
- private:
   std::size_t index_;
 };
 
@@ -132,6 +132,7 @@ class ChangingCounts : public GroupedTrial {
   ChangingCounts(std::string family, Grouping grouping, std::optional<Format> format)
       : GroupedTrial(std::move(family)), grouping_(grouping), format_(format) {}
 
+ private:
   void TestBody() override {
     GroupedTensors tensors({.grouping = grouping_,
                             .sizes = {140, 0, 3, 9},
@@ -151,7 +152,6 @@ class ChangingCounts : public GroupedTrial {
     }
   }
 
- private:
   Grouping grouping_;
   std::optional<Format> format_;
 };

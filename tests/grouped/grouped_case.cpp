@@ -158,7 +158,10 @@ ops::LinearCall GroupedTensors::call() const {
 }
 
 void GroupedTensors::reset_out() const {
-  if (spec_.grouping == Grouping::depth) return out_.fill_with_nan();
+  if (spec_.grouping == Grouping::depth) {
+    out_.fill_with_nan();
+    return;
+  }
   Bounded marked = filled(out_.shape(), kMark);
   for (const Rows& rows : groups_) {
     put_rows(marked, rows.first, filled({rows.count, marked.columns}, std::numeric_limits<double>::quiet_NaN()));

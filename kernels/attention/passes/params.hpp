@@ -84,6 +84,8 @@ struct RowParams {
   int value_size;
   float scale;
   float shift_unit;  ///< Turns an LSE into a shift.
+  /// The kernel before is a tile map's, which has itself waited, and of which this pass reads nothing.
+  bool beside_map;
 };
 
 /// The threads that share an atom of rows.

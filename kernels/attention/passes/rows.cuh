@@ -33,7 +33,9 @@ struct RowAtom {
 template <Features F, Access Out, Access GradOut, int Rounds>
 struct PrepareRows {
   __device__ __forceinline__ static void run(const RowParams& p) {
-    take_turn<F>();
+    // One block still waits, so that this kernel's end means the map's too.
+    if (!p.beside_map || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel<F.dependent_launch>();
+    let_next_kernel_start<F.dependent_launch>();
     const RowAtom atom = RowAtom::at(p);
     if (atom.first >= 0) find_statistics(p, atom);
 #pragma unroll 1

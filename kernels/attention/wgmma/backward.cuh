@@ -24,10 +24,10 @@ class WgmmaBackward : BackwardParts<C> {
     }
     __syncthreads();
     if (warp >= kConsumerWarps) {
-      shrink_registers<kIsCrowded ? 24 : 40>();
+      shrink_registers<kStarvesProducer ? 24 : 40>();
       if (warp == kConsumerWarps) BackwardProducer<C, V>(params).run();
     } else {
-      grow_registers<kIsCrowded ? 240 : 232>();
+      grow_registers<kStarvesProducer ? 240 : 232>();
       WgmmaBackward(params.call, warp).consume();
     }
   }
@@ -43,6 +43,8 @@ class WgmmaBackward : BackwardParts<C> {
   /// Then the consumers need every register, though a producer with much to look up may spill a few.
   static constexpr bool kIsCrowded =
       (C.first_gradient ? C.first_depth + (2 * C.inner) : C.inner) + (C.second_gradient ? C.second_depth : 0) > 352;
+  /// Fetching mask bits takes the producer more registers than consumers of narrow tiles then miss.
+  static constexpr bool kStarvesProducer = kIsCrowded && !(V.mask_bits && C.inner == 64);
   static constexpr bool kModifies = V.modifies();
   static constexpr bool kTrains = C.trains && (V.trains_mask || V.trains_captured);
   using Pairs = float[2 * kLine];
@@ -160,7 +162,7 @@ class WgmmaBackward : BackwardParts<C> {
     const int inner = step.first + (2 * (lane_index() % 4));
     const bool masked = step.is(Step::kMasked);
     LineBits<kLine> kept[2] = {};
-    if (masked) rules.kept(outer, inner, kept);
+    if (masked) rules.kept_by_warp(job.tile.first + (16 * warp_), step.first, kept);
     LineBits<kLine> undropped[2] = {};
     if constexpr (V.dropout) rules.undropped(dropout_pattern(p_.dropout), outer, inner, undropped);
 

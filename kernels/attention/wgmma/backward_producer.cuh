@@ -61,7 +61,7 @@ class BackwardProducer : BackwardParts<C> {
     __device__ __forceinline__ Steps(const AttentionParams& p, const Job& job)
         : head_(C.keys_outside ? job.part * p.group / p.splits : 0),
           end_(C.keys_outside ? (job.part + 1) * p.group / p.splits : 1),
-          walk_(p, job.tile, Parts::query_head(p, job, head_)) {
+          walk_(walk_of(p, job, head_)) {
       settle(p, job);
     }
 
@@ -75,13 +75,22 @@ class BackwardProducer : BackwardParts<C> {
     }
 
    private:
+    using Walk = TileWalk<Parts::kTiling, V.mapped()>;
+
+    /// Tiles of one document all end on the same queries. Starting there lets their blocks share what is in L2.
+    __device__ __forceinline__ static Walk walk_of(const AttentionParams& p, const Job& job, int head) {
+      Walk walk(p, job.tile, Parts::query_head(p, job, head));
+      if constexpr (V.mapped()) walk.descend();
+      return walk;
+    }
+
     __device__ __forceinline__ void settle(const AttentionParams& p, const Job& job) {
-      while (walk_.done() && ++head_ < end_) walk_ = {p, job.tile, Parts::query_head(p, job, head_)};
+      while (walk_.done() && ++head_ < end_) walk_ = walk_of(p, job, head_);
     }
 
     int head_;
     int end_;
-    TileWalk<Parts::kTiling, V.mapped()> walk_;
+    Walk walk_;
   };
 
   __device__ __forceinline__ static RowSource rows_of(const Job& job, bool keys, int head, int first) {

@@ -73,8 +73,9 @@ class WgmmaForward : ForwardParts<C> {
       for (bool starts = true, ended = false; !ended; starts = false) {
         Tile tile{next_, query};
         const bool masked = tile.step.is(Step::kMasked) || unit.negates;
-        typename Softmax::Bits kept = {};
-        if (masked) rules.kept(query, tile.at().key, kept);
+        typename Softmax::Bits kept;
+        kept[0] = kept[1] = LineBits<kLine>::between(0, C.keys);
+        if (tile.step.is(Step::kMasked)) rules.kept_by_warp(job.tile.first + (16 * warp_), tile.step.first, kept);
         multiply(tile, rules, !starts || jobs_ > 0);
         if (starts && jobs_ > 0) write(jobs_ - 1, factors);
         rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, masked));

@@ -21,7 +21,9 @@ struct ForwardParts {
   Pipeline<C.stages> k_ring{Mail::barriers(1)};
   Pipeline<C.stages> v_ring{Mail::barriers(2)};
 
-  [[nodiscard]] __device__ __forceinline__ QTile q() const { return QTile(shared_base() + (q_ring.stage() * QTile::kSize)); }
+  [[nodiscard]] __device__ __forceinline__ QTile q() const {
+    return QTile(shared_base() + (q_ring.stage() * QTile::kSize));
+  }
   [[nodiscard]] __device__ __forceinline__ KTile k() const {
     return KTile(shared_base() + kKOffset + (k_ring.stage() * KTile::kSize));
   }

@@ -17,8 +17,9 @@ struct RowSource {
 
 /// `Rows` rows of an operand in shared memory.
 ///
-/// Rows past a sequence's end must arrive as zeros, wherever in the tensor that end is. So the tensor's map has two axes
-/// of rows: one as long as a box, which the copy leaves after `count` rows, and one that says where those rows end.
+/// Rows past a sequence's end must arrive as zeros, wherever in the tensor that end is. So the tensor's map has two
+/// axes of rows: one as long as a box, which the copy leaves after `count` rows, and one that says where those rows
+/// end.
 template <Type T, int Rows, int Columns>
 class HeadTile {
  public:

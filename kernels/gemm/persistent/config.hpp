@@ -75,7 +75,8 @@ struct PersistentConfig {
     return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows, epilogue.grouped};
   }
   [[nodiscard]] constexpr TileConfig weight_tile() const {
-    return {width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, epilogue.grouped, epilogue.interleaved};
+    return {
+        width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, epilogue.grouped, epilogue.interleaved};
   }
 
   /// One warp cannot start copies as fast as a small tile uses them.
@@ -91,7 +92,9 @@ struct PersistentConfig {
   [[nodiscard]] constexpr int stage_bytes() const { return x_tile().bytes() + weight_tile().bytes(); }
   /// A copy starts on 16 bytes, which a group's rows need not.
   [[nodiscard]] constexpr int x_scale_rows() const { return height() + (epilogue.grouped ? 32 : 0); }
-  [[nodiscard]] constexpr int stage_scale_bytes() const { return is_fp8() ? 4 * (x_scale_rows() + (2 * kMostSpans)) : 0; }
+  [[nodiscard]] constexpr int stage_scale_bytes() const {
+    return is_fp8() ? 4 * (x_scale_rows() + (2 * kMostSpans)) : 0;
+  }
   [[nodiscard]] constexpr int column_bytes() const {
     return 4 * width * ((epilogue.has_bias ? 1 : 0) + (scales_columns ? 1 : 0));
   }

@@ -22,7 +22,8 @@ class Finisher {
       const int row = tile.source_row(column_to_stage(i) % C.width);
       if constexpr (kE.has_bias) bias_[i] = load_bits<kE.bias>(address_of<kE.bias>(p.bias, 0, row));
       if constexpr (C.scales_columns) {
-        scale_[i] = load_bits<C.weight_scale>(tile.template scale_at<C.weight_scale>(params.weight_scales, column_to_stage(i) % C.width, 0));
+        scale_[i] = load_bits<C.weight_scale>(
+            tile.template scale_at<C.weight_scale>(params.weight_scales, column_to_stage(i) % C.width, 0));
       }
     }
   }
@@ -48,7 +49,8 @@ class Finisher {
     for (int half = 0; half < kHalves; ++half) {
       const int column = (half * kOutWidth) + (8 * group);
       const int offset = 4 * (column + (2 * (lane_index() % 4)));
-      const float2 scale = C.scales_columns ? load_shared_float2(staged_column_scales() + offset) : float2{global_scale_, global_scale_};
+      const float2 scale =
+          C.scales_columns ? load_shared_float2(staged_column_scales() + offset) : float2{global_scale_, global_scale_};
       // Adding -0 changes nothing, so the compiler drops it.
       const float2 bias = kE.has_bias ? load_shared_float2(staged_bias() + offset) : float2{-0.0F, -0.0F};
 #pragma unroll

@@ -33,7 +33,9 @@ class Mainloop {
   /// Where this warp's first 16 rows stand in the tile.
   [[nodiscard]] __device__ __forceinline__ int warp_row() const { return warp_row_; }
 
-  __device__ __forceinline__ void begin_tile(int first_row) { scale_row_ = warp_row_ + (C.epilogue.grouped ? first_row % 4 : 0); }
+  __device__ __forceinline__ void begin_tile(int first_row) {
+    scale_row_ = warp_row_ + (C.epilogue.grouped ? first_row % 4 : 0);
+  }
 
   /// With 16-bit inputs, calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
   template <class Meanwhile>

@@ -60,7 +60,8 @@ class Writer {
     return min(kChunkColumns, kOutWidth - first_column(chunk));
   }
   __device__ __forceinline__ static Origin corner(Origin origin, int chunk) {
-    return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk), origin.group, origin.end};
+    return {origin.row + ((chunk / kChunksAcross) * kMmaRows), origin.column + first_column(chunk), origin.group,
+            origin.end};
   }
 
   __device__ __forceinline__ void write_held(int chunk) {

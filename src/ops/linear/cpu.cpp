@@ -42,7 +42,10 @@ void round_through_fp8(float* line, std::int64_t count) {
 }
 
 void round_through(const ScaledMatrix& weight, float* line, std::int64_t count) {
-  if (!is_microscaled(weight.scaling)) return round_through_fp8(line, count);
+  if (!is_microscaled(weight.scaling)) {
+    round_through_fp8(line, count);
+    return;
+  }
   kernels::round_through(type_of(weight.values.dtype), type_of(weight.scales.dtype), line, count);
 }
 

@@ -55,7 +55,10 @@ void compute_grad_x(const GroupedLinearGradArgs& args, const ScaledTensor& weigh
     grouped_linear({.x = grad_out, .weight = transposed(matrices), .out = out, .groups = args.groups}, stream);
   };
   fill_with_zeros(*args.grad_x, stream);
-  if (weight.scaling == Scaling::none) return multiply(weight.values, *args.grad_x);
+  if (weight.scaling == Scaling::none) {
+    multiply(weight.values, *args.grad_x);
+    return;
+  }
 
   // A slice is some columns of every matrix, so each product has all the groups.
   const std::int64_t k = columns_of(*args.grad_x);
@@ -96,7 +99,10 @@ void compute_grad_weight(const GroupedOperands& operands, const Tensor& grad_out
   };
   const Tensor& x = operands.x.values;
   const kernels::GroupParams& groups = operands.groups;
-  if (groups.kind == Grouping::offsets) return multiply(grad_out, x, groups.bounds, groups.stride);
+  if (groups.kind == Grouping::offsets) {
+    multiply(grad_out, x, groups.bounds, groups.stride);
+    return;
+  }
 
   const planning::Scratch offsets(groups.count * sizeof(int), x.device, stream);
   const Temporary packed_grad(grad_out, x.dtype, stream);

@@ -71,11 +71,20 @@ void OperandPasses::choose_for_x(Abilities abilities) {
     result_.quantize_input = false;
   };
   const OperandLayout rounded{packed(DType::e4m3), Scaling::block_1x128, DType::fp32, true};
-  if (problem_.x.quantized() && wanted != DType::e4m3) return make(Pass::decode, {packed(wanted)});
+  if (problem_.x.quantized() && wanted != DType::e4m3) {
+    make(Pass::decode, {packed(wanted)});
+    return;
+  }
   if (problem_.quantize_input) {
-    if (wanted != DType::e4m3) return make(Pass::round_through, {packed(wanted)});
+    if (wanted != DType::e4m3) {
+      make(Pass::round_through, {packed(wanted)});
+      return;
+    }
     const bool gemm_rounds = abilities.rounds_x && size_of(x.dtype) == 2 && is_readable(problem_, x, false, abilities);
-    if (!gemm_rounds) return make(Pass::round, rounded);
+    if (!gemm_rounds) {
+      make(Pass::round, rounded);
+      return;
+    }
   }
   x_transposed_ = is_transposed(problem_, x, abilities.transposed_x && !problem_.weight.quantized());
   if (!is_readable(problem_, x, x_transposed_, abilities)) {

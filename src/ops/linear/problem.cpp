@@ -128,7 +128,8 @@ double likely_depth(const LinearProblem& problem) {
 double likely_groups(const LinearProblem& problem) {
   const auto groups = static_cast<double>(problem.groups);
   if (problem.groups == 1 || problem.grouping == Grouping::depth) return 1;
-  if (problem.grouping == Grouping::segments) return std::min(groups, likely_row_tiles(problem, kernels::kSegmentRows));
+  if (problem.grouping == Grouping::segments)
+    return std::min(groups, static_cast<double>(divide_up(problem.m, kernels::kSegmentRows)));
   return std::max(groups * (1 - std::pow(1 - (1 / groups), likely_rows(problem))), 1.0);
 }
 

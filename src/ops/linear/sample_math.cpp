@@ -45,7 +45,10 @@ double gate_factor(Activation activation, double second) {
 }
 
 void round_to_format(const OperandLayout& weight, std::span<double> block) {
-  if (!weight.microscaled()) return round_to_fp8(block);
+  if (!weight.microscaled()) {
+    round_to_fp8(block);
+    return;
+  }
   std::array<float, kScaleBlock> line{};
   std::ranges::copy(block, line.begin());
   kernels::round_through(type_of(weight.values.dtype), type_of(weight.scale_dtype), line.data(), std::ssize(block));

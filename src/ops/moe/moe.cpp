@@ -139,7 +139,10 @@ std::array<LinearProblem, 2> problems_of(const MoeArgs& args, const Device& devi
 void moe(const MoeArgs& args, Stream stream) {
   const ops::Experts experts = ops::check_moe(args, ops::Purpose::run);
   if (ops::is_empty(args.out)) return;
-  if (ops::is_empty(args.expert_ids) || experts.count() == 0) return ops::fill_with_zeros(args.out, stream);
+  if (ops::is_empty(args.expert_ids) || experts.count() == 0) {
+    ops::fill_with_zeros(args.out, stream);
+    return;
+  }
 
   const Device& chip = hardware::device_for(args.x.device, stream);
   const ops::Slicing slicing(args, experts);

@@ -20,8 +20,10 @@ struct RoutingKernels {
   jit::Kernel combine;
 };
 
-void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64_t threads, int ordinal, Stream stream) {
-  static auto* const loaded = new hardware::OncePerKey<int, RoutingKernels>;  // Never destroyed: threads may call at exit.
+void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64_t threads, int ordinal,
+            Stream stream) {
+  static auto* const loaded =
+      new hardware::OncePerKey<int, RoutingKernels>;  // Never destroyed: threads may call at exit.
   const hardware::ContextGuard context(ordinal);
   const RoutingKernels& kernels = loaded->get(ordinal, [&] {
     const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("routing", entry, ordinal); };
@@ -41,7 +43,8 @@ Element* take(Arena& arena, std::int64_t count) {
 
 }  // namespace
 
-Routing::Routing(const Matrix& ids, const Matrix& weights, std::int64_t experts, Arena& arena, int device, Stream stream)
+Routing::Routing(const Matrix& ids, const Matrix& weights, std::int64_t experts, Arena& arena, int device,
+                 Stream stream)
     : params_{.ids = view_of(ids),
               .wide_ids = ids.dtype == DType::int64,
               .weights = typed_view(weights),
@@ -57,7 +60,9 @@ Routing::Routing(const Matrix& ids, const Matrix& weights, std::int64_t experts,
   params_.slots = take<kernels::Slot>(arena, params_.pairs);
 }
 
-kernels::GroupParams Routing::groups() const { return {params_.offsets, 1, params_.experts, kernels::Grouping::offsets}; }
+kernels::GroupParams Routing::groups() const {
+  return {params_.offsets, 1, params_.experts, kernels::Grouping::offsets};
+}
 
 void Routing::gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const {
   kernels::RouteParams params = params_;
@@ -75,13 +80,18 @@ void Routing::gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const {
     return;
   }
   const std::int64_t warp = kernels::kWarp;
-  if (params.chunks > 1) launch(&RoutingKernels::tally, &params, warp * params.experts * params.chunks, device_, stream_);
+  if (params.chunks > 1)
+    launch(&RoutingKernels::tally, &params, warp * params.experts * params.chunks, device_, stream_);
   launch(&RoutingKernels::gather, &params, warp * (params.pairs + params.experts), device_, stream_);
 }
 
 void Routing::combine(const Matrix& sorted, const Matrix& out) const {
-  const kernels::CombineParams params{typed_view(sorted), params_.slots, params_.choices, typed_view(out), out.rows, out.columns};
-  if (device_ == kHost) return kernels::combine(params, {0, 1});
+  const kernels::CombineParams params{typed_view(sorted), params_.slots, params_.choices,
+                                      typed_view(out),    out.rows,      out.columns};
+  if (device_ == kHost) {
+    kernels::combine(params, {0, 1});
+    return;
+  }
   launch(&RoutingKernels::combine, &params, out.rows * divide_up(out.columns, kernels::kQuad), device_, stream_);
 }
 

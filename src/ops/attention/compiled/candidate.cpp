@@ -202,9 +202,16 @@ void CompiledAttention::launch(const AttentionCall& call, std::span<const jit::K
     pass(Job::transpose).transpose_values(easy.v, *placed.transposed_v, params.sequences);
     easy.v = *placed.transposed_v;
   }
+  const auto map_tiles = [&](const kernels::Tiling& tiling) {
+    if (!variant.mapped()) return;
+    launch_tile_map(call, tiling, variant.mask_bits, params, placed.tile_map, kernels[passes_.size()], recipe_.features,
+                    stream);
+  };
+  if (call.gradients) repack(Job::grad_out, call.gradients->out, easy.gradients->out);
+  map_tiles(recipe_.stages.front());
   if (call.gradients) {
-    repack(Job::grad_out, call.gradients->out, easy.gradients->out);
     kernels::RowParams rows = row_params(call, params, variant.modifies());
+    rows.beside_map = variant.mapped();
     rows.sums = placed.sums;
     rows.sum_vectors = placed.sum_bytes / kernels::kVectorBytes;
     pass(Job::prepare).over_rows(rows);
@@ -212,11 +219,7 @@ void CompiledAttention::launch(const AttentionCall& call, std::span<const jit::K
 
   const std::span<const jit::Kernel> own = kernels.last(recipe_.stages.size());
   for (int stage = 0; stage < std::ssize(own); ++stage) {
-    const kernels::Tiling& tiling = recipe_.stages[stage];
-    if (variant.mapped() && (stage == 0 || tiling != recipe_.stages[stage - 1])) {
-      launch_tile_map(call, tiling, variant.mask_bits, params, placed.tile_map, kernels[passes_.size()],
-                      recipe_.features, stream);
-    }
+    if (stage > 0 && recipe_.stages[stage] != recipe_.stages[stage - 1]) map_tiles(recipe_.stages[stage]);
     launch_stage(stage, easy, params, own[stage], stream);
   }
 

@@ -86,10 +86,12 @@ double estimate_us(const kernels::WgmmaForwardConfig& c, int splits, const Atten
 double estimate_us(const kernels::WgmmaBackwardConfig& c, int splits, const AttentionProblem& problem,
                    const Device& device) {
   const double pairs = kernels::WgmmaBackwardConfig::kOuter * c.inner;
-  const int depth = c.first_depth + (c.first_gradient ? c.first_depth + c.second_depth : 0) +
-                    (c.second_gradient ? c.second_depth : 0) + (c.sums_grad_q ? round_up(c.first_depth, 64) : 0);
-  const double products = 2 * pairs * depth / device.tensor_flops_per_clock;
-  const double heads = c.keys_outside ? static_cast<double>(problem.heads / problem.kv_heads) / splits : 1;
+  const std::int64_t depth = c.first_depth + (c.first_gradient ? c.first_depth + c.second_depth : 0) +
+                             (c.second_gradient ? c.second_depth : 0) +
+                             (c.sums_grad_q ? round_up(c.first_depth, 64) : 0);
+  const double products = 2 * pairs * static_cast<double>(depth) / device.tensor_flops_per_clock;
+  const double heads =
+      c.keys_outside ? static_cast<double>(problem.heads) / static_cast<double>(problem.kv_heads * splits) : 1;
   return time_us({.jobs = jobs_of(problem, c.tiling()) * splits,
                   .steps = heads * steps_of(problem, c.tiling()),
                   .step_cycles = (products * (c.sums_grad_q ? 1.1 : 0.95)) + (pairs * pair_work(problem) * 0.04) + 420,

@@ -40,9 +40,10 @@ std::int64_t section_of(const AttentionCall& call, const JobShape& shape, std::i
   const std::int64_t streamed = tiling.keys_outside ? 2 * call.longest_q * row_bytes : call.longest_kv * row_bytes;
   const std::int64_t groups = planes / sharing;
   // The last section's longest jobs must start well before the end, so it has a few for each SM. Those of an irregular
-  // call may come anywhere, which takes more; eight blocks that run together then still share each plane.
-  const std::int64_t fewest = std::max(divide_up(3 * std::int64_t{shape.sms}, sharing * tiles * shape.parts),
-                                       is_irregular(call) ? divide_up(shape.sms, 8 * sharing) : 1);
+  // call may come anywhere, which takes more; several blocks that run together then still share each plane.
+  const std::int64_t fewest =
+      std::max(divide_up(3 * std::int64_t{shape.sms}, sharing * tiles * shape.parts),
+               is_irregular(call) ? divide_up(shape.sms, tiling.keys_outside ? 16 : 8 * sharing) : 1);
   const std::int64_t fitting = std::min(std::max(kCacheBytes / std::max<std::int64_t>(streamed, 1), fewest), groups);
   return divide_up(groups, divide_up(groups, fitting)) * sharing;
 }

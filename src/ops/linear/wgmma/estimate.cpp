@@ -136,8 +136,8 @@ double estimate_us(const SplitConfig& widest, int splits, const LinearProblem& p
   const double tail_us = to_us(reduction, device) + (splits > 1 ? kClusterUs : 0);
 
   const bool crowded = c.blocks_per_sm == 1 && 2 * std::min(tiles, resident) * splits > device.sms;
-  return kLaunchUs + tail_us + (crowded ? kNoRoomUs : 0) + (blocks_per_sm > 1 ? kSharedSmUs : 0) +
-         (uneven ? kUnevenUs : 0) +
+  return kLaunchUs + tail_us + (crowded ? kNoRoomUs : 0) +
+         (blocks_per_sm > 1 && !c.epilogue.grouped ? kSharedSmUs : 0) + (uneven ? kUnevenUs : 0) +
          streams_us(to_us(loop, device) + ((waves - 1) * (tail_us + kNextWaveUs)), traffic, p, device);
 }
 

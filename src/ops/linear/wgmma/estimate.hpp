@@ -13,7 +13,7 @@ namespace warpfit::ops::wgmma {
 
 [[nodiscard]] double estimate_us(const kernels::PersistentConfig& config, const LinearProblem& problem,
                                  const Device& device);
-[[nodiscard]] double estimate_us(const kernels::SplitConfig& config, int splits, const LinearProblem& problem,
+[[nodiscard]] double estimate_us(const kernels::SplitConfig& widest, int splits, const LinearProblem& problem,
                                  const Device& device);
 
 }  // namespace warpfit::ops::wgmma

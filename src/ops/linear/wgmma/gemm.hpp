@@ -9,7 +9,7 @@ namespace warpfit::ops::wgmma {
 /// Up to here an FP8 call is one launch. Every tile of the weight rounds x anew, so more rows get a pass of their own.
 inline constexpr int kMostRowsToRoundInside = 64;
 
-void add_persistent_candidates(const LinearProblem& problem, const Device& device,
+void add_persistent_candidates(const LinearProblem& given, const Device& device,
                                planning::Candidates<LinearCall>& candidates);
 void add_split_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates);

@@ -123,7 +123,10 @@ class SplitCandidate final : public GemmCandidate {
                                  .shared_bytes = c.shared_bytes(),
                                  .cluster = splits_,
                                  .dependent = true};
-    if (!c.epilogue.grouped) return kernel.launch(shape, &params, stream);
+    if (!c.epilogue.grouped) {
+      kernel.launch(shape, &params, stream);
+      return;
+    }
     kernels::GroupedSplitParams grouped{.split = params, .x = {params.x}, .groups = call.groups};
     for (std::size_t form = 1; form < forms_.size(); ++form) {
       grouped.x[form] = x_maps(call, forms_[form]);
