@@ -44,7 +44,7 @@ class WgmmaBackward : BackwardParts<C> {
   static constexpr bool kIsCrowded =
       (C.first_gradient ? C.first_depth + (2 * C.inner) : C.inner) + (C.second_gradient ? C.second_depth : 0) > 352;
   /// Fetching mask bits takes the producer more registers than consumers of narrow tiles then miss.
-  static constexpr bool kStarvesProducer = kIsCrowded && !(V.mask_bits && C.inner == 64);
+  static constexpr bool kStarvesProducer = kIsCrowded && (!V.mask_bits || C.inner != 64);
   static constexpr bool kModifies = V.modifies();
   static constexpr bool kTrains = C.trains && (V.trains_mask || V.trains_captured);
   using Pairs = float[2 * kLine];
