@@ -1,0 +1,65 @@
+"""One call of `accelerate`, as its rewriters see it."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from .. import _core
+from .._report import Skipped, skipped_modules
+
+# Decoding, a short prompt, and a batch.
+_USUAL_ROW_COUNTS = (1, 128, 4096)
+
+
+class Job:
+    def __init__(self, model: Module, force: bool, format: str | None) -> None:
+        self.model = model
+        self.force = force
+        self.format = format  # What `quantize` asks for.
+        self._claimed: set[Module] = set()
+        # Rehearsals, streams and tuning change plans, so they are remembered for this model only.
+        self._planned = cache(_planned_families)
+
+    def modules(self) -> Iterator[tuple[str, Module]]:
+        """The model's modules by name, parents first, without those that are claimed."""
+        return ((name, module) for name, module in list(self.model.named_modules()) if module not in self._claimed)
+
+    def claim(self, *modules: Module) -> None:
+        """Hides these modules, but not their children, from later rewriters."""
+        self._claimed.update(modules)
+
+    def skip(self, name: str, reason: str) -> None:
+        """Lists a module in `report().skipped`."""
+        skipped_modules[Skipped(name, reason)] = None
+
+    def why_not_here(self, weight: Tensor) -> str | None:
+        """Why a module with this weight gains nothing on its device. None if it does, or under `force`."""
+        if self.force or weight.is_cuda:
+            return None
+        return f"it is on {weight.device.type}, where torch is as fast; move it to a GPU first, or pass force=True"
+
+    def why_no_faster(self, weight: Tensor, format: str | None = None) -> str | None:
+        """The same for products with a plain `[N, K]` weight, once it is in `format`."""
+        if self.force or not weight.is_cuda:
+            return self.why_not_here(weight)
+        families = self._planned(*weight.shape, weight.dtype, format, weight.device.index)
+        if None in families:
+            return "no family can run it here; see explain()"
+        if "simt" in families:
+            return "it would run on simt, which is slower than torch; pass force=True to change it anyway"
+        if families == {"cublaslt"}:
+            return (
+                f"in {weight.dtype} it would run on cublaslt, as it does in torch; pass force=True to change it anyway"
+            )
+        return None
+
+
+def _planned_families(n: int, k: int, dtype: torch.dtype, format: str | None, device: int) -> frozenset[str | None]:
+    choices = [
+        json.loads(_core.decide_linear(m, n, k, str(dtype), format, device))["chosen"] for m in _USUAL_ROW_COUNTS
+    ]
+    return frozenset(choice and choice["family"] for choice in choices)

@@ -1,0 +1,60 @@
+"""Layers that are exactly `torch.nn.Linear`."""
+
+from collections import Counter
+
+import torch
+
+from ..nn import Fp8Linear, Linear, can_hold
+from .job import Job
+from .modules import HOOKED, is_hooked
+
+
+def rewrite(job: Job) -> None:
+    must_stay_plain = _weights_that_stay_plain(job.model) if job.format else {}
+    for name, module in job.modules():
+        if not isinstance(module, torch.nn.Linear) or type(module) is Fp8Linear:
+            continue
+        format = None if module in must_stay_plain else job.format
+        reason = _why_unrecognised(module) or job.why_no_faster(module.weight, format)
+        if reason is None:
+            _convert(module, format)
+            reason = must_stay_plain.get(module)
+        if reason is not None:
+            job.skip(name, reason)
+
+
+def _convert(module: torch.nn.Linear, format: str | None) -> None:
+    """Changes the class and keeps the object, so that every reference to the layer follows."""
+    if format is not None:
+        Fp8Linear.quantize_weight(module)  # type: ignore[arg-type]
+    module.__class__ = Linear if format is None else Fp8Linear
+
+
+def _why_unrecognised(module: torch.nn.Linear) -> str | None:
+    if type(module) not in (torch.nn.Linear, Linear):
+        return f"{type(module).__name__} is a subclass of nn.Linear, which may compute something else"
+    if is_hooked(module):
+        return HOOKED
+    weight = module.weight
+    if not can_hold(weight):
+        return (
+            f"its weight is a {weight.dtype} {type(weight).__name__} on {weight.device.type}; "
+            "expected a dense float16, bfloat16 or float32 Parameter"
+        )
+    return None
+
+
+def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, str]:
+    """The layers whose weight something else reads, with the reason."""
+    owners = Counter(id(parameter) for module in model.modules() for parameter in module.parameters(recurse=False))
+    # transformers lists the layers that need their precision, and its code reads their weights' dtype.
+    precise = getattr(model, "_keep_in_fp32_modules", None) or ()
+    reasons: dict[torch.nn.Module, str] = {}
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.TransformerEncoderLayer):
+            reasons |= dict.fromkeys((module.linear1, module.linear2), "not quantised: its parent reads its weight")
+        elif isinstance(module, torch.nn.Linear) and owners[id(module.weight)] > 1:
+            reasons[module] = "not quantised: its weight is tied to another module's"
+        elif isinstance(module, torch.nn.Linear) and any(part in precise for part in name.split(".")):
+            reasons[module] = "not quantised: the model lists it as needing its precision"
+    return reasons

@@ -1,0 +1,86 @@
+"""Recognising a module, and changing how it computes while it stays the same object."""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+from functools import cache
+from types import CodeType
+from typing import Any
+
+from torch.nn import Module
+from torch.nn.modules import module as torch_module
+
+HOOKED = "it has hooks, or its forward was replaced"
+
+
+def is_hooked(module: Module) -> bool:
+    """Whether calling this module does more than its class's `forward`. Cheap enough to ask at every call."""
+    state = module.__dict__
+    return bool(
+        state["_forward_hooks"]
+        or state["_forward_pre_hooks"]
+        or state["_backward_hooks"]
+        or state["_backward_pre_hooks"]
+        or "forward" in state
+    )
+
+
+def has_global_hooks() -> bool:
+    """Whether something watches the calls of all modules, so that none may be skipped."""
+    return bool(
+        torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
+
+
+def fingerprint(function: object) -> str | None:
+    """Names a function by its code, without its name, decorators, annotations, comments and layout."""
+    code = getattr(function, "__code__", None)
+    return None if code is None else _fingerprint(code)
+
+
+@cache
+def _fingerprint(code: CodeType) -> str | None:
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body
+    except (OSError, SyntaxError, ValueError):
+        return None
+    if not isinstance(definition, ast.FunctionDef):
+        return None
+    for node in ast.walk(definition):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    body = definition.body[ast.get_docstring(definition) is not None :]
+    text = "\n".join(ast.unparse(node) for node in (definition.args, *body))
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+class Extension(Module):
+    """Base of the mixins that `extend` puts in front of a module's class. `super().forward` is the stock one."""
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # Pickle cannot find a class that was made at run time. Wrappers such as FSDP's add classes in front of ours.
+        made = next(each for each in type(self).__mro__ if "_warpfit_made" in vars(each))
+        return _new_extended, made.__bases__, self.__getstate__()  # type: ignore[no-untyped-call]
+
+    def extra_repr(self) -> str:
+        return ", ".join(filter(None, (super().extra_repr(), "kernels=warpfit")))
+
+
+def extend(module: Module, mixin: type[Extension]) -> None:
+    """Gives the module a subclass of its class, of the same name, in which `mixin` comes first."""
+    if not isinstance(module, mixin):
+        module.__class__ = _extended(mixin, type(module))
+
+
+@cache
+def _extended(mixin: type[Extension], stock: type[Module]) -> type[Module]:
+    # transformers finds a class's source by its module, and names the class in configurations and device maps.
+    return type(stock.__name__, (mixin, stock), {"__module__": stock.__module__, "_warpfit_made": True})
+
+
+def _new_extended(mixin: type[Extension], stock: type[Module]) -> Module:
+    return object.__new__(_extended(mixin, stock))
