@@ -51,7 +51,10 @@ struct Image {
   std::string bytes;
 };
 
-Image build(const jit::Source& source, const hardware::Target& target, const Headers& headers) {
+Image build(jit::Source source, const hardware::Target& target, const Headers& headers) {
+  if (hardware::portable_features(target).has(warpfit::Feature::dependent_launch)) {
+    source.text.insert(0, "#define WARPFIT_DEPENDENT_LAUNCH\n#line 1\n");
+  }
   std::vector<jit::Header> views;
   for (const auto& [name, text] : headers) views.push_back({name.c_str(), text.c_str()});
   Image image{source.entry, target, jit::run_nvrtc(source, target, views).image};

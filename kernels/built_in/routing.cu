@@ -4,14 +4,17 @@
 namespace warpfit::kernels {
 
 extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_tally(const RouteParams params) {
+  follow_previous_kernel();
   Router(params, lane_in_grid()).tally();
 }
 
 extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_gather(const RouteParams params) {
+  follow_previous_kernel();
   Router(params, lane_in_grid()).gather();
 }
 
 extern "C" __global__ void __launch_bounds__(kRoutingThreads, 4) warpfit_combine(const CombineParams params) {
+  follow_previous_kernel();
   combine(params, lane_in_grid());
 }
 

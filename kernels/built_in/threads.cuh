@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/built_in/quad.hpp"
+#include "kernels/ptx/grid.cuh"
 
 namespace warpfit::kernels {
 
@@ -9,6 +10,15 @@ inline constexpr u32 kWholeWarp = 0xffffffffU;
 /// This thread among all of a grid that has fewer than 2^32.
 __device__ __forceinline__ Lane lane_in_grid() {
   return {blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
+}
+
+/// Comes before any access to global memory, in a kernel that is launched as dependent. The build defines the macro
+/// for the targets that have the feature, and the other images are launched in the ordinary way.
+__device__ __forceinline__ void follow_previous_kernel() {
+#ifdef WARPFIT_DEPENDENT_LAUNCH
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+#endif
 }
 
 /// Every lane gets the result.

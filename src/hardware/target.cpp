@@ -206,6 +206,13 @@ std::vector<Target> portable_targets(Version nvrtc) {
   return targets;
 }
 
+FeatureSet portable_features(const Target& target) {
+  for (const Architecture& row : architectures()) {
+    if (const Option cubin{&row, Kind::plain}; cubin.target() == target) return cubin.features();
+  }
+  return {};
+}
+
 // NVRTC 13 cannot write for Volta, and a CUDA 12 driver reads none of its output. Kernels that need no feature use only
 // older instructions, and the driver checks that when it assembles them.
 Target make_portable(std::string& ptx) {

@@ -51,6 +51,9 @@ inline constexpr Version kOldestCuda{12, 0};
 /// oldest PTX that this compiler writes.
 [[nodiscard]] std::vector<Target> portable_targets(Version nvrtc);
 
+/// What code for one of the `portable_targets` may use, on every GPU that runs it.
+[[nodiscard]] FeatureSet portable_features(const Target& target);
+
 /// Relabels such PTX for the oldest GPU and driver that warpfit supports, and returns its new target.
 Target make_portable(std::string& ptx);
 

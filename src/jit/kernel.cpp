@@ -96,25 +96,27 @@ Kernel Kernel::load(const std::string& image, const std::string& entry, int ordi
 
 Kernel Kernel::built_in(std::string_view file, std::string_view entry, int ordinal) {
   // Remembered by name as well, because choosing the image takes longer than a launch.
-  static auto& kernels = *new hardware::OncePerKey<std::tuple<std::string, std::string, const Device*>, CUkernel>;
+  static auto& kernels = *new hardware::OncePerKey<std::tuple<std::string, std::string, const Device*>, Kernel>;
   const Device& device = hardware::device_for(ordinal);
-  return Kernel(kernels.get({std::string(file), std::string(entry), &device}, [&] {
+  return kernels.get({std::string(file), std::string(entry), &device}, [&] {
     const auto target = built_in_target(device, {.driver = hardware::driver_version()});
     if (const auto* refusal = std::get_if<hardware::Refusal>(&target)) hardware::throw_refusal(*refusal);
     for (const BuiltInImage& image : built_in_images()) {
       if (image.file != file || image.target != std::get<hardware::Target>(target).name) continue;
       // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): a null follows the bytes.
-      return load_entry(image.bytes.data(), std::string(entry), ordinal);
+      Kernel kernel(load_entry(image.bytes.data(), std::string(entry), ordinal));
+      kernel.can_wait_ = hardware::portable_features(std::get<hardware::Target>(target)).has(Feature::dependent_launch);
+      return kernel;
     }
     throw Error(ErrorKind::runtime, fmt::format("kernels/built_in/{}.cu is not in this build", file));
-  }));
+  });
 }
 
 void Kernel::launch(const LaunchShape& shape, const void* params, Stream stream) const {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (shape.cluster > 1) attributes[count++] = cluster_attribute(shape.cluster);
-  if (shape.dependent && driver_captures_dependent_launches()) {
+  if (shape.dependent && can_wait_ && driver_captures_dependent_launches()) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }

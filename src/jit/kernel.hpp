@@ -27,7 +27,8 @@ class Kernel {
   [[nodiscard]] static Kernel load(const Source& source, const hardware::Target& target, int ordinal);
   /// `image` must live as long as the process. Safe during graph capture.
   [[nodiscard]] static Kernel load(const std::string& image, const std::string& entry, int ordinal);
-  /// An entry of kernels/built_in/`file`.cu, compiled with the library. It needs no compiler at run time.
+  /// An entry of kernels/built_in/`file`.cu, compiled with the library. It needs no compiler at run time, and
+  /// its launches are dependent only if its image has the feature.
   [[nodiscard]] static Kernel built_in(std::string_view file, std::string_view entry, int ordinal);
 
   /// The GPU's context must be current.
@@ -38,6 +39,7 @@ class Kernel {
  private:
   explicit Kernel(CUkern_st* kernel) : kernel_(kernel) {}
   CUkern_st* kernel_;
+  bool can_wait_ = true;
 };
 
 /// The image that `Kernel::built_in` would load on this GPU.

@@ -29,7 +29,9 @@ void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64
     const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("routing", entry, ordinal); };
     return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine")};
   });
-  (kernels.*kernel).launch(looping_grid(threads, kernels::kRoutingThreads, ordinal), params, stream);
+  jit::LaunchShape shape = looping_grid(threads, kernels::kRoutingThreads, ordinal);
+  shape.dependent = true;
+  (kernels.*kernel).launch(shape, params, stream);
 }
 
 kernels::View in_bytes(const Matrix& matrix) {
