@@ -53,30 +53,20 @@ class OperandTile {
   /// Partners take the boxes in turn, and each sends its own to both.
   __device__ __forceinline__ void load(const OperandMaps& maps, int k, u32 destination, Barrier barrier,
                                        CachePolicy policy) const {
-    constexpr int kTurns = T.partner == 0 ? 1 : 2;
     const int rank = static_cast<int>(blockIdx.x % T.cluster);
-#pragma unroll
-    for (int first = 0; first < T.rows; first += kTurns * kBoxRows) {
-      const int tile_row = first + ((rank & T.partner) != 0 ? kBoxRows : 0);
-      const int rows_left = rows_ - first_row_ - (tile_row % kHalf);
-      if (tile_row >= T.rows || (rows_left <= 0 && !T.grouped)) continue;
-      const auto copy = [&](const TensorMap& map, const auto& corner) {
-        const u32 place = destination + (tile_row * kRowBytes);
-        if constexpr (T.partner == 0) {
-          load_box(place, map, corner, barrier, policy);
-        } else {
-          multicast_box(place, map, corner, barrier, (1 << rank) | (1 << (rank ^ T.partner)), policy);
-        }
-      };
-      if constexpr (T.grouped) {
-        const int row = first_row_ + (tile_row % kHalf);
-        const int corner[4] = {T.transposed ? row : k, T.transposed ? k : row, tile_row / kHalf, group_};
-        copy(maps.whole, corner);
+    for_each_box(maps, k, [&](const TensorMap& map, const auto& corner, int tile_row) {
+      const u32 place = destination + (tile_row * kRowBytes);
+      if constexpr (T.partner == 0) {
+        load_box(place, map, corner, barrier, policy);
       } else {
-        copy(T.transposed || rows_left >= kBoxRows ? maps.whole : maps.tail,
-             T.transposed ? Corner{source_row(tile_row), k} : Corner{k, source_row(tile_row)});
+        multicast_box(place, map, corner, barrier, (1 << rank) | (1 << (rank ^ T.partner)), policy);
       }
-    }
+    });
+  }
+
+  /// Asks L2 for what `load` would copy.
+  __device__ __forceinline__ void prefetch_boxes(const OperandMaps& maps, int k, CachePolicy policy) const {
+    for_each_box(maps, k, [&](const TensorMap& map, const auto& corner, int) { prefetch_box(map, corner, policy); });
   }
 
   /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
@@ -97,6 +87,26 @@ class OperandTile {
  private:
   static constexpr int kBoxRows = T.box_rows();
   static constexpr int kHalf = T.gated ? T.rows / 2 : T.rows;
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_box(const OperandMaps& maps, int k, const Visit& visit) const {
+    constexpr int kTurns = T.partner == 0 ? 1 : 2;
+    const int rank = static_cast<int>(blockIdx.x % T.cluster);
+#pragma unroll
+    for (int first = 0; first < T.rows; first += kTurns * kBoxRows) {
+      const int tile_row = first + ((rank & T.partner) != 0 ? kBoxRows : 0);
+      const int rows_left = rows_ - first_row_ - (tile_row % kHalf);
+      if (tile_row >= T.rows || (rows_left <= 0 && !T.grouped)) continue;
+      if constexpr (T.grouped) {
+        const int row = first_row_ + (tile_row % kHalf);
+        const int corner[4] = {T.transposed ? row : k, T.transposed ? k : row, tile_row / kHalf, group_};
+        visit(maps.whole, corner, tile_row);
+      } else {
+        visit(T.transposed || rows_left >= kBoxRows ? maps.whole : maps.tail,
+              T.transposed ? Corner{source_row(tile_row), k} : Corner{k, source_row(tile_row)}, tile_row);
+      }
+    }
+  }
 
   int first_row_;
   int rows_;

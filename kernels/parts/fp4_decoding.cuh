@@ -24,6 +24,22 @@ __device__ __forceinline__ void pair_apart(u32 (&pairs)[4]) {
     pairs[i] = __byte_perm(natural[i / 2], natural[2 + (i / 2)], i % 2 == 0 ? 0x5410 : 0x7632);
 }
 
+/// `ldmatrix` gives lane t of a row values 8t to 8t + 7 of each 32, so wgmma meets FP4 `apart` in an order of its own.
+/// A product does not mind the order of K: this puts 32 values of the other operand in the same.
+__device__ __forceinline__ void order_for_fp4(uint4 (&eights)[4]) {
+  u32 pairs[4][4];
+#pragma unroll
+  for (int t = 0; t < 4; ++t) {
+    pairs[t][0] = eights[t].x;
+    pairs[t][1] = eights[t].y;
+    pairs[t][2] = eights[t].z;
+    pairs[t][3] = eights[t].w;
+    pair_apart(pairs[t]);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) eights[i] = {pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]};
+}
+
 template <Type T, Pairing P>
 __device__ __forceinline__ void place_e2m1(u32 codes, u32 (&pairs)[4]) {
   if constexpr (T == Type::fp16) {

@@ -8,6 +8,7 @@ namespace warpfit::kernels {
 inline constexpr int kPrepareThreads = 256;
 inline constexpr int kRoundedPerThreadBlock = kPrepareThreads / kLanesPerScale;
 inline constexpr int kDecodedPerThread = 8;
+inline constexpr int kOrderedPerThread = 32;
 
 /// The matrices of one operand.
 struct Stack {

@@ -36,6 +36,16 @@ __device__ __forceinline__ void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+__device__ __forceinline__ void prefetch_box(const TensorMap& map, Corner corner, CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map),
+               "r"(corner.inner), "r"(corner.outer), "l"(policy.bits));
+}
+
+__device__ __forceinline__ void prefetch_box(const TensorMap& map, const int (&corner)[4], CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(&map),
+               "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "l"(policy.bits));
+}
+
 /// Elements outside the tensor arrive as zeros, and count as bytes all the same.
 __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, Corner corner, Barrier barrier,
                                          CachePolicy policy) {

@@ -168,6 +168,11 @@ void add_every_plan(Cases& cases) {
     cases.add(offsets, kMxfp4, name + std::string("GptOss"), both(like_gpt_oss, size));
     cases.add(counts, kNvfp4, name, size);
   }
+  // These have more tiles than the hint launches blocks for.
+  const Change crowded = sized({1100, 0, 610, 41}, 1280, 40);
+  cases.add(counts, kPlain, "Crowded", crowded).spec.expected_rows = 1;
+  cases.add(counts, kNvfp4, "Crowded", crowded).spec.expected_rows = 20;
+  cases.add(counts, kFp8, "Crowded", crowded).spec.expected_rows = 64;
   cases.add(offsets, kFp8, "ManyRowsGated", both(both(gated, many), quantize_input));
   cases.add(segments, kFp8, "ManyRows", both(many, quantized_x));
   cases.add(depth, kPlain, "ManyRows", many);

@@ -40,6 +40,17 @@ class PersistentGemm {
     return PersistentPipeline<C>(shared_base() + kOffset);
   }
 
+  /// A consumer whose rows all lie past the group's end leaves the tensor cores, and their power, to the others.
+  static constexpr bool kSitsOut = C.epilogue.grouped && C.teamwork == Teamwork::rows;
+
+  __device__ __forceinline__ static void sit_out(PersistentPipeline<C>& pipeline, int k_blocks) {
+#pragma unroll 1
+    for (int block = 0; block < k_blocks; ++block, pipeline.advance()) {
+      pipeline.wait_until_full();
+      pipeline.release(pipeline.stage());
+    }
+  }
+
   __device__ __forceinline__ static void consume(const PersistentParams& params, int warp) {
     const int consumer = warp / 4;
     Mainloop<C, Mma> mainloop(warp);
@@ -63,6 +74,10 @@ class PersistentGemm {
       mainloop.begin_tile(origin.row);
       origin.row += mainloop.warp_row();
       schedule.advance();
+      if (kSitsOut && origin.row - (16 * (warp % 4)) >= origin.end) {
+        sit_out(pipeline, params.k_blocks);
+        continue;
+      }
       finisher.prefetch(params, origin);
       writer.begin_tile(origin);
       if (waits_for_turn) named_sync(kTurnBarriers + consumer, 2 * kWarpgroup);

@@ -29,6 +29,8 @@ struct SplitConfig {
   Type x_scale = Type::fp32;
   Type weight_scale = Type::fp32;
   bool fp4 = false;
+  bool x_ordered = false;   ///< Already, for an FP4 weight.
+  bool scale_runs = false;  ///< A lane may load `scale_run()` bytes of a row's scales at once.
   EpilogueConfig epilogue{};
 
   [[nodiscard]] constexpr Type weight() const {
@@ -40,6 +42,9 @@ struct SplitConfig {
   [[nodiscard]] constexpr int halves() const { return epilogue.gated ? 2 : 1; }
   [[nodiscard]] constexpr int out_width() const { return width() / halves(); }
   [[nodiscard]] constexpr bool scales_tokens() const { return product == Product::fp8 || product == Product::rounded; }
+  [[nodiscard]] constexpr bool orders_x() const { return fp4 && !x_ordered; }
+  /// Of a microscaled weight: the neighbouring scales among which a lane finds its own for a block of K.
+  [[nodiscard]] constexpr int scale_run() const { return weight_scale == Type::e4m3 ? 8 : depth() / 128; }
   /// Beside a narrow weight, 16-bit x needs several tiles to cover the same K.
   [[nodiscard]] constexpr int x_tiles() const { return depth() * bytes_of(x) / kRowBytes; }
   [[nodiscard]] constexpr TileConfig x_tile() const {
@@ -52,7 +57,7 @@ struct SplitConfig {
   /// Warps that bring x's scales, round x and so make them, or put x in the order of an FP4 weight.
   [[nodiscard]] constexpr int scaling_warps() const {
     if (product == Product::rounded) return tokens < 16 ? tokens / 4 : 4;
-    return product == Product::fp8 || fp4 ? 1 : 0;
+    return product == Product::fp8 || orders_x() ? 1 : 0;
   }
   /// Two sets of 128 tokens' sums need registers from the producers, who must then fill a warpgroup.
   [[nodiscard]] constexpr bool moves_registers() const {
@@ -87,6 +92,7 @@ struct SplitParams {
   int patches_per_block;
   int prefetch_blocks;
   View weight_rows;  ///< For prefetching.
+  int run_ahead;     ///< Blocks of a microscaled weight that L2 is asked for beyond the one being copied.
   int last_scale;    ///< Of a microscaled weight's row.
 };
 
@@ -97,6 +103,8 @@ struct GroupedSplitParams {
   SplitParams split;
   OperandMaps x[kMostTokenCounts];
   GroupParams groups;
+  u32 tile_stride;   ///< From a cluster's tile to its next; 0 if there is a cluster for every tile.
+  u32 early_blocks;  ///< So many thread blocks prefetch their weight while the previous kernel runs.
 };
 
 }  // namespace warpfit::kernels

@@ -21,11 +21,9 @@ __device__ __forceinline__ void widen_e4m3(u32 (&fragments)[Steps][4], u32 tile,
   for (int i = 0; i < Steps * 4; ++i) fragments[i / 4][i % 4] = decode_e4m3_pair<T>(codes[i]);
 }
 
-/// FP4 is cheapest to read with `ldmatrix`, which gives lane t of a row values 8t to 8t + 7 of each 32, and to widen in
-/// pairs that lie 4 apart. A product does not mind the order of K, so one warp puts the stage's `rows` of x in that
-/// order.
+/// One warp puts the `rows` of x in a stage into `order_for_fp4`.
 template <SplitConfig C>
-__device__ __forceinline__ void order_for_fp4(u32 x, int rows) {
+__device__ __forceinline__ void order_staged_rows(u32 x, int rows) {
   constexpr int kTileBytes = C.x_tile().bytes();
   // Eight neighbouring lanes take eight rows, which the swizzle spreads over the banks.
   const int first_byte = lane_index() / 8 % 2 * 64;
@@ -34,27 +32,17 @@ __device__ __forceinline__ void order_for_fp4(u32 x, int rows) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const u32 tile = x + (((2 * half) + (lane_index() / 16)) * kTileBytes);
-      u32 pairs[4][4];
+      uint4 eights[4];
 #pragma unroll
-      for (int t = 0; t < 4; ++t) {
-        const uint4 eight = load_shared_uint4(tile + swizzled(row, first_byte + (16 * t)));
-        pairs[t][0] = eight.x;
-        pairs[t][1] = eight.y;
-        pairs[t][2] = eight.z;
-        pairs[t][3] = eight.w;
-        pair_apart(pairs[t]);
-      }
+      for (int i = 0; i < 4; ++i) eights[i] = load_shared_uint4(tile + swizzled(row, first_byte + (16 * i)));
+      order_for_fp4(eights);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        store_shared(tile + swizzled(row, first_byte + (16 * i)),
-                     uint4{pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]});
-      }
+      for (int i = 0; i < 4; ++i) store_shared(tile + swizzled(row, first_byte + (16 * i)), eights[i]);
     }
   }
 }
 
-/// The four lanes that share two rows of a microscaled weight take turns at their scales, a byte at a time, so the
-/// scales may lie anywhere. They are loaded a block of K ahead.
+/// The four lanes that share two rows of a microscaled weight divide their scales, and load them a block of K ahead.
 template <SplitConfig C>
 class MicroscaledRows {
  public:
@@ -63,18 +51,21 @@ class MicroscaledRows {
   using Fragments = u32[kSteps][4];
 
   __device__ __forceinline__ MicroscaledRows(const SplitParams& params, const OperandTile<C.weight_tile()>& tile,
-                                             int row, int first_block)
+                                             int row, int first_block, int end_block)
       : params_(params),
         row_(row),
         scales_{tile.template scale_at<C.weight_scale>(params.weight_scales, row, 0),
                 tile.template scale_at<C.weight_scale>(params.weight_scales, row + 8, 0)} {
     load_scales(first_block);
+    prefetch_scales(first_block, end_block);
   }
 
   __device__ __forceinline__ void begin_block(int block) {
 #pragma unroll
     for (int i = 0; i < kScalesPerLane; ++i) {
-      const u32 codes = codes_[i][0] | (codes_[i][1] << 8);
+      const u32 codes = kRuns ? __byte_perm(codes_[i * kStep / 4][0], codes_[i * kStep / 4][1],
+                                            0x40 + (0x11 * ((i * kStep % 4) + parity())))
+                              : codes_[i][0] | (codes_[i][1] << 8);
       factors_[i] = kNvfp4 ? e4m3_factors<kFeatures, C.x, false>(codes) : e8m0_factors<false>(codes);
     }
     load_scales(block + 1);
@@ -87,10 +78,8 @@ class MicroscaledRows {
     } else {
       widen_e4m3<C.x>(fragments, tile, row_, part * kSteps);
     }
-    // Of NVFP4's two scales for a part, a lane's values all have the same.
-    const int scale = kNvfp4 ? 2 * part : part;
     const u32 factors =
-        __shfl_sync(kAllLanes, factors_[scale / 4], (scale % 4) + (kNvfp4 ? lane_index() % 4 / 2 : 0), 4);
+        __shfl_sync(kAllLanes, factors_[part % kScalesPerLane], (part / kScalesPerLane) + (2 * parity()), 4);
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
       u32& pair = fragments[i / 4][i % 4];
@@ -101,18 +90,50 @@ class MicroscaledRows {
  private:
   static constexpr Features kFeatures{.bf16_tensor_cores = true, .fp8_convert = true};
   static constexpr bool kNvfp4 = C.weight_scale == Type::e4m3;
-  static constexpr int kScalesPerLane = C.depth() / (kNvfp4 ? 16 : 32) / 4;
+  static constexpr int kRun = C.scale_run();
+  static constexpr int kStep = kNvfp4 ? 2 : 1;
+  static constexpr int kScalesPerLane = kRun / kStep;
+  static constexpr int kScalesPerBlock = 4 * kScalesPerLane;
+  static constexpr bool kRuns = C.scale_runs && kRun > 1;
   static_assert(kNvfp4 || C.x == Type::bf16);
 
-  /// Past the row's end the values are zeros, and its last scale will do.
+  /// Of NVFP4's two scales for a part, a lane's values all have the same.
+  __device__ __forceinline__ static int parity() { return kNvfp4 ? lane_index() % 4 / 2 : 0; }
+
+  /// Past the row's end the values are zeros, and its last scales will do.
   __device__ __forceinline__ void load_scales(int block) {
+    const int first = (block * kScalesPerBlock) + (lane_index() % (4 / kStep) * kRun);
 #pragma unroll
-    for (int i = 0; i < kScalesPerLane; ++i) {
-      const int scale = min((4 * ((block * kScalesPerLane) + i)) + (lane_index() % 4), params_.last_scale);
-      const i64 offset = scale * params_.weight_scales.view.column_stride;
-      codes_[i][0] = scales_[0][offset];
-      codes_[i][1] = scales_[1][offset];
+    for (int lower = 0; lower < 2; ++lower) {
+      if constexpr (kRuns) {
+        const u8* run = scales_[lower] + static_cast<u32>(min(first, params_.last_scale + 1 - kRun));
+        if constexpr (kNvfp4) {
+          const uint2 words = *reinterpret_cast<const uint2*>(run);
+          codes_[0][lower] = words.x;
+          codes_[1][lower] = words.y;
+        } else {
+          codes_[0][lower] = *reinterpret_cast<const u16*>(run);
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < kScalesPerLane; ++i) codes_[i][lower] = *scale_at(lower, first + (i * kStep) + parity());
+      }
     }
+  }
+
+  /// A block ahead is too little to wait for memory, so L2 is asked for the rest while the first stage fills.
+  __device__ __forceinline__ void prefetch_scales(int first_block, int end_block) const {
+    constexpr int kSector = 32;
+#pragma unroll 1
+    for (int scale = (first_block * kScalesPerBlock) + (kSector * (1 + (lane_index() % 4)));
+         scale < (end_block * kScalesPerBlock) + kSector; scale += 4 * kSector) {
+      prefetch_line(scale_at(0, scale));
+      prefetch_line(scale_at(1, scale));
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ const u8* scale_at(int lower, int scale) const {
+    return scales_[lower] + (min(scale, params_.last_scale) * params_.weight_scales.view.column_stride);
   }
 
   /// One load serves two parts.

@@ -14,25 +14,49 @@ class GroupedSplitGemm {
     const SplitParams& split = params.split;
     if (threadIdx.x == 0) prefetch_map(split.weight.whole);
     if (threadIdx.x <= sizeof...(Narrower)) prefetch_map(params.x[threadIdx.x].whole);
+    u32 index = blockIdx.x / static_cast<u32>(split.splits);
+    if (blockIdx.x < params.early_blocks && warp_index() == 0) {
+      const SplitTile guess = find<true>(params, index);
+      if (!guess.is_empty() && elect_one()) Widest::prefetch(split, guess);
+    }
     wait_for_previous_kernel();
-    const auto [rows, index] = GroupWalk(params.groups, split.epilogue.rows, Widest::kTokens, split.raster.columns)
-                                   .find<4>(blockIdx.x / static_cast<u32>(split.splits));
-    if (rows.count == 0) return;
-    const TileIndex tile = tile_in_group(split.raster, rows.count, Widest::kTokens, index);
-    choose<0, Widest, Narrower...>(params,
-                                   {rows.first + (tile.row * Widest::kTokens), rows.end(), tile.column, rows.group});
+#pragma unroll 1
+    for (bool more = true; more; index += params.tile_stride) {
+      const SplitTile tile = find(params, index);
+      more = !tile.is_empty() && choose<0, Widest, Narrower...>(params, tile, index);
+    }
   }
 
  private:
+  __device__ __forceinline__ static GroupWalk walk(const GroupedSplitParams& params) {
+    return {params.groups, params.split.epilogue.rows, Widest::kTokens, params.split.raster.columns};
+  }
+
+  template <bool Early = false>
+  __device__ __forceinline__ static SplitTile find(const GroupedSplitParams& params, u32 index) {
+    const SplitParams& split = params.split;
+    const auto [rows, within] = walk(params).template find<4, Early>(index);
+    if (rows.count == 0) return {};
+    const TileIndex tile = tile_in_group(split.raster, rows.count, Widest::kTokens, within);
+    return {rows.first + (tile.row * Widest::kTokens), rows.end(), tile.column, rows.group};
+  }
+
+  /// Returns whether the block has another tile. The last warp, which finishes early, finds that out.
   template <int Index, class Gemm, class... Rest>
-  __device__ __forceinline__ static void choose(const GroupedSplitParams& params, SplitTile tile) {
+  __device__ __forceinline__ static bool choose(const GroupedSplitParams& params, SplitTile tile, u32 index) {
     if constexpr (sizeof...(Rest) > 0) {
-      if (2 * (tile.end_row - tile.first_row) <= Gemm::kTokens) return choose<Index + 1, Rest...>(params, tile);
+      if (2 * (tile.end_row - tile.first_row) <= Gemm::kTokens) return choose<Index + 1, Rest...>(params, tile, index);
     }
     // Rows past x's end would be filled in slowly, so the last tiles start early instead.
     tile.lead = tile.first_row - max(min(tile.first_row, params.split.epilogue.rows - Gemm::kTokens), 0);
     tile.first_row -= tile.lead;
     Gemm::run(params.split, params.x[Index], tile);
+    if (params.tile_stride == 0) return false;
+    const bool is_last = warp_index() == (blockDim.x / kWarp) - 1;
+    const GroupWalk::Found next = is_last ? walk(params).find(index + params.tile_stride) : GroupWalk::Found{};
+    if (__syncthreads_or(next.rows.count) == 0) return false;
+    Gemm::retire();
+    return true;
   }
 };
 

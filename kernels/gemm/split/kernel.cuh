@@ -14,6 +14,8 @@ struct SplitTile {
   int column;  ///< In tiles.
   int group;
   int lead = 0;  ///< So many of its first rows are another tile's.
+
+  [[nodiscard]] __device__ __forceinline__ bool is_empty() const { return end_row == 0; }
 };
 
 template <SplitConfig C, class Mma>
@@ -50,22 +52,42 @@ class SplitGemm {
       float sums[C.tokens / 2];
       SplitMainloop<C, Mma>(params, work, warp).run(kRewrites ? rewritten() : loaded(), sums);
       reduction.run(sums, work, warp);
+      if constexpr (kRestoresRegisters) shrink_registers<kEvenRegisters>();
     } else {
       if constexpr (C.moves_registers()) shrink_registers<40>();
       if (warp == kLoaderWarp) load_tiles(params, x_maps, work);
-      if (warp < kLoaderWarp) {
-        if constexpr (kRounds) round_x(work, warp - kConsumerWarps);
-        if constexpr (C.fp4) reorder_x(work);
-        if constexpr (C.product == Product::fp8) load_x_scales(params, work);
-      }
+      if (warp < kLoaderWarp) prepare_x(params, work, warp - kConsumerWarps);
       __syncwarp();
       reduction.stand_by();
+      if constexpr (kRestoresRegisters) grow_registers<kEvenRegisters>();
     }
+  }
+
+  /// One thread asks L2 for the start of a tile's weight, and for its first scales.
+  __device__ __forceinline__ static void prefetch(const SplitParams& params, SplitTile tile) {
+    const SplitWork<C> work = work_of(params, tile);
+    if constexpr (C.product != Product::plain) {
+      prefetch_line(work.weight.template scale_at<C.weight_scale>(params.weight_scales, 0, 0));
+    }
+    prefetch_weight(params, work, work.first_block, work.first_block + params.prefetch_blocks);
+  }
+
+  /// Every thread calls it once all have left `run`, which may then be called again.
+  __device__ __forceinline__ static void retire() {
+    const int rings = kRewrites ? 2 : 1;
+    if (threadIdx.x < 2 * rings * C.stages) Barrier{shared_base() + kBarriersOffset + (8 * threadIdx.x)}.retire();
+    if (threadIdx.x == 0) Barrier{shared_base() + kBarriersOffset + (32 * C.stages)}.retire();
+    fence_async_proxy();
+    __syncthreads();
   }
 
  private:
   static constexpr bool kRounds = C.product == Product::rounded;
-  static constexpr bool kRewrites = kRounds || C.fp4;
+  static constexpr bool kRewrites = kRounds || C.orders_x();
+  static constexpr bool kRestoresRegisters = C.moves_registers() && C.epilogue.grouped;
+  static constexpr int kEvenRegisters = 168;
+  /// The weight's elements in a block of K.
+  static constexpr int kWeightDepth = C.fp4 ? C.depth() / 2 : C.depth();
   static constexpr int kConsumerWarps = 4 * C.consumers;
   static constexpr int kReleases = kConsumerWarps * (C.scales_tokens() ? kWarp : 1);
   static constexpr int kScalingWarps = C.scaling_warps();
@@ -97,6 +119,14 @@ class SplitGemm {
             tile.lead};
   }
 
+  __device__ __forceinline__ static void prefetch_weight(const SplitParams& params, const SplitWork<C>& work, int first,
+                                                         int end) {
+#pragma unroll 1
+    for (int block = first; block < min(end, work.end_block); ++block) {
+      work.weight.prefetch_boxes(params.weight, block * kWeightDepth, weight_policy_for(params.raster));
+    }
+  }
+
   __device__ __forceinline__ static void load_tiles(const SplitParams& params, const OperandMaps& x_maps,
                                                     const SplitWork<C>& work) {
     constexpr int kDepth = C.depth();
@@ -115,16 +145,30 @@ class SplitGemm {
       freeing.wait_until_empty();
       if (elect_one()) {
         filling.full().arrive_expecting(bytes);
-        work.weight.load(params.weight, block * (C.fp4 ? kDepth / 2 : kDepth), stage, filling.full(), weight_policy);
+        work.weight.load(params.weight, block * kWeightDepth, stage, filling.full(), weight_policy);
 #pragma unroll
         for (int tile = 0; tile < kXTiles; ++tile) {
           work.x.load(x_maps, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
                       filling.full(), x_policy);
         }
+        // Wide tiles of x leave room for too few stages of a narrow weight to keep memory busy.
+        if constexpr (C.product == Product::microscaled) {
+          const int loaded_blocks = block + 1 - work.first_block;
+          const int end = block + 1 + params.run_ahead;
+          if (loaded_blocks >= C.stages && params.run_ahead > 0)
+            prefetch_weight(params, work, loaded_blocks == C.stages ? block + 1 : end - 1, end);
+        }
       }
       __syncwarp();
     }
     let_next_kernel_start();
+  }
+
+  __device__ __forceinline__ static void prepare_x(const SplitParams& params, const SplitWork<C>& work,
+                                                   int scaling_warp) {
+    if constexpr (kRounds) round_x(work, scaling_warp);
+    if constexpr (C.orders_x()) reorder_x(work);
+    if constexpr (C.product == Product::fp8) load_x_scales(params, work);
   }
 
   /// Takes any strides, so that the call stays one launch. FP32 scales run as far ahead as the copy engine does.
@@ -160,7 +204,8 @@ class SplitGemm {
 #pragma unroll 1
     for (int block = work.first_block; block < work.end_block; ++block, input.advance(), output.advance()) {
       input.wait_until_full();
-      order_for_fp4<C>(shared_base() + (input.stage() * kStageBytes) + kXOffset, work.x.rows() - work.x.first_row());
+      order_staged_rows<C>(shared_base() + (input.stage() * kStageBytes) + kXOffset,
+                           work.x.rows() - work.x.first_row());
       fence_async_proxy();
       output.full().arrive();
     }

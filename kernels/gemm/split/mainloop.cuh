@@ -109,7 +109,7 @@ class SplitMainloop {
   /// Each part of the weight is decoded while the part before it is multiplied.
   __device__ __forceinline__ void run_microscaled(Pipeline<C.stages>& pipeline, Sums& sums) const {
     constexpr int kParts = C.depth() / (16 * MicroscaledRows<C>::kSteps);
-    MicroscaledRows<C> rows(params_, work_.weight, thread_row(), work_.first_block);
+    MicroscaledRows<C> rows(params_, work_.weight, thread_row(), work_.first_block, work_.end_block);
     typename MicroscaledRows<C>::Fragments parts[2];
     zero(sums);
 #pragma unroll 1

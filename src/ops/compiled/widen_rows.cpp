@@ -69,4 +69,18 @@ void launch_round_through(const jit::Kernel& kernel, const Matrix& from, const O
   launch(kernel, {from}, to, kernels::microblock_size(type_of(format.scale_dtype)), features, stream, stacking);
 }
 
+jit::Source order_rows_source() {
+  return source_of({.entry = "warpfit_order_rows",
+                    .header = "kernels/prepare/order_rows.cuh",
+                    .kernel = "OrderRows",
+                    .params = "WidenParams",
+                    .threads = kernels::kPrepareThreads,
+                    .instructions = {"griddepcontrol.wait"}});
+}
+
+void launch_order_rows(const jit::Kernel& kernel, const Matrix& from, const Matrix& to, FeatureSet features,
+                       Stream stream, const Stacking& stacking) {
+  launch(kernel, {from}, to, kernels::kOrderedPerThread, features, stream, stacking);
+}
+
 }  // namespace warpfit::ops

@@ -21,4 +21,9 @@ void launch_decode_rows(const jit::Kernel& kernel, const ScaledMatrix& from, con
 void launch_round_through(const jit::Kernel& kernel, const Matrix& from, const OperandLayout& format, const Matrix& to,
                           FeatureSet features, Stream stream, const Stacking& stacking);
 
+/// Puts 16-bit rows of whole, aligned vectors in the order in which wgmma meets FP4. `to` holds a multiple of 32.
+[[nodiscard]] jit::Source order_rows_source();
+void launch_order_rows(const jit::Kernel& kernel, const Matrix& from, const Matrix& to, FeatureSet features,
+                       Stream stream, const Stacking& stacking);
+
 }  // namespace warpfit::ops

@@ -90,6 +90,8 @@ void OperandPasses::choose_for_x(Abilities abilities) {
   if (!is_readable(problem_, x, x_transposed_, abilities)) {
     x_pass_ = Pass::repack;
     result_.x.values = packed(x.dtype, x_transposed_);
+  } else if (abilities.ordered_x && is_readable(problem_, x, false, {})) {
+    x_pass_ = Pass::order;
   }
   gathers_scales_ = problem_.x.quantized() && !problem_.x.scales_side_by_side && !abilities.any_x_scales;
   if (gathers_scales_) result_.x = rounded;
@@ -115,7 +117,8 @@ void OperandPasses::choose_for_weight(Abilities abilities) {
 }
 
 std::string OperandPasses::description() const {
-  constexpr std::array<std::string_view, 5> kDone{"", "repacked", "rounded first", "rounded first", "decoded first"};
+  constexpr std::array<std::string_view, 6> kDone{
+      "", "repacked", "rounded first", "rounded first", "decoded first", "ordered first"};
   std::string text;
   if (x_pass_ != Pass::none) text += fmt::format(", x {}", kDone[static_cast<int>(x_pass_)]);
   if (gathers_scales_) text += ", scales gathered";
@@ -152,6 +155,7 @@ std::vector<jit::Source> OperandPasses::sources() const {
     sources.push_back(round_through_source(problem_.x.values.dtype, problem_.weight, x_dtype(), features_));
   }
   if (x_pass_ == Pass::decode) sources.push_back(decode_rows_source(problem_.x, x_dtype(), problem_.k, features_));
+  if (x_pass_ == Pass::order) sources.push_back(order_rows_source());
   if (gathers_scales_) {
     sources.push_back(source_of({.entry = "warpfit_gather_scales",
                                  .header = "kernels/prepare/gather_scales.cuh",
@@ -180,6 +184,10 @@ std::size_t OperandPasses::place(LinearCall& call, void* workspace) const {
   const int weights = stacking_of_weight(call).groups.count;
   if (x_pass_ == Pass::round) call.x = arena.take_rounded(call.x.values, xs);
   if (x_pass_ == Pass::round_through || x_pass_ == Pass::decode) widen(call.x, xs);
+  if (x_pass_ == Pass::order) {
+    const Matrix& x = call.x.values;
+    call.x.values = arena.take(x.dtype, x.rows, round_up(x.columns, kernels::kOrderedPerThread), false, xs);
+  }
   if (x_pass_ == Pass::repack) repack(call.x.values, x_transposed_, xs);
   if (gathers_scales_) {
     call.x.scales = arena.take_scales(call.x.values, xs);
@@ -227,6 +235,7 @@ LinearCall OperandPasses::launch(const LinearCall& call, std::span<const jit::Ke
     launch_round_through(*kernel++, call.x.values, problem_.weight, placed.x.values, features_, stream, xs);
   }
   if (x_pass_ == Pass::decode) decode(*kernel++, call.x, placed.x.values, xs);
+  if (x_pass_ == Pass::order) launch_order_rows(*kernel++, call.x.values, placed.x.values, features_, stream, xs);
   if (gathers_scales_) {
     const Matrix& scales = placed.x.scales;
     const kernels::GatherScalesParams params{scales_of(call.x), view_of(scales), xs.of(scales.rows),

@@ -24,6 +24,8 @@ struct Abilities {
   std::uint8_t scale_alignment = 0;
   /// Asks for a weight with such scales to be decoded whole to x's type first. It is ignored unless that is exact.
   bool decoded_weight = false;
+  /// Asks for x in the order in which wgmma meets an FP4 weight. It is ignored if x needs another pass.
+  bool ordered_x = false;
 };
 
 [[nodiscard]] Stacking stacking_of_x(const LinearCall& call);
@@ -42,6 +44,7 @@ class OperandPasses {
   [[nodiscard]] const LinearProblem& problem() const { return result_; }
   [[nodiscard]] DType x_dtype() const { return result_.x.values.dtype; }
   [[nodiscard]] bool x_transposed() const { return x_transposed_; }
+  [[nodiscard]] bool x_ordered() const { return x_pass_ == Pass::order; }
   [[nodiscard]] bool weight_transposed() const { return weight_transposed_; }
 
   [[nodiscard]] std::string description() const;
@@ -53,7 +56,7 @@ class OperandPasses {
                                   Stream stream) const;
 
  private:
-  enum class Pass : std::uint8_t { none, repack, round, round_through, decode };
+  enum class Pass : std::uint8_t { none, repack, round, round_through, decode, order };
 
   void choose_for_x(Abilities abilities);
   void choose_for_weight(Abilities abilities);

@@ -36,6 +36,8 @@ struct LinearCall {
   kernels::GroupParams groups{};
   std::int64_t expected_rows = 0;  ///< Of a group, on average. It only guides the planner.
   bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
+  /// The bounds were written before the previous kernel began. It only guides prefetching.
+  bool bounds_are_ready = false;
 };
 
 /// All of a call that planning may depend on: the key of the plan cache.

@@ -70,7 +70,11 @@ class Layer {
     return call;
   }
 
-  [[nodiscard]] LinearCall down() const { return product({hidden_}, experts_.down, args_.down_bias, results_); }
+  [[nodiscard]] LinearCall down() const {
+    LinearCall call = product({hidden_}, experts_.down, args_.down_bias, results_);
+    call.bounds_are_ready = true;
+    return call;
+  }
 
  private:
   [[nodiscard]] int device() const { return args_.x.device; }

@@ -24,11 +24,17 @@ using kernels::SplitConfig;
 std::string literal(const SplitConfig& c) {
   return fmt::format(
       "{{.product = Product({}), .x = {}, .consumers = {}, .tokens = {}, .stages = {}, .blocks_per_sm = {}, "
-      ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .fp4 = {}, .epilogue = {}}}",
+      ".x_transposed = {}, .weight_transposed = {}, .x_scale = {}, .weight_scale = {}, .fp4 = {}, "
+      ".x_ordered = {}, .scale_runs = {}, .epilogue = {}}}",
       static_cast<int>(c.product), ops::literal(c.x), c.consumers, c.tokens, c.stages, c.blocks_per_sm, c.x_transposed,
-      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), c.fp4, ops::literal(c.epilogue));
+      c.weight_transposed, ops::literal(c.x_scale), ops::literal(c.weight_scale), c.fp4, c.x_ordered, c.scale_runs,
+      ops::literal(c.epilogue));
 }
 
+int knob(const char* name, int usual) {
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : usual;
+}
 constexpr int kMostStages = 12;
 /// Rounding x takes the same warps from here on, and all of a kernel's forms must have the same.
 constexpr int kFewestGroupedTokens = 16;
@@ -102,7 +108,7 @@ class SplitCandidate final : public GemmCandidate {
   void launch_gemm(const LinearCall& call, const jit::Kernel& kernel, Stream stream) const override {
     const SplitConfig& c = forms_.front();
     const int k_blocks = ceil_div(static_cast<int>(call.x.values.columns), c.depth());
-    const kernels::SplitParams params{
+    kernels::SplitParams params{
         .x = x_maps(call, c),
         .weight = operand_maps(call.weight.values, c.weight_tile(), call),
         .epilogue = epilogue_params(call),
@@ -115,9 +121,13 @@ class SplitCandidate final : public GemmCandidate {
         .patches_per_block = ceil_div(c.patches(), splits_),
         .prefetch_blocks = std::clamp(k_blocks / splits_ / 4, 3, 8),
         .weight_rows = view_of(call.weight.values),
+        .run_ahead = knob("AHEAD", 4),
         .last_scale = static_cast<int>(divide_up(columns_of(call.weight), block_columns(call.weight.scaling))) - 1};
-    const std::int64_t blocks = most_row_tiles(call, c.tokens) * params.raster.columns * splits_;
-    if (blocks > std::numeric_limits<int>::max()) throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
+    const std::int64_t most_tiles = most_row_tiles(call, c.tokens) * params.raster.columns;
+    const std::int64_t tiles = std::min(most_tiles, usual_tiles(call, params.raster.columns));
+    const std::int64_t blocks = tiles * splits_;
+    if (most_tiles * splits_ > std::numeric_limits<int>::max())
+      throw Error(ErrorKind::unsupported, "the call has over 2^31 tiles");
     const jit::LaunchShape shape{.grid = {static_cast<unsigned>(blocks), 1, 1},
                                  .threads = c.threads(),
                                  .shared_bytes = c.shared_bytes(),
@@ -127,11 +137,26 @@ class SplitCandidate final : public GemmCandidate {
       kernel.launch(shape, &params, stream);
       return;
     }
-    kernels::GroupedSplitParams grouped{.split = params, .x = {params.x}, .groups = call.groups};
+    const std::int64_t first_wave = std::min<std::int64_t>(tiles, clusters_) * splits_;
+    params.prefetch_blocks = static_cast<int>((knob("EARLY", 16) << 20) / (first_wave * c.weight_tile().bytes()));
+    kernels::GroupedSplitParams grouped{.split = params,
+                                        .x = {params.x},
+                                        .groups = call.groups,
+                                        .tile_stride = static_cast<kernels::u32>(tiles < most_tiles ? tiles : 0),
+                                        .early_blocks = static_cast<kernels::u32>(
+                                            call.bounds_are_ready && params.prefetch_blocks > 0 ? first_wave : 0)};
     for (std::size_t form = 1; form < forms_.size(); ++form) {
       grouped.x[form] = x_maps(call, forms_[form]);
     }
     kernel.launch(shape, &grouped, stream);
+  }
+
+  /// Groups seldom fill their capacity, and a block that finds no tile still takes a microsecond or two.
+  [[nodiscard]] std::int64_t usual_tiles(const LinearCall& call, std::int64_t columns) const {
+    if (call.groups.kind != Grouping::counts || knob("LOOP", 1) == 0) return std::numeric_limits<std::int64_t>::max();
+    if (knob("LOOP", 1) == 2) return clusters_;
+    const std::int64_t down = divide_up(2 * call.expected_rows, forms_.front().tokens);
+    return std::max<std::int64_t>(call.groups.count * down * columns, clusters_);
   }
 
   std::vector<SplitConfig> forms_;
@@ -151,11 +176,11 @@ Product product_for(const LinearProblem& problem, const OperandPasses& passes) {
 bool has_registers(const SplitConfig& c) {
   if (c.moves_registers()) return c.blocks_per_sm == 1;
   constexpr int kPerScheduler = 512;
-  constexpr int kForAddresses = 24;
+  const int for_addresses = c.epilogue.grouped && c.tokens == 128 ? 40 : 24;
   const int warps = ceil_div(c.threads() / kernels::kWarp * c.blocks_per_sm, 4);
   const int sums = c.product == Product::plain || c.product == Product::microscaled ? c.tokens / 2 : c.tokens;
   const int fragments = c.product == Product::decoded ? 32 : (c.product == Product::microscaled ? 40 : 0);
-  return sums + fragments + kForAddresses <= kPerScheduler / warps / 8 * 8;
+  return sums + fragments + for_addresses <= kPerScheduler / warps / 8 * 8;
 }
 
 /// Prefers half an SM: the next kernel's blocks can then get ready, and prefetch, while these finish.
@@ -176,6 +201,8 @@ void add_each_split(const OperandPasses& passes, const SplitConfig& c, const Lin
   const std::int64_t most_splits = std::min<std::int64_t>(kernels::kMaxSplits, divide_up(problem.k, c.depth()));
   for (int splits = 1; splits <= most_splits; ++splits) {
     if (splits > 1 && tiles > resident_clusters(device, splits, 2)) break;
+    if (const int want = knob(problem.gated ? "UP" : "DOWN", 0); want != 0 && want != (c.consumers * 10) + splits)
+      continue;
     candidates.push_back(std::make_shared<SplitCandidate>(passes, c, splits, problem, device));
   }
 }
@@ -185,6 +212,7 @@ void add_each_split(const OperandPasses& passes, const SplitConfig& c, const Lin
 void add_split_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates) {
   const bool grouped = problem.grouping != Grouping::none;
+  const bool fp4 = problem.weight.values.dtype == DType::e2m1x2;
   // Some groups have twice the rows that are expected.
   const std::int64_t rows = grouped ? std::min(problem.m, 2 * problem.group_rows) : problem.m;
   const int most_tokens = static_cast<int>(
@@ -200,7 +228,8 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
            .transposed_weight = halves_are_aligned(problem) && out_width % kernels::kMmaRows == 0,
            .rounds_x = !problem.weight.microscaled() && rows_per_weight(problem) <= kMostRowsToRoundInside,
            .any_x_scales = true,
-           .partial_vectors = true},
+           .partial_vectors = true,
+           .ordered_x = fp4 && tokens > knob("ORDER", 16)},
           device.features);
       SplitConfig c{.product = product_for(problem, passes),
                     .x = type_of(passes.x_dtype()),
@@ -210,8 +239,11 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
                     .weight_transposed = passes.weight_transposed(),
                     .x_scale = type_of(problem.x.scale_dtype),
                     .weight_scale = type_of(problem.weight.scale_dtype),
-                    .fp4 = problem.weight.values.dtype == DType::e2m1x2,
+                    .fp4 = fp4,
+                    .x_ordered = passes.x_ordered(),
                     .epilogue = epilogue_config(problem)};
+      c.scale_runs = c.fp4 && problem.weight.scale_alignment >= c.scale_run() &&
+                     divide_up(problem.k, block_columns(problem.weight.scaling)) % c.scale_run() == 0;
       // fp16 cannot hold such a scale.
       if (c.product == Product::microscaled && c.weight_scale == kernels::Type::e8m0 && c.x != kernels::Type::bf16)
         continue;
