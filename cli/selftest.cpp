@@ -79,7 +79,8 @@ void compile_all(std::vector<Check>& checks, Progress& progress) {
   std::set<std::vector<std::string>> seen;
   std::erase_if(checks, [&](const Check& check) {
     const ImageKind image = check.option.choice.image;
-    return image != ImageKind::built_in && !check.hashes.empty() && !seen.insert(check.hashes).second;
+    const bool varies_by_problem = image == ImageKind::built_in || image == ImageKind::in_module;
+    return !varies_by_problem && !check.hashes.empty() && !seen.insert(check.hashes).second;
   });
 }
 

@@ -31,8 +31,9 @@ enum class Feature : std::uint8_t {
   dependent_launch,
   wgmma,
   tcgen05,
-  load_matrix,  ///< `ldmatrix`, and the `mma.sync` shapes that go with it.
-  fp8_mma,      ///< FP8 in `mma.sync`, and not only in the wide instructions.
+  load_matrix,       ///< `ldmatrix`, and the `mma.sync` shapes that go with it.
+  fp8_mma,           ///< FP8 in `mma.sync`, and not only in the wide instructions.
+  block_scaled_mma,  ///< Tensor cores that apply the scales of MXFP8 and NVFP4 themselves.
 };
 
 class FeatureSet {

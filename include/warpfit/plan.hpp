@@ -23,10 +23,11 @@ enum class Evidence : std::uint8_t {
 
 /// Where a kernel's machine code comes from.
 enum class ImageKind : std::uint8_t {
-  none,      ///< A vendor library, or the CPU.
-  compiled,  ///< From NVRTC on this machine, or from its cache.
-  bundled,   ///< From a bundle.
-  built_in,  ///< Compiled with the library.
+  none,       ///< A vendor library, or the CPU.
+  compiled,   ///< From NVRTC on this machine, or from its cache.
+  bundled,    ///< From a bundle.
+  built_in,   ///< Compiled with the library.
+  in_module,  ///< From a module that was built apart from the library.
 };
 
 /// The kernel that a plan runs.

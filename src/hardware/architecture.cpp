@@ -25,6 +25,7 @@ std::vector<std::string_view> FeatureSet::names() const {
       {Feature::tcgen05, "tcgen05"},
       {Feature::load_matrix, "load_matrix"},
       {Feature::fp8_mma, "fp8_mma"},
+      {Feature::block_scaled_mma, "block_scaled_mma"},
   });
   std::vector<std::string_view> names;
   for (const auto& [feature, name] : kNames) {

@@ -16,7 +16,8 @@ constexpr FeatureSet kHopper = kAmpere.with({fp8_convert, tma, clusters, depende
 constexpr FeatureSet kRtxBlackwell = kHopper.with({fp8_tensor_cores, fp8_mma});
 // On these chips FP8 mma.sync is emulated in FP16; only the wide instructions use the FP8 units.
 constexpr FeatureSet kWgmma{wgmma, fp8_tensor_cores};
-constexpr FeatureSet kTcgen05{tcgen05, fp8_tensor_cores};
+constexpr FeatureSet kTcgen05{tcgen05, fp8_tensor_cores, block_scaled_mma};
+constexpr FeatureSet kScaled{block_scaled_mma};
 
 constexpr Version kCuda13{13, 0};
 
@@ -40,8 +41,8 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
   {{10, 3}, "Blackwell Ultra", kHopper,       kTcgen05,  232448, 233472, 2048,   8192,  256,    {12, 9}},
   {{10, 7}, "Rubin",           kHopper,       kTcgen05,  232448, 233472, 1024,   8192,  256,    {13, 4}},
   {{11, 0}, "Blackwell",       kHopper,       kTcgen05,  232448, 233472, 1536,   8192,  256,    {13, 0}, {}, Version{10, 1}, true},
-  {{12, 0}, "Blackwell",       kRtxBlackwell, {},        101376, 102400, 1536,   1024,  256,    {12, 8}},
-  {{12, 1}, "Blackwell",       kRtxBlackwell, {},        101376, 102400, 1536,   1024,  256,    {12, 9}},
+  {{12, 0}, "Blackwell",       kRtxBlackwell, kScaled,   101376, 102400, 1536,   1024,  256,    {12, 8}},
+  {{12, 1}, "Blackwell",       kRtxBlackwell, kScaled,   101376, 102400, 1536,   1024,  256,    {12, 9}},
 });
 // clang-format on
 

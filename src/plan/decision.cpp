@@ -18,6 +18,8 @@ Json json_of(ImageKind image) {
       return "bundled";
     case ImageKind::built_in:
       return "built-in";
+    case ImageKind::in_module:
+      return "module";
     case ImageKind::none:
       break;
   }

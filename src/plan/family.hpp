@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,12 @@
 
 namespace warpfit::planning {
 
+/// How a module's kernel was built.
+struct ModuleBuild {
+  hardware::Target target;
+  Version compiler;
+};
+
 struct Summary {
   std::string config;
   double estimated_us = 0;
@@ -25,6 +32,7 @@ struct Summary {
   std::vector<std::string> notes{};  ///< Such as what is emulated.
   bool general = false;              ///< One of the family's few that together run any call, on any GPU of the target.
   bool never_run = false;  ///< No GPU has run its instructions, so it waits for `warpfit selftest` to pass it.
+  std::optional<ModuleBuild> build{};
 };
 
 /// The part of a candidate that does not depend on the operation.
@@ -42,6 +50,9 @@ class Configuration {
   [[nodiscard]] virtual std::vector<jit::Source> sources() const { return {}; }
   /// Loads what needs no compiler: a vendor's library, or built-in kernels, which follow those of `sources`.
   [[nodiscard]] virtual std::vector<jit::Kernel> load_prebuilt(int /*ordinal*/) const { return {}; }
+  /// What `load_prebuilt` loads, if that is to be checked before it is trusted. Configurations with the same share a
+  /// verdict. The bytes live as long as the process.
+  [[nodiscard]] virtual std::vector<std::string_view> prebuilt_images() const { return {}; }
 };
 
 /// One configuration of a family. It serves every call that has its problem, whatever the row count.
@@ -61,7 +72,7 @@ template <class Call>
 using Offer = std::variant<Candidates<Call>, hardware::Refusal>;
 
 /// Where a family's code comes from.
-enum class Origin : std::uint8_t { compiled_at_run_time, built_in, vendor, host };
+enum class Origin : std::uint8_t { compiled_at_run_time, built_in, vendor, host, in_module };
 
 /// One way to run an operation.
 template <class Problem, class Call>

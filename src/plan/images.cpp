@@ -47,6 +47,10 @@ std::string kernel_in_words(const Request& request, const Option& option) {
 
 std::vector<std::string> fetch_images(const Request& request, const Option& option) {
   if (option.choice.image == ImageKind::built_in) return {built_in_hash(request, option.choice)};
+  if (std::vector<std::string_view> images = option.configuration->prebuilt_images(); !images.empty()) {
+    for (std::string_view& image : images) image = hash_of(image);
+    return {jit::digest(images)};
+  }
   const std::vector<jit::Source> sources = option.configuration->sources();
   std::vector<std::string> hashes(sources.size());
   const auto fetch = [&](std::size_t i) { hashes[i] = hash_of(image_of(option, sources[i], i)); };

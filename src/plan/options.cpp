@@ -54,6 +54,7 @@ Evidence evidence_for(Origin origin, const Summary& summary, const Device& devic
 Tier tier_for(const Contender& family, Evidence evidence, const Request& request) {
   if (family.origin == Origin::vendor) return Tier::vendor;
   if (family.origin == Origin::built_in) return Tier::built_in;
+  if (family.origin == Origin::in_module && evidence == Evidence::compiled) return Tier::unlocked;
   const FeatureSet idle = request.device.features.within({Feature::wgmma, Feature::tcgen05}).without(family.needs);
   const bool is_timed = evidence == Evidence::proven && (idle.empty() || request.portable_is_timed);
   return family.origin == Origin::compiled_at_run_time && is_timed ? Tier::proven : Tier::rest;
@@ -188,7 +189,24 @@ Stock compiled_stock(const Contender& family, const Request& request) {
   return stock;
 }
 
+Stock module_stock(const Contender& family, const Request& request) {
+  Stock stock = offered(family, request, nullptr);
+  for (Option& option : stock.wanted) {
+    const auto [target, compiler] = option.configuration->summary().build.value_or(ModuleBuild{});
+    if (!hardware::driver_loads(request.toolchain, compiler, target)) {
+      return {.trouble = Refusal{fmt::format("its module was built with CUDA {}, which this driver cannot load",
+                                             hardware::to_string(compiler)),
+                                 "update the driver, or build the module with an older toolkit"}};
+    }
+    option.choice.target = target.name;
+    option.choice.image = ImageKind::in_module;
+  }
+  stock.available = stock.wanted;
+  return stock;
+}
+
 Stock prebuilt_stock(const Contender& family, const Request& request) {
+  if (family.origin == Origin::in_module) return module_stock(family, request);
   if (family.origin != Origin::built_in) {
     Stock stock = offered(family, request, nullptr);
     stock.available = stock.wanted;

@@ -60,6 +60,7 @@ std::string why_it_lost(const Option& loser, const Option& chosen) {
   if (loser.choice.estimated_us >= chosen.choice.estimated_us) return "slower: " + times;
   const char* rule = "kernels that were compiled for the GPU go before the built-in ones";
   if (chosen.tier == Tier::vendor) rule = "a vendor library that covers the call goes first";
+  if (chosen.tier == Tier::unlocked) rule = "a kernel for this chip's tensor cores that selftest has passed goes first";
   if (chosen.tier == Tier::proven) rule = "a family that is tuned for this architecture goes first";
   return fmt::format("{}, although {}", rule, times);
 }

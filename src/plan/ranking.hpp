@@ -64,7 +64,7 @@ struct Request {
 };
 
 /// The order of the groups of families; within a group the measured time or the estimate decides.
-enum class Tier : std::uint8_t { measured, proven, vendor, rest, built_in };
+enum class Tier : std::uint8_t { measured, proven, vendor, unlocked, rest, built_in };
 
 /// A configuration that can run.
 struct Option {
