@@ -44,5 +44,6 @@ void bind_linear(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_scope(nb::module_& module);
+void bind_tally(nb::module_& module);
 
 }  // namespace warpfit::python

@@ -84,6 +84,8 @@ std::vector<planning::Request> requests_for(std::span<const Job> jobs, const Dev
   return requests;
 }
 
+Job job_in_work(const std::string& work) { return job_of({{"work", Json::parse(work, nullptr, false)}}); }
+
 std::vector<Job> jobs_in_report(const std::filesystem::path& path) {
   const std::string text = jit::read_file(path, kLargestReport);
   std::string place = path.string();

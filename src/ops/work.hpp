@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "plan/ranking.hpp"
@@ -24,6 +25,9 @@ using Job = std::function<std::vector<planning::Request>(const Device&, const To
 /// Each problem once, in the order of the jobs.
 [[nodiscard]] std::vector<planning::Request> requests_for(std::span<const Job> jobs, const Device& device,
                                                           const Toolchain& toolchain, Sizes sizes = Sizes::given);
+
+/// The job that a `Request::work` describes. Throws `Error` if it is none.
+[[nodiscard]] Job job_in_work(const std::string& work);
 
 inline constexpr int kReportVersion = 1;
 

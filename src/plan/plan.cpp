@@ -12,6 +12,7 @@
 #include "plan/options.hpp"
 #include "plan/probe.hpp"
 #include "plan/scratch.hpp"
+#include "plan/tally.hpp"
 
 namespace warpfit::planning {
 namespace {
@@ -138,6 +139,11 @@ const Plan* Plan::give_way(const Error& error, bool is_the_images) const {
 const Plan* Plan::attempt(const Erased& erased, int ordinal, Workspace workspace, Stream stream) const {
   if (has_successor_) return successor_.get();
   require_runnable();
+  Tally* const tally = Tally::current();
+  if (tally != nullptr && tally->is_dry()) {
+    tally->add_planned(request_->work);
+    return nullptr;
+  }
   std::optional<hardware::ContextGuard> context;
   if (ordinal != kHost) context.emplace(ordinal);
 
@@ -158,6 +164,7 @@ const Plan* Plan::attempt(const Erased& erased, int ordinal, Workspace workspace
     return give_way(error, loaded == nullptr);
   }
   count_call(loaded->record);
+  if (tally != nullptr) tally->add_call(loaded->record);
   return nullptr;
 }
 
