@@ -41,6 +41,7 @@ void bind_experts(nb::module_& module);
 void bind_explain(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_linear(nb::module_& module);
+void bind_norms(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_scope(nb::module_& module);

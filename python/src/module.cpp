@@ -35,6 +35,7 @@ void define(nb::module_& module) {
   bind_explain(module);
   bind_inspect(module);
   bind_linear(module);
+  bind_norms(module);
   bind_plans(module);
   bind_report(module);
   bind_scope(module);

@@ -3,7 +3,9 @@
 #include "ops/attention/describe.hpp"
 #include "ops/attention/families.hpp"
 #include "ops/linear/work.hpp"
+#include "ops/norm/problem.hpp"
 #include "ops/quantize/work.hpp"
+#include "ops/rotary/problem.hpp"
 #include "ops/sample/placement.hpp"
 
 namespace warpfit::ops {
@@ -92,6 +94,26 @@ std::vector<QuantizeProblem> quantize_problems() {
   return problems;
 }
 
+/// A warp to a row, and a thread block.
+std::vector<NormProblem> norm_problems() {
+  using namespace norm_slot;
+  const auto with = [](NormKind kind, std::int64_t columns, DType dtype, std::initializer_list<int> slots) {
+    NormProblem problem{kind, kWidth, columns};
+    for (const int slot : slots) problem.at[slot] = dense(slot >= kWeightTotals ? DType::fp32 : dtype);
+    return problem;
+  };
+  return {with(NormKind::layer, 768, DType::bf16, {kX, kWeight, kBias, kResidual, kOut, kSum}),
+          with(NormKind::rms, kWidth, DType::fp16, {kX, kWeight, kOut}),
+          with(NormKind::layer_backward, 768, DType::fp16,
+               {kX, kWeight, kGradOut, kGradSum, kOut, kWeightTotals, kBiasTotals}),
+          with(NormKind::rms_backward, kWidth, DType::bf16, {kX, kWeight, kGradOut, kOut, kWeightTotals})};
+}
+
+std::vector<RotaryProblem> rotary_problems() {
+  return {{kWidth, 12, 96, 32, dense(DType::bf16), dense(DType::fp32), false, true},
+          {kWidth, 12, 64, 32, dense(DType::fp16), dense(DType::fp16), true, false}};
+}
+
 AttentionProblem attention_of(DType dtype, std::int64_t head_size, bool backward = false) {
   const AttentionShape shape{.heads = 8,
                              .kv_heads = 2,
@@ -142,6 +164,8 @@ std::vector<planning::Request> representative_requests(const Device& device, con
   for (const AttentionProblem& problem : attention_problems()) {
     requests.push_back(attention_request(problem, device, toolchain));
   }
+  for (const NormProblem& problem : norm_problems()) requests.push_back(norm_request(problem, device, toolchain));
+  for (const RotaryProblem& problem : rotary_problems()) requests.push_back(rotary_request(problem, device, toolchain));
   return requests;
 }
 

@@ -10,7 +10,9 @@
 #include "jit/files.hpp"
 #include "ops/attention/work.hpp"
 #include "ops/linear/work.hpp"
+#include "ops/norm/problem.hpp"
 #include "ops/quantize/work.hpp"
+#include "ops/rotary/problem.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -31,6 +33,11 @@ constexpr auto kReaders = std::to_array<Reader>({
     {kGroupedLinear, read_linear_job},
     {"quantize", read_quantize_job},
     {"dequantize", read_dequantize_job},
+    {kNormNames[0], read_norm_job},
+    {kNormNames[1], read_norm_job},
+    {kNormNames[2], read_norm_job},
+    {kNormNames[3], read_norm_job},
+    {kRotary, read_rotary_job},
     {kAttention, read_attention_job},
     {kAttentionBackward, read_attention_backward_job},
 });
