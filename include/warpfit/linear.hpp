@@ -21,6 +21,13 @@ enum class Activation : std::uint8_t { none, gelu, gelu_tanh, silu, relu, clampe
 
 using Operand = std::variant<Tensor, Quantized>;
 
+/// Rotates the first `columns` of a product in heads of D, as `rotary` does with pairs that lie D/2 apart.
+struct LinearRotary {
+  Tensor cos;  ///< `[.., D/2]`, with the leading axes of `x`. A stride of 0 repeats it.
+  Tensor sin;  ///< With the shape and dtype of `cos`.
+  std::int64_t columns = 0;
+};
+
 /// out = activation(x @ weight^T + bias) + residual, summed in FP32 and rounded once.
 ///
 /// Any strides that are not negative will do, and each size is below 2^31. A plain weight has the dtype of `x`; `out`,
@@ -36,6 +43,9 @@ struct LinearArgs {
   std::optional<Tensor> residual{};        ///< Shaped as `out`, and may be `out` itself.
   std::optional<bool> quantize_input{};    ///< With a quantised weight. Empty follows the chip and the row count.
   std::optional<Tensor> pre_activation{};  ///< `[.., N]`; receives x @ weight^T + bias for `linear_backward`.
+  /// Follows the bias, and excludes an activation, a gate, `residual` and `pre_activation`. A kernel that cannot fuse
+  /// it rounds the product first.
+  std::optional<LinearRotary> rotary{};
 };
 
 /// Each gradient is computed only if its tensor is given. The residual's gradient is `grad_out` itself.

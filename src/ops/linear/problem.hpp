@@ -20,6 +20,20 @@ inline constexpr std::array<std::string_view, 6> kActivationNames{"none", "gelu"
 using kernels::Grouping;
 inline constexpr std::array<std::string_view, 5> kGroupingNames{"none", "offsets", "counts", "segments", "depth"};
 
+/// The first `columns` of the output are rotated in heads.
+struct RotationCall {
+  Matrix cos;  ///< [M, D/2]
+  Matrix sin;
+  std::int64_t columns = 0;  ///< Whole heads, and at least one.
+};
+
+struct RotationProblem {
+  std::int64_t columns = 0;
+  std::int64_t head_size = 0;
+  Layout angles;  ///< What both matrices have.
+  bool operator==(const RotationProblem&) const = default;
+};
+
 /// Validated arguments, with leading axes folded into rows. Every size is below 2^31.
 struct LinearCall {
   ScaledMatrix x;                  ///< [M, K]; quantised only if the weight is.
@@ -38,6 +52,7 @@ struct LinearCall {
   bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
   /// The bounds were written before the previous kernel began. It only guides prefetching.
   bool bounds_are_ready = false;
+  std::optional<RotationCall> rotation{};  ///< Only with no activation, gate, residual or groups.
 };
 
 /// All of a call that planning may depend on: the key of the plan cache.
@@ -58,6 +73,7 @@ struct LinearProblem {
   /// `expected_rows`, rounded up to a bucket. By `depth` these count K, and `k` is a bucket.
   std::int64_t group_rows = 0;
   bool interleaved = false;
+  std::optional<RotationProblem> rotation{};
   bool operator==(const LinearProblem&) const = default;
 };
 

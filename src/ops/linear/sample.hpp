@@ -55,6 +55,8 @@ class LinearSample {
   SampleOperand weight_;
   std::optional<SampleInput> bias_;
   std::optional<SampleInput> residual_;
+  std::optional<SampleInput> cos_;
+  std::optional<SampleInput> sin_;
   SampleOutput out_;
   SampleGroups groups_;
   std::vector<Part> parts_;
