@@ -33,4 +33,10 @@ if(SKBUILD)
   install(TARGETS warpfit_extension DESTINATION warpfit COMPONENT python)
   install(DIRECTORY warpfit DESTINATION . COMPONENT python PATTERN __pycache__ EXCLUDE)
   install(FILES _warpfit_command.py DESTINATION . COMPONENT python)
+else()
+  # torch.compile finds its backends in packages' metadata, which a wheel gets from pyproject.toml.
+  file(CONFIGURE OUTPUT warpfit.dist-info/METADATA
+       CONTENT "Metadata-Version: 2.1\nName: warpfit\nVersion: ${PROJECT_VERSION}\n")
+  file(CONFIGURE OUTPUT warpfit.dist-info/entry_points.txt
+       CONTENT "[torch_dynamo_backends]\nwarpfit = warpfit._compile:backend\n")
 endif()

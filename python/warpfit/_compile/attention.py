@@ -1,0 +1,135 @@
+"""Puts our attention in place of torch's two functions, in Dynamo's graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensor
+from torch.fx import GraphModule, Node, map_arg
+from torch.nn.attention.flex_attention import BlockMask
+
+from .._dispatch import cast
+from .._explain import explain
+from .._flex import flex_attention
+from .._torch_attention import scaled_dot_product_attention
+from .._traced import Traced
+from .eligibility import Kind, calls_in, example_of, leave_alone, why_no_faster, why_not_served
+
+_BLOCK_OF_NO_MASK = 1 << 30  # torch gives a call with no block mask one such block.
+_USUAL_LENGTH = 1024
+
+
+def sdpa(
+    query: Tensor, key: Tensor, value: Tensor, *others: Any, dtype: torch.dtype, order: Sequence[int], **options: Any
+) -> Tensor:
+    """`dtype` and `order` are those of torch's result."""
+    query, key, value = (cast(each, dtype) for each in (query, key, value))
+    return _laid_out(scaled_dot_product_attention(query, key, value, *others, **options), order)
+
+
+def flex(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: Callable[..., Any],
+    block_mask: tuple[Any, ...],
+    scale: float,
+    kernel_options: dict[str, Any],
+    score_captures: Sequence[Any] = (),
+    mask_captures: Sequence[Any] = (),
+    *,
+    dtype: torch.dtype,
+    order: Sequence[int],
+) -> tuple[Tensor, ...]:
+    """Takes and gives what torch's higher-order operator does, whose statistics are in base 2."""
+    if kernel_options.get("BACKEND", "AUTO") != "AUTO":
+        raise ValueError(f"its kernel_options ask for torch's {kernel_options['BACKEND']} kernels")
+    *_, q_block, kv_block, mask_mod = block_mask
+    mask = None
+    if q_block != _BLOCK_OF_NO_MASK:
+        lists, sizes = block_mask[2:10], (q_block, kv_block)
+        mask = BlockMask(block_mask[:2], *lists, sizes, _closed_over(mask_mod, mask_captures))  # type: ignore[call-arg]
+    query, key, value = (cast(each, dtype) for each in (query, key, value))
+    arguments = query, key, value, _closed_over(score_mod, score_captures), mask, scale, True
+    if kernel_options.get("OUTPUT_MAX"):
+        from torch.nn.attention.flex_attention import AuxRequest
+
+        out, (lse, max_scores) = flex_attention(*arguments, return_aux=AuxRequest(lse=True, max_scores=True))
+    else:
+        out, lse = flex_attention(*arguments, return_lse=True)
+        max_scores = torch.zeros_like(lse)
+    return _laid_out(out, order), lse / math.log(2), max_scores / math.log(2)
+
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    sdpa: torch.nn.functional.scaled_dot_product_attention,
+    flex: torch.ops.higher_order.flex_attention,
+}
+
+
+def _closed_over(function: Callable[..., Any], captures: Sequence[Any]) -> Callable[..., Any]:
+    values = [Traced("integer", (), each) if isinstance(each, torch.SymInt) else each for each in captures]
+    return lambda *arguments: function(*arguments, *values)
+
+
+def _laid_out(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    """With its axes in that order in memory, since the graph may go on to take a view that needs it."""
+    return tensor.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
+
+
+def replace_attention(graph: GraphModule, force: bool) -> None:
+    for node in calls_in(graph):
+        for ours, theirs in REPLACEMENTS.items():
+            if node.target is theirs and (reason := _replace(node, ours, force)):
+                leave_alone(node, reason)
+
+
+def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
+    """Gives the reason if it does not."""
+    module = node.graph.owning_module
+    arguments, options = map_arg(
+        (node.args, node.kwargs),
+        lambda each: getattr(module, each.target) if each.op == "get_attr" else example_of(each),
+    )
+    result = example_of(node)
+    result = result if isinstance(result, Tensor) else result[0]
+    if any(isinstance(each, Tensor) and not _is_plain(each) for each in (result, *arguments, *options.values())):
+        return "it has a tensor subclass, a nested tensor or a torch.func transform"
+    if reason := why_not_served(Kind(result.device, result.dtype), force):
+        return reason
+    added = {"dtype": result.dtype, "order": sorted(range(result.dim()), key=lambda axis: -_hint(result.stride(axis)))}
+    try:
+        query = arguments[0] if arguments else options["query"]
+        if not force and (reason := why_no_faster(_decision_for(query, result))):
+            return reason
+        with result.fake_mode, enable_python_dispatcher(), torch.no_grad():
+            ours(*arguments, **options, **added)
+    except (TypeError, ValueError, RuntimeError, IndexError) as error:
+        return str(error).partition("\n")[0]
+    node.target, node.kwargs = ours, {**node.kwargs, **added}
+    module.recompile()
+    return None
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return (
+        type(tensor) is FakeTensor
+        and not tensor.is_nested
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+def _hint(size: int | torch.SymInt) -> int:
+    """Its value in the call that is being traced, without a guard on it."""
+    return size if isinstance(size, int) else size.node.hint or _USUAL_LENGTH
+
+
+def _decision_for(query: Tensor, result: Tensor) -> dict[str, Any]:
+    """That of the slower pass. Lengths and masks choose among a family's kernels, and hardly among the families."""
+    width = max(_hint(query.shape[-1]), _hint(result.shape[-1]))
+    shape = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": result.dtype}
+    answer = explain("attention", gpu=str(result.device), backward=result.requires_grad, **shape)
+    return dict(answer["plans"][0])
