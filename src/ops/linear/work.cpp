@@ -115,9 +115,13 @@ std::string work_of(const LinearProblem& problem) {
   return fields.json();
 }
 
-Job job_for(const LinearShape& shape) { return job_of<LinearCalls>(args_for(shape)); }
+Job job_for(const LinearShape& shape) { return job_for(args_for(shape)); }
 
-Job job_for(const GroupedShape& shape) { return job_of<GroupedCalls>(args_for(shape)); }
+Job job_for(const GroupedShape& shape) { return job_for(args_for(shape)); }
+
+Job job_for(const LinearArgs& args) { return job_of<LinearCalls>(args); }
+
+Job job_for(const GroupedLinearArgs& args) { return job_of<GroupedCalls>(args); }
 
 Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on) {
   LinearProblem problem;

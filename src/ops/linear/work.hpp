@@ -23,6 +23,9 @@ inline constexpr std::string_view kGroupedLinear = "grouped_linear";
 /// Throws `Error` for a shape that `linear` would refuse.
 [[nodiscard]] Job job_for(const LinearShape& shape);
 [[nodiscard]] Job job_for(const GroupedShape& shape);
+/// These need no data.
+[[nodiscard]] Job job_for(const LinearArgs& args);
+[[nodiscard]] Job job_for(const GroupedLinearArgs& args);
 [[nodiscard]] Job read_linear_job(WorkFields& fields, const std::optional<Device>& ran_on);
 
 }  // namespace warpfit::ops

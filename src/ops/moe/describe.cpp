@@ -64,18 +64,20 @@ Explanation explain(const MoeShape& shape, const Machines& machines) {
   return {"moe", in_words(shape), gate_up.toolchain, gate_up.plans, {gate_up, step(1, "down")}};
 }
 
-Job job_for(const MoeShape& shape) {
-  [[maybe_unused]] const Experts checked = check_moe(args_for(shape), Purpose::plan);
-  return [shape](const Device& device, const Toolchain& toolchain, Sizes sizes) {
+Job job_for(const MoeShape& shape) { return job_for(args_for(shape)); }
+
+Job job_for(const MoeArgs& args) {
+  [[maybe_unused]] const Experts checked = check_moe(args, Purpose::plan);
+  return [args](const Device& device, const Toolchain& toolchain, Sizes sizes) {
     std::vector<planning::Request> requests;
     const auto add = [&](std::int64_t tokens) {
-      MoeShape sized = shape;
-      sized.tokens = tokens;
-      for (const LinearProblem& problem : problems_of(args_for(sized), device)) {
+      MoeArgs sized = args;
+      for (Tensor* tensor : {&sized.x, &sized.expert_ids, &sized.expert_weights, &sized.out}) tensor->shape[0] = tokens;
+      for (const LinearProblem& problem : problems_of(sized, device)) {
         requests.push_back(linear_request(problem, device, toolchain));
       }
     };
-    add(shape.tokens);
+    add(args.x.shape[0]);
     if (sizes == Sizes::others) {
       for (const std::int64_t tokens : kOtherTokenCounts) add(tokens);
     }

@@ -35,5 +35,7 @@ struct MoeShape {
 
 /// Throws `Error` for a shape that `moe` would refuse.
 [[nodiscard]] Job job_for(const MoeShape& shape);
+/// For each token count it gives the gated product, and then the one down.
+[[nodiscard]] Job job_for(const MoeArgs& args);
 
 }  // namespace warpfit::ops

@@ -68,20 +68,21 @@ Layout layout_of_all(std::initializer_list<const Tensor*> tensors) {
 
 }  // namespace
 
+RotaryProblem problem_of(const RotaryArgs& args, const RotaryCall& call) {
+  return {.tokens = row_bucket(call.tokens),
+          .heads = std::int64_t{call.params.parts[0].heads} + call.params.parts[1].heads,
+          .head_size = columns_of(args.x),
+          .pairs = call.params.pairs,
+          .values = layout_of_all({&args.x, &args.out, args.k ? &*args.k : nullptr, args.k ? &*args.k_out : nullptr}),
+          .angles = layout_of_all({&args.cos, &args.sin}),
+          .interleaved = args.interleaved,
+          .indexed = args.positions.has_value()};
+}
+
 void run_rotary(const RotaryArgs& args, Stream stream) {
   const RotaryCall call = call_of(args);
-  const kernels::RotaryParams& params = call.params;
-  const std::int64_t heads = std::int64_t{params.parts[0].heads} + params.parts[1].heads;
-  if (call.tokens == 0 || heads == 0 || params.columns == 0) return;
-  const RotaryProblem problem{
-      .tokens = row_bucket(call.tokens),
-      .heads = heads,
-      .head_size = columns_of(args.x),
-      .pairs = params.pairs,
-      .values = layout_of_all({&args.x, &args.out, args.k ? &*args.k : nullptr, args.k ? &*args.k_out : nullptr}),
-      .angles = layout_of_all({&args.cos, &args.sin}),
-      .interleaved = args.interleaved,
-      .indexed = args.positions.has_value()};
+  const RotaryProblem problem = problem_of(args, call);
+  if (call.tokens == 0 || problem.heads == 0 || call.params.columns == 0) return;
   planner().run(problem, hardware::device_for(call.device, stream), call, stream);
 }
 

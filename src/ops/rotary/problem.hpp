@@ -39,6 +39,7 @@ struct RotaryProblem {
 
 /// Of checked arguments.
 [[nodiscard]] RotaryCall call_of(const RotaryArgs& args);
+[[nodiscard]] RotaryProblem problem_of(const RotaryArgs& args, const RotaryCall& call);
 /// Plans them, or looks the plan up, and launches.
 void run_rotary(const RotaryArgs& args, Stream stream);
 
