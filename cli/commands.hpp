@@ -8,6 +8,7 @@
 
 #include "ops/attention/describe.hpp"
 #include "ops/linear/describe.hpp"
+#include "ops/model/steps.hpp"
 #include "ops/moe/describe.hpp"
 #include "ops/work.hpp"
 
@@ -32,6 +33,9 @@ struct Answer {
 
 [[nodiscard]] ops::Explanation explanation_of(const Shape& shape, const ops::Machines& machines);
 [[nodiscard]] Answer explain(const Shape& shape, const ops::Machines& machines);
+[[nodiscard]] Answer explain_model(const ops::model::Model& model, const ops::model::Asked& asked,
+                                   const ops::Machines& machines);
+[[nodiscard]] std::string software_of(const Toolchain& toolchain);
 /// A line for each plan of each explanation.
 [[nodiscard]] std::string plans_table(std::span<const ops::Explanation> explanations);
 

@@ -8,14 +8,11 @@
 #include "hardware/architecture.hpp"
 
 namespace warpfit::cli {
-namespace {
 
 std::string software_of(const Toolchain& toolchain) {
   return fmt::format("NVRTC {}, driver {}", toolchain.nvrtc ? hardware::to_string(*toolchain.nvrtc) : "none",
                      toolchain.driver ? hardware::to_string(*toolchain.driver) : "assumed the newest");
 }
-
-}  // namespace
 
 std::string plans_table(std::span<const ops::Explanation> explanations) {
   std::vector<Row> rows{{"op", "problem", "would run on", "family", "target", "evidence", "estimate"}};

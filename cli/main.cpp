@@ -14,6 +14,7 @@
 #include "cli/attention_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspect.hpp"
+#include "cli/model_options.hpp"
 #include "cli/product_options.hpp"
 #include "cli/selftest.hpp"
 #include "ops/linear/work.hpp"
@@ -33,6 +34,7 @@ struct Request {
   ops::GroupedShape grouped;
   ops::MoeShape moe;
   ops::AttentionShape attention;
+  ModelOptions model;
   ops::Machines machines;
   std::vector<std::string> gpu_words;  ///< A name such as RTX 4090 needs no quotes.
   std::vector<std::string> reports;
@@ -98,17 +100,18 @@ auto add_work(CLI::App& command, Request& request) {
   command.add_option("--from", request.reports, "What warpfit.report().save() wrote; may be repeated")
       ->allow_extra_args(false)
       ->type_name("report.json");
+  request.model.add_to(command, true);
   return [&command, &request, shape] {
     std::vector<ops::Job> jobs;
     if (const auto given = shape()) jobs.push_back(std::visit([](const auto& it) { return ops::job_for(it); }, *given));
     for (const std::string& report : request.reports)
       std::ranges::move(ops::jobs_in_report(report), std::back_inserter(jobs));
+    request.model.add_jobs(jobs);
     if (!jobs.empty()) return jobs;
-    throw Error(
-        ErrorKind::bad_value,
-        fmt::format(
-            "{} needs work; expected linear, grouped-linear, moe or attention and a shape, or --from report.json",
-            command.get_name()));
+    throw Error(ErrorKind::bad_value,
+                fmt::format("{} needs work; expected linear, grouped-linear, moe or attention and a shape, "
+                            "--model config.json or --from report.json",
+                            command.get_name()));
   };
 }
 
@@ -177,11 +180,16 @@ void add_commands(CLI::App& app, Request& request) {
   CLI::App* explaining = add_command(app, "explain", "Say what would run on GPUs that need not be here", request);
   explaining->callback([&request, shape = add_shape(*explaining, request)] {
     const std::optional<Shape> given = shape();
-    if (!given)
+    if (given.has_value() == request.model.given()) {
       throw Error(ErrorKind::bad_value,
-                  "explain needs an operation; expected linear, grouped-linear, moe or attention");
-    request.answer = explain(*given, request.machines);
+                  "explain needs an operation or a model; expected one of linear, grouped-linear, moe, attention and "
+                  "--model config.json");
+    }
+    request.answer = given ? explain(*given, request.machines)
+                           : explain_model(request.model.model(), request.model.uses().front(), request.machines);
   });
+  request.model.add_to(*explaining, false);
+  add_machines(*explaining, request.machines);
   for (CLI::App* operation : explaining->get_subcommands({})) add_machines(*operation, request.machines);
 
   CLI::App* running = add_command(app, "run", "Run, check and time an operation, or the founding cases", request);

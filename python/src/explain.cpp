@@ -1,4 +1,4 @@
-// Products and expert layers that are told by their sizes. Answers are JSON.
+// Products and expert layers that are told by their sizes, and models by their configs. Answers are JSON.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -15,6 +15,7 @@
 
 #include "bindings.hpp"
 #include "ops/linear/describe.hpp"
+#include "ops/model/estimate.hpp"
 #include "ops/moe/describe.hpp"
 
 namespace warpfit::python {
@@ -75,6 +76,21 @@ std::string explain_moe(const std::array<std::int64_t, 5>& sizes, const Options&
   return explain(with(shape, options), machines);
 }
 
+/// The batch, the length, the dtype, the step, the head and the format.
+using ModelOptions = std::tuple<std::optional<std::int64_t>, std::optional<std::int64_t>, Text, Text, Text, Text>;
+
+/// `source` is a path, or the config itself.
+std::string explain_model(const nb::bytes& source, bool is_path, const ModelOptions& options,
+                          const Machines& machines) {
+  const std::string text(source.c_str(), source.size());
+  const nb::gil_scoped_release released;
+  const auto& [batch, seq, dtype, step, head, format] = options;
+  const auto& [gpus, nvrtc, driver] = machines;
+  const ops::model::Overrides overrides{head, format};
+  const ops::model::Model model = is_path ? read_model(text, overrides) : parse_model(text, overrides);
+  return ops::model::explain(model, {batch, seq, dtype, step}, {.gpus = gpus, .nvrtc = nvrtc, .driver = driver}).json();
+}
+
 std::string decide_linear(std::int64_t m, std::int64_t n, std::int64_t k, const std::string& dtype, const Text& format,
                           int device) {
   const Device& planned = device_for_call(device);
@@ -91,6 +107,7 @@ void bind_explain(nb::module_& module) {
   module.def("explain_grouped", explain_grouped, given, given, given, given, given, nb::arg().none(), given, given,
              WithoutGil());
   module.def("explain_moe", explain_moe, WithoutGil());
+  module.def("explain_model", explain_model);
   module.def("decide_linear", decide_linear, "m"_a, "n"_a, "k"_a, "dtype"_a, "format"_a.none(), "device"_a);
 }
 

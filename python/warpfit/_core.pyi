@@ -132,6 +132,12 @@ def explain_grouped(
     /,
 ) -> str: ...
 def explain_moe(sizes: list[int], options: object, interleaved: bool, machines: object, /) -> str: ...
+def explain_model(
+    source: bytes,
+    is_path: bool,
+    options: tuple[int | None, int | None, str | None, str | None, str | None, str | None],
+    machines: tuple[list[str], str | None, str | None],
+) -> str: ...
 def explain_attention(
     sizes: list[int],
     dtype: str,

@@ -1,7 +1,8 @@
 """What would run, on GPUs that need not be present."""
 
 import json
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ type _Machines = tuple[list[str], str | None, str | None]
 
 
 def explain(
-    op: str,
+    op: str = "model",
     *,
     gpu: str | float | Sequence[str | float] = (),
     nvrtc: str | float | None = None,
@@ -23,12 +24,12 @@ def explain(
     """The answer of `warpfit explain --json`, whose options these are. "plans" has one element for each GPU.
 
     "linear" needs `m`, `n` and `k`, "grouped_linear" `groups` too, "attention" `heads`, `seq` and `head_dim`, and "moe"
-    nothing. `gpu` holds product names or capabilities, in a sequence or separated by commas. The default is this
-    machine's.
+    nothing. With no operation it needs `model`: a config.json, its folder, a dict, or a transformers config or model.
+    `gpu` holds product names or capabilities, in a sequence or separated by commas. The default is this machine's.
     """
     name = str(op).strip().lower().replace("-", "_")
     if name not in _EXPLAINERS:
-        raise ValueError(f"op is {op!r}; expected 'linear', 'grouped_linear', 'moe' or 'attention'")
+        raise ValueError(f"op is {op!r}; expected 'linear', 'grouped_linear', 'moe' or 'attention', or model=...")
     gpus = str(gpu).split(",") if isinstance(gpu, str | float) else [str(each) for each in gpu]
     nvrtc, driver = [None if version is None else str(version) for version in (nvrtc, driver)]
     return dict(json.loads(_EXPLAINERS[name]((gpus, nvrtc, driver), **shape)))
@@ -123,7 +124,41 @@ def _explain_attention(
     return _core.explain_attention(list(sizes.values()), *options, *machines)
 
 
+def _explain_model(
+    machines: _Machines,
+    *,
+    model: Any,
+    batch: int | None = None,
+    seq: int | None = None,
+    dtype: torch.dtype | str | None = None,
+    step: str | None = None,
+    head: str | None = None,
+    format: str | None = None,
+) -> str:
+    _check_sizes({name: size for name, size in (("batch", batch), ("seq", seq)) if size is not None})
+    dtype, step, head, format = (None if name is None else str(name) for name in (dtype, step, head, format))
+    is_path = isinstance(model, str | os.PathLike)
+    source = os.fsencode(model) if is_path else json.dumps(_config_of(model), default=str).encode()
+    return _core.explain_model(source, is_path, (batch, seq, dtype, step, head, format), machines)
+
+
+def _config_of(model: Any) -> dict[str, Any]:
+    if isinstance(model, Mapping):
+        return dict(model)
+    if hasattr(model, "get_base_model"):  # PEFT's wrapper.
+        model = model.get_base_model()
+    config = getattr(model, "config", model)
+    if not hasattr(config, "to_dict"):
+        raise TypeError(
+            f"model is a {type(model).__name__}; expected a path, a dict, or a transformers config or model"
+        )
+    # A model knows its head and its dtype better than its config does.
+    known = {} if config is model else {"architectures": [type(model).__name__], "dtype": str(model.dtype)}
+    return {**config.to_dict(), **known}
+
+
 _EXPLAINERS: dict[str, Callable[..., str]] = {
+    "model": _explain_model,
     "linear": _explain_linear,
     "grouped_linear": _explain_grouped,
     "moe": _explain_moe,
