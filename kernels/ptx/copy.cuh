@@ -76,15 +76,8 @@ __device__ __forceinline__ void load_box(u32 destination, const TensorMap& map, 
       : "memory");
 }
 
-/// Addresses and size are multiples of 16 bytes, here and in `add_floats_async`.
-__device__ __forceinline__ void load_bytes(u32 destination, const void* source, int bytes, Barrier barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(destination),
-      "l"(source), "r"(bytes), "r"(barrier.address)
-      : "memory");
-}
-
-/// Adds atomically. It counts as a `store_box` for `wait_for_stored_boxes`.
+/// Adds atomically; addresses and size are multiples of 16 bytes. It counts as a `store_box` for
+/// `wait_for_stored_boxes`.
 __device__ __forceinline__ void add_floats_async(float* destination, u32 source, int bytes) {
   asm volatile(
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"

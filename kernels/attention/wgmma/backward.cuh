@@ -17,7 +17,7 @@ class WgmmaBackward : BackwardParts<C> {
     const int warp = warp_index();
     if (warp == kConsumerWarps) {
       const Parts parts;
-      parts.outer_ring.init(1, kConsumerWarps);
+      parts.outer_ring.init(1, kConsumerWarps * kWarp);
       parts.inner_ring.init(1, kConsumerWarps);
       if constexpr (Parts::kTwoRings) parts.second_ring().init(1, kConsumerWarps);
       if constexpr (C.sums_grad_q) Crossing::ring().init(kConsumerWarps, kConsumerWarps);
@@ -263,7 +263,9 @@ class WgmmaBackward : BackwardParts<C> {
     }
   }
 
-  __device__ __forceinline__ void release_outer() const { this->outer_ring.release(this->outer_ring.stage()); }
+  __device__ __forceinline__ void release_outer() const {
+    this->outer_ring.release_by_each_lane(this->outer_ring.stage());
+  }
 
   const AttentionParams& p_;
   int warp_;

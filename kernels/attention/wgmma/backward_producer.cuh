@@ -17,6 +17,7 @@ class BackwardProducer : BackwardParts<C> {
       prefetch_map(params_.k);
       prefetch_map(params_.v);
       prefetch_map(params_.grad_out);
+      if constexpr (C.keys_outside) prefetch_map(params_.statistics);
     }
     wait_for_previous_kernel();
     JobQueue<Parts::kTiling, V.ragged> queue(params_);
@@ -118,30 +119,27 @@ class BackwardProducer : BackwardParts<C> {
     const RowSource rows = rows_of(job, !C.keys_outside, head, step.first);
     if constexpr (V.mask_bits)
       fetch_mask_bits<Parts::kTiling, Mail>(p, job, Parts::query_head(p, job, step.head()), step);
-    constexpr int kEach = Parts::kStatisticsBytes / 2;
-    const int each = min(kEach, ceil_div(min(rows.count, C.inner), kRowAtom) * kRowAtom * 4);
     if constexpr (Parts::kTwoRings && C.first_gradient) load_second_apart(rows);
     this->inner_ring.wait_until_empty();
-    // Means past the sequence's end must be finite, since a weight of 0 is all that hides them.
-    if (const int byte = each + (kVectorBytes * lane_index()); byte < kEach) {
-      store_shared(this->statistics() + kEach + byte, uint4{});
-      fence_async_proxy();
-    }
-    __syncwarp();
     if (elect_one()) {
       const Barrier full = this->inner_ring.full();
       Mail::post(this->inner_ring.stage(), step);
-      full.arrive_expecting((Parts::kTwoRings ? Parts::FirstInner::kSize : Parts::kInnerBytes) + (2 * each));
+      full.arrive_expecting((Parts::kTwoRings ? Parts::FirstInner::kSize : Parts::kInnerBytes) +
+                            Parts::kStatisticsBytes);
       this->first_inner().load(C.keys_outside ? params_.q : params_.k, rows, full);
       if constexpr (!Parts::kTwoRings) load_second(rows);
-      if constexpr (C.keys_outside) {
-        const i64 row = Parts::padded_row(p, job, head, step.first);
-        load_bytes(this->statistics(), p.backward.shifts + row, each, full);
-        load_bytes(this->statistics() + kEach, p.backward.means + row, each, full);
-      }
+      if constexpr (C.keys_outside) load_statistics(Parts::padded_row(p, job, 0, step.first), rows, full);
     }
     if constexpr (Parts::kTwoRings && C.second_gradient) load_second_apart(rows);
     this->inner_ring.advance();
+  }
+
+  /// Means past the sequence's end arrive as zeros. They must be finite, since a weight of 0 is all that hides them.
+  __device__ __forceinline__ void load_statistics(i64 first, RowSource rows, Barrier full) const {
+    const int atoms = ceil_div(min(rows.count, C.inner), kRowAtom);
+    load_box(this->statistics(), params_.statistics,
+             {C.inner - (atoms * kRowAtom), static_cast<int>(static_cast<u64>(first) / kRowAtom) + atoms, rows.head, 0},
+             full, CachePolicy::normal());
   }
 
   __device__ __forceinline__ void load_second(RowSource rows) const {

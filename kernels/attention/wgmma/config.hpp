@@ -106,6 +106,7 @@ struct WgmmaAttentionParams {
   TensorMap k;
   TensorMap v;
   TensorMap grad_out;
+  TensorMap statistics;
   JobOrder order;
   AttentionParams call;
 };

@@ -14,7 +14,7 @@ class WgmmaForward : ForwardParts<C> {
     const int warp = warp_index();
     if (warp == kConsumerWarps) {
       const Parts parts;
-      parts.q_ring.init(1, kConsumerWarps);
+      parts.q_ring.init(1, kConsumerWarps * kWarp);
       parts.k_ring.init(1, kConsumerWarps);
       parts.v_ring.init(1, kConsumerWarps);
     }
@@ -152,7 +152,7 @@ class WgmmaForward : ForwardParts<C> {
   }
 
   __device__ __forceinline__ void release_queries() {
-    this->q_ring.release(this->q_ring.stage());
+    this->q_ring.release_by_each_lane(this->q_ring.stage());
     this->q_ring.advance();
   }
 

@@ -98,7 +98,8 @@ struct Step {
 template <int Offset>
 struct Mailbox {
   static constexpr int kMostStages = 6;
-  static constexpr int kJobs = 8;
+  static constexpr int kJobs = 4;
+  static constexpr int kWasteWords = 96;
 
   __device__ __forceinline__ static u32 barriers(int ring) { return shared_base() + Offset + (ring * kRingBytes); }
 
@@ -106,23 +107,23 @@ struct Mailbox {
     store_shared(step_at(stage), uint2{static_cast<u32>(step.first), step.flags});
   }
   __device__ __forceinline__ static Step step(int stage) {
-    const uint2 words = load_shared_uint2(step_at(stage));
-    // The shuffle shows the compiler that branches on the flags are uniform.
-    return {static_cast<int>(words.x), __shfl_sync(kAllLanes, words.y, 0)};
+    // Only the lane that releases the stage reads its step, so that compute-sanitizer can follow the order. The others
+    // read a word that nothing writes. The shuffles also show the compiler that branches on the flags are uniform.
+    const uint2 words = load_shared_uint2(step_at(lane_index() == 0 ? stage : kMostStages));
+    return {__shfl_sync(kAllLanes, static_cast<int>(words.x), 0), __shfl_sync(kAllLanes, words.y, 0)};
   }
 
   __device__ __forceinline__ static void post(u32 number, const Job& job) { job_at(number) = job; }
   __device__ __forceinline__ static Job job(u32 number) { return job_at(number); }
 
-  /// A word for each lane that is never read.
-  __device__ __forceinline__ static u32 waste() {
-    return shared_base() + Offset + kMailboxBytes - (4 * (kWarp - lane_index()));
-  }
+  /// Words that are never read.
+  __device__ __forceinline__ static u32 waste(int index) { return shared_base() + Offset + kWasteOffset + (4 * index); }
 
  private:
   static constexpr int kRingBytes = 2 * kMostStages * 8;
-  static constexpr int kJobsOffset = 512;
-  static_assert(kJobsOffset + (kJobs * sizeof(Job)) + (4 * kWarp) <= kMailboxBytes);
+  static constexpr int kJobsOffset = 448;
+  static constexpr int kWasteOffset = kMailboxBytes - (4 * kWasteWords);
+  static_assert(kJobsOffset + (kJobs * sizeof(Job)) <= kWasteOffset);
 
   __device__ __forceinline__ static u32 step_at(int stage) { return barriers(4) + (8 * stage); }
   __device__ __forceinline__ static Job& job_at(u32 number) {
@@ -131,20 +132,22 @@ struct Mailbox {
 };
 
 /// Brings a masked tile's bits into L1 a few steps before the consumers read them; from L2 they would cost a
-/// microsecond. Shared memory has no room for them, and a copy is the one load that nothing waits for.
+/// microsecond. Shared memory has no room for them, and a copy is the one load that no register waits for.
 template <Tiling T, class Mail>
 __device__ __forceinline__ void fetch_mask_bits(const AttentionParams& p, const Job& job, int head, Step step) {
   if (!step.is(Step::kMasked)) return;
+  static_assert(T.outer() <= 2 * Mail::kWasteWords);
   constexpr int kInner = T.inner();
   const Sequence& sequence = job.tile.sequence;
   const int first_row = (T.keys_outside ? sequence.keys.first : sequence.queries.first) + job.tile.first;
   const int end = min(step.first + kInner, T.keys_outside ? sequence.queries.count : sequence.keys.count);
 #pragma unroll 1
   for (int chunk = step.first / PairBits::kChunk; chunk * PairBits::kChunk < end; ++chunk) {
-    // Two rows fill a sector.
+    wait_for_async_copies();  // Two copies to one word would be a race.
+                              // Two rows fill a sector.
 #pragma unroll 1
     for (int row = 2 * lane_index(); row < job.tile.rows; row += 2 * kWarp) {
-      copy_word_async(Mail::waste(), p.pair_bits.at(sequence.index, head, chunk, first_row + row));
+      copy_word_async(Mail::waste(row / 2), p.pair_bits.at(sequence.index, head, chunk, first_row + row));
     }
   }
 }

@@ -19,13 +19,11 @@ class SplitReduction {
         share_(kE.grouped ? ceil_div(kPatches, splits_) : params.patches_per_block) {}
 
   /// Called by one thread before the block first synchronises.
-  __device__ __forceinline__ void init() const {
-    arrivals_.init(1);
-    arrivals_.arrive_expecting(owned_by(rank_) * (splits_ - 1) * kSlotBytes);
-  }
+  __device__ __forceinline__ void init() const { arrivals_.init(1); }
 
   /// Called by every consumer warp.
   __device__ __forceinline__ void run(const float (&sums)[C.tokens / 2], const SplitWork<C>& work, int warp) const {
+    if (threadIdx.x == 0) arrivals_.arrive_expecting(owned_by(rank_) * (splits_ - 1) * kSlotBytes);
     named_sync(1, kThreads);  // This block's stages are free.
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {

@@ -8,7 +8,7 @@
 
 namespace warpfit::ops {
 
-kernels::TensorMap tensor_map(void* data, DType dtype, std::span<const MapAxis> axes) {
+kernels::TensorMap tensor_map(void* data, DType dtype, std::span<const MapAxis> axes, bool may_swizzle) {
   std::array<cuuint64_t, 5> shape{};
   std::array<cuuint64_t, 5> strides{};
   std::array<cuuint32_t, 5> box{};
@@ -22,12 +22,13 @@ kernels::TensorMap tensor_map(void* data, DType dtype, std::span<const MapAxis> 
   constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
   const int bytes = size_of(dtype);
   CUtensorMap map;
-  hardware::check(hardware::driver().cuTensorMapEncodeTiled(
-                      &map, kTypesBySize[bytes / 2], axes.size(), data, shape.data(), &strides[1], box.data(),
-                      kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                      axes[0].box * bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-                      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-                  "describing a tensor to the copy engine");
+  hardware::check(
+      hardware::driver().cuTensorMapEncodeTiled(
+          &map, kTypesBySize[bytes / 2], axes.size(), data, shape.data(), &strides[1], box.data(), kEveryElement.data(),
+          CU_TENSOR_MAP_INTERLEAVE_NONE,
+          may_swizzle && axes[0].box * bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "describing a tensor to the copy engine");
   return std::bit_cast<kernels::TensorMap>(map);
 }
 

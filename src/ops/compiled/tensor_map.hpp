@@ -18,8 +18,9 @@ struct MapAxis {
 };
 
 /// Describes a tensor of up to five axes, the contiguous one first, to be copied in boxes. Boxes 128 bytes wide are
-/// swizzled.
-[[nodiscard]] kernels::TensorMap tensor_map(void* data, DType dtype, std::span<const MapAxis> axes);
+/// swizzled if they may be.
+[[nodiscard]] kernels::TensorMap tensor_map(void* data, DType dtype, std::span<const MapAxis> axes,
+                                            bool may_swizzle = true);
 /// For a row-major matrix.
 [[nodiscard]] kernels::TensorMap tensor_map(const Matrix& matrix, int box_rows, int box_columns);
 

@@ -101,6 +101,7 @@ class BackwardCandidate final : public CompiledAttention {
                                          .k = rows_map(call.k, call.sequences, tiling.keys),
                                          .v = rows_map(call.v, call.sequences, tiling.keys),
                                          .grad_out = rows_map(call.gradients->out, call.sequences, tiling.queries),
+                                         .statistics = statistics_map(given.backward, call.q.heads(), c.inner),
                                          .call = given};
     launch_jobs(call, {tiling, parts_of(c), sms_, WgmmaBackwardConfig::threads(), c.shared_bytes()}, params, kernel,
                 stream);

@@ -14,8 +14,8 @@ namespace warpfit::ops::wgmma {
 namespace {
 
 /// The address is moved back by a box, which the coordinates make up for. It is never read there.
-void* before(const HeadGrid& grid, std::int64_t bytes) {
-  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(grid.data) - bytes);
+void* before(const void* data, std::int64_t bytes) {
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(data) - bytes);
 }
 
 /// Then only the device knows how long a job is.
@@ -68,7 +68,7 @@ kernels::JobOrder order_of(const AttentionCall& call, const JobShape& shape) {
 kernels::TensorMap rows_map(const HeadGrid& grid, std::int64_t batches, int box_rows) {
   const std::int64_t bytes = size_of(grid.dtype);
   const std::int64_t pitch = grid.strides[2] * bytes;
-  return tensor_map(before(grid, box_rows * pitch), grid.dtype,
+  return tensor_map(before(grid.data, box_rows * pitch), grid.dtype,
                     std::array<MapAxis, 5>{{{grid.columns(), bytes, static_cast<int>(kernels::kRowBytes / bytes)},
                                             {box_rows, pitch, box_rows},
                                             {grid.rows() + 1, pitch},
@@ -77,12 +77,23 @@ kernels::TensorMap rows_map(const HeadGrid& grid, std::int64_t batches, int box_
 }
 
 kernels::TensorMap transposed_values_map(const HeadGrid& grid, std::int64_t batches, int box_columns) {
-  return tensor_map(before(grid, kernels::kRowBytes), grid.dtype,
+  return tensor_map(before(grid.data, kernels::kRowBytes), grid.dtype,
                     std::array<MapAxis, 5>{{{kernels::kRowBytes, 1, kernels::kRowBytes},
                                             {divide_up(grid.columns(), kernels::kRowAtom) + 1, kernels::kRowAtom},
                                             {grid.rows(), grid.strides[2], box_columns},
                                             {grid.heads(), grid.strides[1]},
                                             {std::max(grid.batch(), batches), grid.strides[0]}}});
+}
+
+kernels::TensorMap statistics_map(const kernels::BackwardParams& backward, std::int64_t heads, int box_rows) {
+  constexpr std::int64_t kBytes = sizeof(float);
+  return tensor_map(
+      before(backward.shifts, box_rows * kBytes), DType::fp32,
+      std::array<MapAxis, 4>{{{box_rows, kBytes, box_rows},
+                              {(backward.padded_rows / kernels::kRowAtom) + 1, kernels::kRowAtom * kBytes},
+                              {heads, backward.padded_rows * kBytes},
+                              {2, (backward.means - backward.shifts) * kBytes, 2}}},
+      false);
 }
 
 void launch_jobs(const AttentionCall& call, const JobShape& shape, kernels::WgmmaAttentionParams& params,

@@ -12,6 +12,9 @@ namespace warpfit::ops::wgmma {
 [[nodiscard]] kernels::TensorMap rows_map(const HeadGrid& grid, std::int64_t batches, int box_rows);
 /// For values that `Recipe::transposes_v` made: boxes of `box_columns` of their columns, and 128 keys.
 [[nodiscard]] kernels::TensorMap transposed_values_map(const HeadGrid& grid, std::int64_t batches, int box_columns);
+/// For `box_rows` queries' shifts and then their means, of which any number of atoms may exist.
+[[nodiscard]] kernels::TensorMap statistics_map(const kernels::BackwardParams& backward, std::int64_t heads,
+                                                int box_rows);
 
 struct JobShape {
   kernels::Tiling tiling;
