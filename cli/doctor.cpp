@@ -20,6 +20,7 @@
 #include "jit/nvrtc.hpp"
 #include "ops/attention/cudnn/library.hpp"
 #include "ops/linear/cublaslt_library.hpp"
+#include "ops/linear/cutlass/module.hpp"
 #include "ops/linear/work.hpp"
 #include "plan/plan.hpp"
 #include "plan/tuning_store.hpp"
@@ -38,6 +39,7 @@ std::vector<Shape> usual_calls() {
       LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::bf16},
       LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp16, .activation = Activation::silu, .gated = true},
       LinearShape{.m = 16, .n = 4096, .k = 4096, .dtype = DType::fp16, .format = Format::fp8},
+      LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp16, .format = Format::fp8},
       LinearShape{.m = 4096, .n = 4096, .k = 4096, .dtype = DType::fp32},
       AttentionShape{.heads = 32, .seq = 4096, .head_dim = 128, .dtype = DType::fp16, .causal = true},
       AttentionShape{.heads = 32, .seq = 4096, .head_dim = 128, .dtype = DType::fp16, .causal = true, .backward = true},
@@ -139,6 +141,23 @@ void look_for_software(Findings& findings) {
   look_for_library(findings, "cudnn", ops::cudnn::loaded_version);
 }
 
+void look_for_cutlass(Findings& findings, const std::vector<Device>& devices) {
+  const auto& installed = ops::cutlass_module::installed();
+  if (const auto* found = std::get_if<ops::cutlass_module::Module>(&installed)) {
+    findings.found(
+        "cutlass",
+        fmt::format("{} for {}, {}", found->cutlass_version, fmt::join(found->targets(), ", "), found->path.string()),
+        {{"version", found->cutlass_version}, {"targets", found->targets()}, {"path", found->path.string()}});
+    return;
+  }
+  findings.found("cutlass", "none", nullptr);
+  const auto& [reason, remedy] = std::get<hardware::Refusal>(installed);
+  for (const Device& device : devices) {
+    if (!device.features.has(Feature::block_scaled_mma) || device.rehearsed_on) continue;
+    findings.advise({fmt::format("cutlass is not used on {}: {}", device.name, reason), remedy});
+  }
+}
+
 void look_at_cache(Findings& findings) {
   const CacheInfo cache = cache_info();
   findings.found("cache", cache.directory ? cache.directory->string() : "none", show_cache().json);
@@ -217,6 +236,7 @@ Answer examine_machine() {
   Findings findings;
   const std::vector<Device> devices = look_for_gpus(findings);
   look_for_software(findings);
+  look_for_cutlass(findings, devices);
   look_at_cache(findings);
   look_at_bundles(findings);
   look_at_tuning(findings);

@@ -57,17 +57,16 @@ fs::path own_folder() {
   return fs::canonical(name.empty() ? "/proc/self/exe" : name, ignored).parent_path();
 }
 
-/// Beside the library or extension. The command finds it in its Python package, or in the library's folder.
-fs::path default_bundle() {
+}  // namespace
+
+fs::path installed_file(std::string_view name) {
   const fs::path folder = own_folder();
   if (folder.empty()) return {};
   for (const fs::path& place : {folder, folder.parent_path(), (folder / WARPFIT_BIN_TO_LIB).lexically_normal()}) {
-    if (is_there(place / WARPFIT_DEFAULT_BUNDLE)) return place / WARPFIT_DEFAULT_BUNDLE;
+    if (is_there(place / name)) return place / name;
   }
   return {};
 }
-
-}  // namespace
 
 const std::string& BundledImage::fingerprint() const { return stored_->entry->fingerprint; }
 
@@ -93,7 +92,8 @@ Bundles::Bundles(const std::string& list) {
       }
     }
   }
-  if (const fs::path path = with_default ? default_bundle() : ""; !path.empty()) open(kDefaultName, path);
+  if (const fs::path path = with_default ? installed_file(WARPFIT_DEFAULT_BUNDLE) : ""; !path.empty())
+    open(kDefaultName, path);
 }
 
 void Bundles::open(const std::string& name, const fs::path& path) {

@@ -15,6 +15,10 @@
 
 namespace warpfit::jit {
 
+/// Beside the library or extension; the command looks in its Python package and in the library's folder. Empty if the
+/// file is not there.
+[[nodiscard]] std::filesystem::path installed_file(std::string_view name);
+
 /// An image that was compiled ahead of time. It lives as long as its `Bundles`.
 class BundledImage {
  public:

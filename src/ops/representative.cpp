@@ -81,6 +81,30 @@ std::vector<LinearProblem> linear_problems() {
   return problems;
 }
 
+/// They reach each image of the cutlass module, with each kind of groups, ragged edges, and K in parts.
+std::vector<LinearProblem> block_scaled_problems() {
+  std::vector<LinearProblem> problems;
+  for (const Format format : {Format::fp8, Format::mxfp8, Format::nvfp4}) {
+    LinearProblem both = in_format(product(16, DType::bf16), format);
+    both.x = both.weight;
+    if (format == Format::fp8) both.x.scaling = Scaling::block_1x128;
+    problems.push_back(both);
+    problems.push_back(in_groups(both, Grouping::counts));
+    problems.push_back(in_groups(both, Grouping::segments));
+
+    LinearProblem ragged = in_groups(both, Grouping::offsets);
+    ragged.n += 8;
+    ragged.k += 32;
+    problems.push_back(ragged);
+    ragged.n += 3;
+    ragged.bias = ragged.out = {DType::fp16, Order::row_major, 2};
+    ragged.quantize_input = format != Format::nvfp4;
+    if (ragged.quantize_input) ragged.x = {dense(DType::fp16)};
+    problems.push_back(ragged);
+  }
+  return problems;
+}
+
 std::vector<QuantizeProblem> quantize_problems() {
   std::vector<QuantizeProblem> problems;
   for (const Scaling scaling : {Scaling::block_1x128, Scaling::block_128x128, Scaling::per_row, Scaling::per_tensor}) {
@@ -161,6 +185,10 @@ std::vector<planning::Request> representative_requests(const Device& device, con
     requests.push_back(dequantize_request(problem, device, toolchain));
   }
   for (const LinearProblem& problem : linear_problems()) requests.push_back(linear_request(problem, device, toolchain));
+  for (const LinearProblem& problem : block_scaled_problems()) {
+    std::erase_if(requests.emplace_back(linear_request(problem, device, toolchain)).contenders,
+                  [](const planning::Contender& family) { return family.origin != planning::Origin::in_module; });
+  }
   for (const AttentionProblem& problem : attention_problems()) {
     requests.push_back(attention_request(problem, device, toolchain));
   }

@@ -14,7 +14,15 @@
 namespace warpfit::testing {
 namespace {
 
-constexpr std::array kFamilies{"cpu", "simt", "mma", "wgmma"};
+constexpr std::array kFamilies{"cpu", "simt", "mma", "wgmma", "cutlass"};
+
+/// The cutlass family takes only products of two quantised operands.
+GroupedCase with_both_quantized(GroupedCase spec) {
+  if (!spec.weight.format) spec.weight.format = Format::fp8;
+  if (!spec.x.format && spec.weight.format == Format::nvfp4) spec.x.format = Format::nvfp4;
+  spec.quantize_input = !spec.x.format;
+  return spec;
+}
 
 class GroupedTrial : public ::testing::Test {
  public:
@@ -36,6 +44,10 @@ class GroupedTrial : public ::testing::Test {
 
   /// Whether the family is allowed to refuse the case.
   [[nodiscard]] bool may_refuse(const GroupedCase& spec) const {
+    if (family_ == "cutlass") {
+      const bool has_units = spec.weight.format == Format::fp8 || gpu().features.has(Feature::block_scaled_mma);
+      return !has_units || spec.k == 0 || spec.weight.format == Format::mxfp4;
+    }
     const bool is_narrow = spec.x.format || spec.quantize_input;
     const bool lacks_bf16 = !gpu().features.has(Feature::bf16_tensor_cores);
     const bool needs_bf16 = is_narrow ? spec.weight.format != Format::fp8 : spec.dtype == DType::bf16;
@@ -62,7 +74,8 @@ class Forward : public GroupedTrial {
 
  private:
   void TestBody() override {
-    const GroupedCase spec = grouped_cases(usual_dtype())[index_].spec;
+    GroupedCase spec = grouped_cases(usual_dtype())[index_].spec;
+    if (family() == "cutlass") spec = with_both_quantized(spec);
     const GroupedTensors tensors(spec, device());
     const ops::LinearCall call = tensors.call();
     Device planned = gpu();
@@ -167,9 +180,10 @@ void add_tests(const std::string& family) {
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const auto& [name, spec, for_every_plan, backward] = cases[i];
     if (family == "wgmma" && spec.grouping == Grouping::depth) continue;
+    if (family == "cutlass" && (backward || spec.grouping == Grouping::depth)) continue;
     if (backward) {
       add_test<Backward>("Family/GroupedBackward", name, family, i);
-    } else if (!for_every_plan || family == "simt") {
+    } else if (!for_every_plan || family == "simt" || family == "cutlass") {
       add_test<Forward>("Family/Grouped", name, family, i, Forward::kBestPlan);
     } else if (family != "cpu") {
       for (int share = 0; share < Forward::kShares; ++share) {
@@ -177,8 +191,12 @@ void add_tests(const std::string& family) {
       }
     }
   }
-  add_test<ChangingCounts>("Family/GroupedGraph", "OffsetsPlain", family, Grouping::offsets, std::optional<Format>{});
   add_test<ChangingCounts>("Family/GroupedGraph", "CountsFp8", family, Grouping::counts, Format::fp8);
+  if (family == "cutlass") {
+    add_test<ChangingCounts>("Family/GroupedGraph", "OffsetsFp8", family, Grouping::offsets, Format::fp8);
+    return;
+  }
+  add_test<ChangingCounts>("Family/GroupedGraph", "OffsetsPlain", family, Grouping::offsets, std::optional<Format>{});
   add_test<ChangingCounts>("Family/GroupedGraph", "CountsNvfp4", family, Grouping::counts, Format::nvfp4);
 }
 

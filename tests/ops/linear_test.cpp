@@ -21,7 +21,7 @@ TEST_P(Linear, TakesDenseCallsWithBiasOrResidual) {
   for (const DType dtype : {DType::fp16, DType::bf16, DType::fp32}) {
     const LinearTensors with_bias({{130}, 136, 72, dtype, {}, {}, false, {}, TensorCase{}}, device());
     EXPECT_TRUE(runs_right(with_bias));
-    if (dtype == DType::fp16) {
+    if (dtype == DType::fp16 && takes_plain_weights()) {
       EXPECT_TRUE(takes(with_bias));
     }
   }
@@ -87,6 +87,7 @@ TEST_P(Linear, TakesEveryRankOfX) {
 }
 
 TEST_P(Linear, IndexesRowsPastTwoToThe31) {
+  if (!takes_plain_weights()) GTEST_SKIP() << "it takes no plain weights";
   // x, the weight and out are column slices of one buffer, of which only these few bytes are ever touched.
   constexpr std::int64_t kPitch = (std::int64_t{1} << 30) + 64;
   constexpr std::int64_t kSlice = 16;
@@ -222,6 +223,7 @@ TEST_P(Linear, AnEmptyOutputRunsNothing) {
 }
 
 TEST_P(Linear, ReadsWeightsThatThePreviousCallWrote) {
+  if (!takes_plain_weights()) GTEST_SKIP() << "it takes no plain weights";
   const LinearTensors writer({.leading = {256}, .n = 256, .k = 256, .dtype = DType::fp16}, device());
   LinearTensors reader({.leading = {8}, .n = 256, .k = 256, .dtype = DType::fp16}, device());
   reader.weight = writer.out;
@@ -259,7 +261,8 @@ TEST_P(Linear, GivesTheSameBitsWhateverTheWorkspaceHolds) {
   EXPECT_TRUE(family_ran());
 }
 
-INSTANTIATE_TEST_SUITE_P(Family, Linear, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma"), family_name);
+INSTANTIATE_TEST_SUITE_P(Family, Linear, ::testing::Values("cpu", "simt", "cublaslt", "wgmma", "mma", "cutlass"),
+                         family_name);
 
 }  // namespace
 }  // namespace warpfit::testing

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/linear/cublaslt_library.hpp"
+#include "ops/linear/describe.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -36,11 +37,17 @@ std::optional<std::string> FamilyTest::why_not(const std::string& family) {
     return "the GPU lacks the instructions, or there is no compiler";
   }
   if (family == "cublaslt" && (Device::current().rehearsed_on || !has_cublaslt())) return "no cuBLASLt";
+  if (family == "cutlass") {
+    const Only alone({family});
+    const ops::LinearShape usual{.m = 128, .n = 128, .k = 128, .format = Format::fp8, .quantize_input = true};
+    if (!plan(ops::args_for(usual), Device::current()).decision().chosen) return "no cutlass module that may run here";
+  }
   return std::nullopt;
 }
 
 double FamilyTest::fp8_error_of(const std::string& family) {
-  return family == "wgmma" || (family == "mma" && Device::current().features.has(Feature::fp8_mma))
+  return family == "wgmma" || family == "cutlass" ||
+                 (family == "mma" && Device::current().features.has(Feature::fp8_mma))
              ? kFp8TensorCoreError
              : 0;
 }
@@ -59,6 +66,7 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
   const LinearCase& spec = tensors.spec;
   if (family() == "cublaslt") return plan(tensors.args(), gpu()).decision().chosen->family == family();
   const bool multiplies_fp8 = spec.x.scaling != ops::Scaling::none || spec.quantize_input;
+  if (family() == "cutlass") return multiplies_fp8 && spec.k > 0 && spec.weight.scaling != ops::Scaling::block_1x128;
   return !is_compiled() || (spec.k > 0 && (multiplies_fp8 || has_tensor_cores_for(spec.dtype)));
 }
 
@@ -87,12 +95,20 @@ bool FamilyTest::takes(const LinearTensors& tensors) {
   linear(args);
   if (const auto result = family_ran(); !result) return result;
   if (auto result = is_right(tensors); !result) return result << " on " << report().front().decision.chosen->config;
-  if (family() != "simt") return ::testing::AssertionSuccess();
+  if (family() != "simt" && family() != "cutlass") return ::testing::AssertionSuccess();
 
   for (const LinearPlan& each : all_plans(args, gpu())) {
     if (const auto result = plan_runs_right(each, tensors); !result) return result;
   }
   return ::testing::AssertionSuccess();
+}
+
+::testing::AssertionResult FamilyTest::runs_right(LinearCase spec) {
+  if (!takes_plain_weights()) {
+    if (spec.weight.scaling == ops::Scaling::none) spec.weight.scaling = ops::Scaling::block_128x128;
+    spec.quantize_input = spec.x.scaling == ops::Scaling::none;
+  }
+  return runs_right(LinearTensors(std::move(spec), device()));
 }
 
 ::testing::AssertionResult FamilyTest::plan_runs_right(const LinearPlan& plan, const LinearTensors& tensors) {

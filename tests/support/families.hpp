@@ -30,6 +30,7 @@ class FamilyTest : public ::testing::TestWithParam<std::string> {
   /// What calls are planned for, which WARPFIT_AS can change.
   [[nodiscard]] static const Device& gpu() { return family() == "cpu" ? Device::at(kHost) : Device::current(); }
   [[nodiscard]] static bool is_compiled() { return family() == "wgmma" || family() == "mma"; }
+  [[nodiscard]] static bool takes_plain_weights() { return family() != "cutlass"; }
   [[nodiscard]] static bool has_tensor_cores_for(DType dtype);
 
   /// Whether the family takes the case. Only the vendor's is asked; the others have a rule.
@@ -44,9 +45,8 @@ class FamilyTest : public ::testing::TestWithParam<std::string> {
   /// Runs the case through `linear`, and for simt through each of its kernels too. A case that the family does not take
   /// must be refused.
   [[nodiscard]] static ::testing::AssertionResult runs_right(const LinearTensors& tensors);
-  [[nodiscard]] static ::testing::AssertionResult runs_right(const LinearCase& spec) {
-    return runs_right(LinearTensors(spec, device()));
-  }
+  /// A family that takes no plain weights gets the case with both operands in FP8.
+  [[nodiscard]] static ::testing::AssertionResult runs_right(LinearCase spec);
 
  private:
   std::optional<Only> only_;

@@ -1,4 +1,3 @@
-// cuBLASLt is column-major, so it is asked for out^T = weight x^T: the weight is its A, x its B, the residual its C.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,79 +7,16 @@
 #include <string>
 #include <utility>
 
-#include "hardware/confinement.hpp"
-#include "hardware/driver.hpp"
 #include "ops/linear/cublaslt_library.hpp"
+#include "ops/linear/cublaslt_matmul.hpp"
 #include "ops/linear/families.hpp"
+#include "ops/linear/staged/candidate.hpp"
 #include "plan/cost.hpp"
-#include "warpfit/error.hpp"
 
 namespace warpfit::ops {
 namespace {
 
 using hardware::Refusal;
-
-template <class Opaque>
-using Owned = std::unique_ptr<Opaque, cublasStatus_t (*)(Opaque*)>;
-
-cudaDataType cuda_type_of(DType dtype) {
-  if (dtype == DType::fp32) return CUDA_R_32F;
-  return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
-/// The matrix as it lies in memory, with its lines as columns.
-Owned<cublasLtMatrixLayoutOpaque_t> describe(const Matrix& matrix, Order order) {
-  const bool by_rows = order == Order::row_major;
-  cublasLtMatrixLayout_t layout = nullptr;
-  check(cublaslt().cublasLtMatrixLayoutCreate(
-            &layout, cuda_type_of(matrix.dtype), by_rows ? matrix.columns : matrix.rows,
-            by_rows ? matrix.rows : matrix.columns, by_rows ? matrix.row_stride : matrix.column_stride),
-        "describing a matrix");
-  return {layout, cublaslt().cublasLtMatrixLayoutDestroy};
-}
-
-cublasLtEpilogue_t epilogue_for(const LinearCall& call) {
-  if (call.activation == Activation::relu) return call.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
-  return call.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-}
-
-Owned<cublasLtMatmulDescOpaque_t> describe(const LinearCall& call, const LinearProblem& problem, Stream stream) {
-  cublasLtMatmulDesc_t matmul = nullptr;
-  // TF32 is another compute type, which must be asked for.
-  check(cublaslt().cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describing the product");
-  Owned<cublasLtMatmulDescOpaque_t> owned(matmul, cublaslt().cublasLtMatmulDescDestroy);
-  const auto set = [&]<class Value>(cublasLtMatmulDescAttributes_t attribute, Value value) {
-    check(cublaslt().cublasLtMatmulDescSetAttribute(matmul, attribute, static_cast<const void*>(&value), sizeof(Value)),
-          "describing the product");
-  };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, problem.weight.values.order == Order::row_major ? CUBLAS_OP_T : CUBLAS_OP_N);
-  set(CUBLASLT_MATMUL_DESC_TRANSB, problem.x.values.order == Order::row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
-  set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_for(call));
-  if (const auto sms = hardware::sm_limit_of(stream)) set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, std::int32_t{*sms});
-  if (call.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias->data);
-  return owned;
-}
-
-Owned<cublasLtMatmulPreferenceOpaque_t> preference_for(const LinearProblem& problem, std::uint64_t workspace_bytes) {
-  cublasLtMatmulPreference_t preference = nullptr;
-  check(cublaslt().cublasLtMatmulPreferenceCreate(&preference), "stating preferences");
-  Owned<cublasLtMatmulPreferenceOpaque_t> owned(preference, cublaslt().cublasLtMatmulPreferenceDestroy);
-  const auto set = [&]<class Value>(cublasLtMatmulPreferenceAttributes_t attribute, Value value) {
-    check(cublaslt().cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof(Value)),
-          "stating preferences");
-  };
-  // The bias has no attribute of its own; kernels read it as they write the output.
-  const std::uint32_t out_alignment = std::min(problem.out.alignment, problem.bias.value_or(problem.out).alignment);
-  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
-  // The other schemes add up a split K in the output's dtype.
-  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, std::uint32_t{problem.weight.values.alignment});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, std::uint32_t{problem.x.values.alignment});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-      std::min<std::uint32_t>(out_alignment, problem.residual.value_or(problem.out).alignment));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment);
-  return owned;
-}
 
 double estimate_us(const LinearProblem& problem, const Device& device) {
   const DType dtype = problem.x.values.dtype;
@@ -96,13 +32,15 @@ double estimate_us(const LinearProblem& problem, const Device& device) {
                                 .compute_share = aligned || !on_tensor_cores ? 0.7 : 0.1});
 }
 
+/// The manual's advice: more for the generations that have thread block clusters.
+std::size_t workspace_bytes_on(const Device& device) {
+  return std::size_t{device.features.has(Feature::clusters) ? 32U : 4U} << 20;
+}
+
 class CublasLtLinear final : public LinearCandidate {
  public:
-  // The manual's advice: more for the generations that have thread block clusters.
   CublasLtLinear(const LinearProblem& problem, const Device& device)
-      : problem_(problem),
-        estimated_us_(estimate_us(problem, device)),
-        workspace_bytes_(std::size_t{device.features.has(Feature::clusters) ? 32U : 4U} << 20) {}
+      : problem_(problem), estimated_us_(estimate_us(problem, device)), workspace_bytes_(workspace_bytes_on(device)) {}
 
   [[nodiscard]] planning::Summary summary() const override {
     return {.config = "its heuristic's choice, summed in fp32", .estimated_us = estimated_us_};
@@ -117,29 +55,7 @@ class CublasLtLinear final : public LinearCandidate {
 
   void launch(const LinearCall& call, std::span<const jit::Kernel> /*kernels*/, void* workspace,
               Stream stream) const override {
-    const hardware::RelaxedCapture relaxed;  // It loads kernels when they are first used.
-    cublasLtHandle_t handle = cublaslt_handle(call.device);
-    const Matrix addend = call.residual.value_or(call.out);
-    const auto matmul = describe(call, problem_, stream);
-    const auto a = describe(call.weight.values, problem_.weight.values.order);
-    const auto b = describe(call.x.values, problem_.x.values.order);
-    const auto c = describe(addend, Order::row_major);
-    const auto d = describe(call.out, Order::row_major);
-
-    // An algorithm is valid for one row count only. The library keeps its own cache of these answers.
-    cublasLtMatmulHeuristicResult_t best{};
-    int found = 0;
-    check(cublaslt().cublasLtMatmulAlgoGetHeuristic(handle, matmul.get(), a.get(), b.get(), c.get(), d.get(),
-                                                    preference_for(problem_, workspace_bytes_).get(), 1, &best, &found),
-          "choosing an algorithm");
-    if (found == 0) throw Error(ErrorKind::unsupported, "cuBLASLt has no algorithm for this call");
-
-    const float alpha = 1;
-    const float beta = call.residual ? 1 : 0;
-    check(cublaslt().cublasLtMatmul(handle, matmul.get(), &alpha, call.weight.values.data, a.get(), call.x.values.data,
-                                    b.get(), &beta, addend.data, c.get(), call.out.data, d.get(), &best.algo, workspace,
-                                    workspace_bytes_, stream),
-          "multiplying");
+    launch_cublaslt(call, problem_, {workspace, workspace_bytes_}, stream);
   }
 
  private:
@@ -148,9 +64,69 @@ class CublasLtLinear final : public LinearCandidate {
   std::size_t workspace_bytes_;
 };
 
+/// The staging around it is ours, so unlike the library's other calls it gets the first-use check.
+class CublasLtMicroscaled final : public StagedCandidate {
+ public:
+  CublasLtMicroscaled(const LinearProblem& problem, const Device& device)
+      : StagedCandidate(problem, {.writes_out = has_plain_output(problem)}),
+        format_(parts_of(problem.weight.format())),
+        out_(has_plain_output(problem) ? problem.out.dtype : DType::fp32),
+        estimated_us_(estimate_us(device, 0.7)),
+        workspace_bytes_(workspace_bytes_on(device)) {}
+
+  [[nodiscard]] planning::Summary summary() const override {
+    return {.config = fmt::format("its heuristic's choice for {}{}", format_.name, passes_in_words()),
+            .estimated_us = estimated_us_};
+  }
+
+ private:
+  [[nodiscard]] std::vector<jit::Kernel> load_gemm(int ordinal) const override {
+    std::ignore = cublaslt_handle(ordinal);
+    return {};
+  }
+
+  [[nodiscard]] std::string_view gemm_identity() const override { return format_.name; }
+  [[nodiscard]] std::size_t gemm_bytes(const kernels::StagedProduct& /*product*/) const override {
+    return workspace_bytes_;
+  }
+
+  void launch_gemm(const LinearCall& call, const kernels::StagedProduct& product,
+                   std::span<const jit::Kernel> /*kernels*/, void* workspace, Stream stream) const override {
+    const auto operand = [&](const kernels::StagedOperand& staged, int rows) {
+      return ScaledMatrix{
+          {staged.values.data, format_.values, rows, row_bytes_of(product), staged.values.row_stride, 1},
+          {staged.scales, format_.scales},
+          format_.scaling};
+    };
+    LinearCall staged{.x = operand(product.x, product.rows),
+                      .weight = operand(product.weight, product.columns),
+                      .out = {product.out.data, out_, product.rows, product.columns, product.out.row_stride, 1},
+                      .device = call.device};
+    if (format_.scaling == Scaling::block_1x16) staged.weight.global_scale.data = product.factors;
+    launch_cublaslt(staged, problem_of(staged), {workspace, workspace_bytes_}, stream);
+  }
+
+  FormatParts format_;
+  DType out_;
+  double estimated_us_;
+  std::size_t workspace_bytes_;
+};
+
+LinearOffer offer_microscaled(const LinearProblem& problem, const Device& device) {
+  constexpr int kRowMultiple = 16;
+  if (!device.features.has(Feature::block_scaled_mma)) {
+    return Refusal{fmt::format("{} lacks block_scaled_mma", device.name), "none needed"};
+  }
+  if (auto refusal = refuse_staging(problem)) return *std::move(refusal);
+  if (problem.n % kRowMultiple != 0)
+    return Refusal{"its block-scaled kernels need N to be a multiple of 16", "none needed"};
+  if (auto refusal = has_plain_output(problem) ? std::nullopt : refuse_sums(problem)) return *std::move(refusal);
+  return planning::Candidates<LinearCall>{std::make_shared<CublasLtMicroscaled>(problem, device)};
+}
+
 std::optional<Refusal> refuse_operands(const LinearProblem& problem, const Device& device) {
   const DType dtype = problem.x.values.dtype;
-  if (problem.weight.quantized()) return Refusal{"it is used for plain weights only", "dequantise the weight"};
+  if (problem.weight.quantized()) return Refusal{"it is not used for FP8 with FP32 scales", "dequantise the weight"};
   if (problem.k == 0) return Refusal{"K is 0, so there is nothing to multiply", "none needed"};
   if (dtype == DType::bf16 && !device.features.has(Feature::bf16_tensor_cores)) {
     return Refusal{fmt::format("{} has no bf16 tensor cores", device.name), "use fp16"};
@@ -187,6 +163,7 @@ std::optional<Refusal> refuse_epilogue(const LinearProblem& problem) {
 }
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
+  if (problem.weight.microscaled() && problem.grouping == Grouping::none) return offer_microscaled(problem, device);
   if (auto refusal = refuse_groups_and_microscaling(problem)) return *refusal;
   if (auto refusal = refuse_operands(problem, device)) return *std::move(refusal);
   if (auto refusal = refuse_epilogue(problem)) return *std::move(refusal);

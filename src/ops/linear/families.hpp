@@ -22,6 +22,7 @@ using LinearOffer = planning::Offer<LinearCall>;
 [[nodiscard]] LinearFamily wgmma_linear();
 [[nodiscard]] LinearFamily mma_linear();
 [[nodiscard]] LinearFamily cublaslt_linear();
+[[nodiscard]] LinearFamily cutlass_linear();
 [[nodiscard]] LinearFamily simt_linear();
 [[nodiscard]] LinearFamily cpu_linear();
 

@@ -35,8 +35,8 @@ using State = LinearPlan::State;
 LinearPlanner* new_planner(std::string_view name) {
   return new LinearPlanner({
       .name = name,
-      .families = {ops::wgmma_linear(), ops::mma_linear(), ops::cublaslt_linear(), ops::simt_linear(),
-                   ops::cpu_linear()},
+      .families = {ops::wgmma_linear(), ops::mma_linear(), ops::cublaslt_linear(), ops::cutlass_linear(),
+                   ops::simt_linear(), ops::cpu_linear()},
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .notes = ops::notes_on,

@@ -108,7 +108,9 @@ std::vector<std::string> notes_on(const LinearProblem& problem) {
     notes.push_back(fmt::format("quantize_input=false: x stays in {}", name_of(problem.x.values.dtype)));
   }
   if (problem.weight.microscaled()) {
-    notes.push_back(fmt::format("{} is emulated: it is decoded in registers and multiplied in a wider type", format));
+    const bool may_be_native = problem.x.quantized() || problem.quantize_input;
+    notes.push_back(fmt::format("{} is emulated{}: it is decoded in registers and multiplied in a wider type", format,
+                                may_be_native ? ", except on cutlass and cublaslt" : ""));
   }
   return notes;
 }
