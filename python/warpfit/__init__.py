@@ -12,8 +12,10 @@ from ._grouped import grouped_linear
 from ._inspect import inspect
 from ._linear import linear
 from ._moe import moe
+from ._norm import layer_norm, rms_norm
 from ._quantized import Quantized, dequantize, quantize
 from ._report import Entry, Rejection, Report, Skipped, report, reset_report
+from ._rotary import rotary
 from ._scope import only, rehearse, tune
 from ._torch_attention import scaled_dot_product_attention
 
@@ -34,6 +36,7 @@ __all__ = [
     "flex_attention",
     "grouped_linear",
     "inspect",
+    "layer_norm",
     "linear",
     "moe",
     "nn",
@@ -42,6 +45,8 @@ __all__ = [
     "rehearse",
     "report",
     "reset_report",
+    "rms_norm",
+    "rotary",
     "scaled_dot_product_attention",
     "tune",
 ]

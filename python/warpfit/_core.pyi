@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -51,6 +52,45 @@ def linear_backward_into(
     pre_activation: Tensor | None,
     activation: str | None,
     gated: bool,
+    /,
+) -> None: ...
+def try_norm(record: Callable[..., Any], /, *arguments: object) -> Any: ...
+def norm_into(
+    out: Tensor,
+    total: Tensor | None,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    centered: bool,
+    eps: float,
+    weight_offset: float,
+    /,
+) -> None: ...
+def norm_backward_into(
+    grad_x: Tensor | None,
+    grad_weight: Tensor | None,
+    grad_bias: Tensor | None,
+    grad_out: Tensor,
+    grad_sum: Tensor | None,
+    x: Tensor,
+    weight: Tensor | None,
+    centered: bool,
+    eps: float,
+    weight_offset: float,
+    /,
+) -> None: ...
+def try_rotary(record: Callable[..., Any], /, *arguments: object) -> Any: ...
+def rotary_into(
+    out: Tensor,
+    k_out: Tensor | None,
+    x: Tensor,
+    k: Tensor | None,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None,
+    interleaved: bool,
+    inverse: bool,
     /,
 ) -> None: ...
 def try_grouped_linear(*arguments: object) -> Tensor | None: ...
