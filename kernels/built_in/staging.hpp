@@ -50,7 +50,8 @@ WARPFIT_PORTABLE StageJob weight_job(const StageParams& params, int group) {
 /// `row` counts from the job's first, and `block` through all parts.
 WARPFIT_PORTABLE u8* staged_scale(const StagedProduct& p, const StageJob& job, u32 row, u32 block) {
   const auto blocks = static_cast<u32>(p.blocks);
-  return job.scales + (block / blocks * job.part_bytes) + scale_offset(p.scale_type, row, block % blocks, blocks);
+  const u32 part = p.parts == 1 ? 0 : block / blocks;  // A lone part may end in a tile's padding.
+  return job.scales + (part * job.part_bytes) + scale_offset(p.scale_type, row, block - (part * blocks), blocks);
 }
 
 WARPFIT_PORTABLE u8* staged_value(const StageJob& job, u32 row, u32 byte) {

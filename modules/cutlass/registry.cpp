@@ -28,7 +28,8 @@ bool add(const Gemm& gemm) {
 bool take_refusal() { return std::exchange(refused, false); }
 
 extern "C" [[gnu::visibility("default")]] const Contents* warpfit_cutlass_contents() {
-  static const auto* const version = new std::string(cutlass::getVersionString());
+  static const auto* const version =
+      new std::string(std::to_string(CUTLASS_MAJOR) + "." + std::to_string(CUTLASS_MINOR));
   static const Contents kContents{kInterface,       CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10,
                                   version->c_str(), gemms().data(),      gemms().size()};
   return &kContents;
