@@ -14,11 +14,26 @@
 namespace warpfit::python {
 namespace {
 
+/// Empty unless it is a tuple (cos, sin, columns) whose angles need no broadcast.
+std::optional<LinearRotary> read_rotary(EagerInputs& inputs, nb::handle rotary, const Tensor& x) {
+  LinearRotary read;
+  if (!nb::isinstance<nb::tuple>(rotary) || nb::len(rotary) != 3 || !nb::try_cast(rotary[2], read.columns, false)) {
+    return std::nullopt;
+  }
+  read.cos = inputs.read_required(rotary[0]);
+  read.sin = inputs.read_required(rotary[1]);
+  const auto has_rows_of_x = [&](const Tensor& angles) {
+    return x.rank > 0 && angles.rank == x.rank &&
+           std::equal(x.shape.begin(), x.shape.begin() + x.rank - 1, angles.shape.begin());
+  };
+  return has_rows_of_x(read.cos) && has_rows_of_x(read.sin) ? std::optional{read} : std::nullopt;
+}
+
 /// Returns None, having done nothing, if the call needs a cast, a broadcast, the dispatcher or an error message.
 /// When a gradient is needed, the result is what `record` makes of the results and the arguments.
 nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scaling, nb::handle weight,
                       nb::handle weight_scaling, nb::handle bias, nb::handle residual, nb::handle activation,
-                      nb::handle gated, nb::handle quantize_input) {
+                      nb::handle gated, nb::handle quantize_input, nb::handle rotary) {
   const Torch& torch = Torch::get();
   ActivationName activation_name;
   bool is_gated = false;
@@ -37,6 +52,8 @@ nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scaling, nb:
   const std::optional<Tensor> bias_view = inputs.read(bias);
   const bool keeps_sums = inputs.needs_grad() && (activation_name || is_gated);
   const std::optional<Tensor> residual_view = inputs.read(residual);
+  const std::optional<LinearRotary> rotation = read_rotary(inputs, rotary, x_view);
+  if (!rotary.is_none() && (!rotation || inputs.needs_grad())) return nb::none();
   if (inputs.declined() || x_view.rank == 0 || weight_view.rank != 2) return nb::none();
 
   Tensor sums = ops::with_columns(x_view, weight_view.shape[0]);
@@ -64,7 +81,8 @@ nb::object try_linear(nb::handle record, nb::handle x, nb::handle x_scaling, nb:
                         .gated = is_gated,
                         .residual = residual_view,
                         .quantize_input = quantize,
-                        .pre_activation = optional_view_of(kept, "pre_activation")};
+                        .pre_activation = optional_view_of(kept, "pre_activation"),
+                        .rotary = rotation};
   launch(result.device, [&](Stream stream) { linear(args, stream); });
   if (!inputs.needs_grad()) return out;
   const nb::tuple results = keeps_sums ? nb::make_tuple(out, kept) : nb::make_tuple(out);
@@ -84,7 +102,7 @@ bool is_direct(const nb::args& tensors) {
 
 void bind_eager(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("try_linear", try_linear, any, any, any, any, any, any, any, any, any, any);
+  module.def("try_linear", try_linear, any, any, any, any, any, any, any, any, any, any, nb::arg() = nb::none());
   module.def("is_direct", is_direct);
 }
 

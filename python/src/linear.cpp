@@ -15,17 +15,20 @@ namespace {
 
 void linear_into(nb::handle out, nb::handle pre_activation, nb::handle x, nb::handle x_scaling, nb::handle weight,
                  nb::handle weight_scaling, nb::handle bias, nb::handle residual, ActivationName activation, bool gated,
-                 std::optional<bool> quantize_input) {
+                 std::optional<bool> quantize_input, nb::handle rotary) {
   Inputs inputs;
-  const LinearArgs args{.x = inputs.read_operand(x, x_scaling, "x"),
-                        .weight = inputs.read_operand(weight, weight_scaling, "weight"),
-                        .out = view_of(out, "out"),
-                        .bias = inputs.read_optional(bias, "bias"),
-                        .activation = activation_of(activation),
-                        .gated = gated,
-                        .residual = inputs.read_optional(residual, "residual"),
-                        .quantize_input = quantize_input,
-                        .pre_activation = optional_view_of(pre_activation, "pre_activation")};
+  LinearArgs args{.x = inputs.read_operand(x, x_scaling, "x"),
+                  .weight = inputs.read_operand(weight, weight_scaling, "weight"),
+                  .out = view_of(out, "out"),
+                  .bias = inputs.read_optional(bias, "bias"),
+                  .activation = activation_of(activation),
+                  .gated = gated,
+                  .residual = inputs.read_optional(residual, "residual"),
+                  .quantize_input = quantize_input,
+                  .pre_activation = optional_view_of(pre_activation, "pre_activation")};
+  if (!rotary.is_none()) {
+    args.rotary = {inputs.read(rotary[0], "cos"), inputs.read(rotary[1], "sin"), nb::cast<std::int64_t>(rotary[2])};
+  }
   launch(args.out.device, [&](Stream stream) { linear(args, stream); });
 }
 
@@ -68,7 +71,8 @@ void dequantize_into(nb::handle out, nb::handle data, nb::handle scaling) {
 void bind_linear(nb::module_& module) {
   const auto maybe = nb::arg().none();
   const nb::arg given;
-  module.def("linear_into", linear_into, given, maybe, given, maybe, given, maybe, maybe, maybe, maybe, given, maybe);
+  module.def("linear_into", linear_into, given, maybe, given, maybe, given, maybe, maybe, maybe, maybe, given, maybe,
+             nb::arg() = nb::none());
   module.def("linear_backward_into", linear_backward_into, maybe, maybe, maybe, given, given, maybe, given, maybe,
              maybe, maybe, given);
   module.def("quantize_into", quantize_into);

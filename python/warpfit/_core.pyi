@@ -24,6 +24,7 @@ def try_linear(
     activation: object,
     gated: object,
     quantize_input: object,
+    rotary: object = None,
     /,
 ) -> Tensor | None: ...
 def linear_into(
@@ -38,6 +39,7 @@ def linear_into(
     activation: str | None,
     gated: bool,
     quantize_input: bool | None,
+    rotary: tuple[Tensor, Tensor, int] | None = None,
     /,
 ) -> None: ...
 def linear_backward_into(

@@ -8,6 +8,7 @@ from ._core import try_linear
 from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
 from ._formats import Scaling
 from ._linear_operator import out_shape, record, run_linear
+from ._linear_rotary import Rotation, rotated_linear
 from ._quantized import Quantized
 
 
@@ -20,6 +21,7 @@ def linear(
     gated: bool = False,
     residual: Tensor | None = None,
     quantize_input: bool | None = None,
+    rotary: Rotation | None = None,
 ) -> Tensor:
     """activation(x @ weight.T + bias) + residual, summed in float32 and rounded once.
 
@@ -32,14 +34,18 @@ def linear(
         residual: Added last, with torch's type promotion and broadcasting.
         quantize_input: With a quantised weight, whether to round `x` to its format. None follows the chip and the
             row count.
+        rotary: `(cos, sin, columns)` rotates the first `columns` of the result in heads of D, like `warpfit.rotary`.
+            `cos` and `sin` are `[.., D/2]`. For inference only, and with no activation, gate or residual.
     """
     x, x_scaling = (x.data, x.scaling) if isinstance(x, Quantized) else (x, None)
     weight, scaling = (weight.data, weight.scaling) if isinstance(weight, Quantized) else (weight, None)
     if not is_dynamo_compiling():
-        out = try_linear(record, x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input)
+        out = try_linear(
+            record, x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input, rotary
+        )
         if out is not None:
             return out
-    return general_linear(x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input)
+    return general_linear(x, x_scaling, weight, scaling, bias, residual, activation, gated, quantize_input, rotary)
 
 
 def general_linear(
@@ -52,6 +58,7 @@ def general_linear(
     activation: str | None,
     gated: bool,
     quantize_input: bool | None,
+    rotary: Rotation | None = None,
 ) -> Tensor:
     """Serves every call that `try_linear` declines."""
     _check_tensors(x, weight, bias, residual)
@@ -64,6 +71,11 @@ def general_linear(
         dtype = autocast
         x, weight = cast(x, dtype), cast(weight, dtype)
         bias = None if bias is None else cast(bias, dtype)
+
+    if rotary is not None:
+        if activation is not None or gated or residual is not None:
+            raise ValueError("rotary is given; expected no activation, gate or residual with it")
+        return rotated_linear(x, x_scaling, weight, weight_scaling, bias, rotary, quantize_input, dtype)
 
     unfused = None
     if residual is not None:

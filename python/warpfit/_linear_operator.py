@@ -46,7 +46,7 @@ def run_linear(
     return results[0]
 
 
-def _operands(
+def operands_of(
     x: Tensor,
     x_scales: Tensor | None,
     weight: Tensor,
@@ -84,7 +84,7 @@ def _forward(
 ) -> list[Tensor]:
     results = _allocate(x, weight, gated, dtype, keep)
     out, pre_activation = results[0], results[1] if keep else None
-    operands = _operands(x, x_scales, weight, weight_scales, *formats)
+    operands = operands_of(x, x_scales, weight, weight_scales, *formats)
     _core.linear_into(out, pre_activation, *operands, bias, residual, activation, gated, quantize_input)
     return results
 
@@ -123,7 +123,7 @@ def _backward(
 ) -> list[Tensor]:
     """The gradients of those among x, weight and bias whose dtype is given."""
     grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
-    operands = (grad_out, *_operands(x, x_scales, weight, weight_scales, *formats), pre_activation)
+    operands = (grad_out, *operands_of(x, x_scales, weight, weight_scales, *formats), pre_activation)
     with entered(state):
         _core.linear_backward_into(grad_x, grad_weight, grad_bias, *operands, activation, gated)
     return [gradient for gradient in gradients if gradient is not None]
@@ -145,7 +145,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: s
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
-    _save(ctx, (*_operands(*inputs[:4], *inputs[12:]), *inputs[4:8]), output, inputs[11])
+    _save(ctx, (*operands_of(*inputs[:4], *inputs[12:]), *inputs[4:8]), output, inputs[11])
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:

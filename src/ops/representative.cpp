@@ -39,6 +39,11 @@ LinearProblem transposed(LinearProblem problem, Order x) {
   return problem;
 }
 
+LinearProblem rotated(LinearProblem problem) {
+  problem.rotation = RotationProblem{kWidth / 2, 64, dense(DType::fp32)};
+  return problem;
+}
+
 LinearProblem in_format(LinearProblem problem, Format format) {
   problem.weight = usual_layout(format);
   return problem;
@@ -76,6 +81,7 @@ std::vector<LinearProblem> linear_problems() {
     problems.push_back(in_groups(with_fp8_weight(product(rows, DType::bf16), rows > 16), Grouping::counts));
   }
   problems.push_back(in_groups(in_format(product(16, DType::fp16), Format::nvfp4), Grouping::counts));
+  problems.push_back(rotated(product(4096, DType::bf16)));
   problems.push_back(in_format(product(16, DType::bf16), Format::mxfp8));
   problems.push_back(in_groups(transposed(product(4096, DType::fp16), Order::column_major), Grouping::depth));
   return problems;

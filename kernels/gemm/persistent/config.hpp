@@ -52,6 +52,7 @@ struct PersistentConfig {
   bool deferred_store = false;   ///< A tile waits in registers, and leaves during the next tile's products.
   bool paired_residual = false;  ///< Two neighbouring residuals are one aligned access.
   EpilogueConfig epilogue{};
+  int rotated_head = 0;  ///< The size of the heads that it rotates, whole chunks that divide the width; 0 for none.
 
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
   [[nodiscard]] constexpr bool stages_output() const { return store == Store::boxes || store == Store::rows; }
@@ -61,6 +62,8 @@ struct PersistentConfig {
   [[nodiscard]] constexpr int height() const { return group_rows * groups_per_tile(); }
   [[nodiscard]] constexpr int out_width() const { return epilogue.gated ? width / 2 : width; }
   [[nodiscard]] constexpr int chunks() const { return ceil_div(out_width(), kChunkColumns) * group_rows / kMmaRows; }
+  /// The registers that hold a thread's cosines and sines.
+  [[nodiscard]] constexpr int angle_words() const { return rotated_head / 2 * group_rows / kMmaRows; }
   [[nodiscard]] constexpr int cluster() const { return cluster_rows * cluster_columns; }
   /// FP8 needs a second set of accumulators, so the widest tile takes two passes.
   [[nodiscard]] constexpr int mma_width() const { return is_fp8() && width > 192 ? width / 2 : width; }
@@ -123,6 +126,8 @@ struct PersistentParams {
   int k_blocks;
   int prefetch_blocks;
   GroupParams groups;
+  View angles[2];  ///< FP32 cosines and sines, with a row for each of x's.
+  int rotated_columns;
 };
 
 }  // namespace warpfit::kernels

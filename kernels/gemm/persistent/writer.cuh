@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/persistent/finisher.cuh"
+#include "kernels/gemm/persistent/rotation.cuh"
 #include "kernels/gemm/persistent/staging.cuh"
 
 namespace warpfit::kernels {
@@ -8,18 +9,22 @@ namespace warpfit::kernels {
 /// Adds the residual to one warp's outputs and writes them, a chunk at a time.
 ///
 /// With `deferred_store`, a finished tile waits in registers. While the next tile is multiplied, each chunk leaves, and
-/// its registers take the new tile's residual. Neither then costs the tensor cores any time.
+/// its registers take the new tile's residual or angles. Neither then costs the tensor cores any time.
 template <PersistentConfig C>
 class Writer {
  public:
   __device__ __forceinline__ Writer(const PersistentParams& params, int warp)
-      : bounds_(params.epilogue), staging_(params, warp) {}
+      : params_(params), bounds_(params.epilogue), staging_(params, warp) {}
 
   /// `origin` is the warp's.
   __device__ __forceinline__ void begin_tile(Origin origin) {
     origin_ = origin;
     next_chunk_ = 0;
     if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual();
+    if constexpr (kRotates) {
+#pragma unroll
+      for (int chunk = C.deferred_store ? kChunks : 0; chunk < kHeldChunks; ++chunk) load_angles(chunk);
+    }
   }
 
   /// Called while the tensor cores are busy, at least once for each chunk.
@@ -34,8 +39,12 @@ class Writer {
 
   __device__ __forceinline__ void end_tile(const Finisher<C>& finisher, const Sums<C>& sums) {
     if constexpr (C.column_bytes() > 0) finisher.stage();
+    if constexpr (kRotates) {
+      finish_rotated(finisher, sums);
+    } else {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) finish(finisher, sums, chunk);
+      for (int chunk = 0; chunk < kChunks; ++chunk) finish(finisher, sums, chunk);
+    }
     held_origin_ = origin_;
     holds_tile_ = C.deferred_store;
   }
@@ -53,6 +62,9 @@ class Writer {
   static constexpr int kChunks = C.chunks();
   static constexpr bool kStaged = C.stages_output();
   static constexpr bool kHoldsResidual = C.deferred_store && C.paired_residual && kBytes<kE.residual> == 2;
+  static constexpr bool kRotates = C.rotated_head > 0;
+  static constexpr int kAngleChunks = ceil_div(C.angle_words(), kPairsPerChunk);
+  static constexpr int kHeldChunks = kAngleChunks > kChunks ? kAngleChunks : kChunks;
   using Residual = ChunkAccess<kE.residual, C.paired_residual>;
 
   __device__ __forceinline__ static int first_column(int chunk) { return (chunk % kChunksAcross) * kChunkColumns; }
@@ -68,8 +80,11 @@ class Writer {
     if (C.deferred_store && holds_tile_) staging_.write(held_[chunk], corner(held_origin_, chunk), columns(chunk));
   }
 
+  __device__ __forceinline__ void load_angles(int chunk) { Rotation<C>::load(held_[chunk], chunk, params_, origin_); }
+
   __device__ __forceinline__ void exchange(int chunk) {
     write_held(chunk);
+    if constexpr (kRotates) load_angles(chunk);
     if constexpr (kHoldsResidual) {
       const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
 #pragma unroll
@@ -79,7 +94,24 @@ class Writer {
     }
   }
 
-  __device__ __forceinline__ void finish(const Finisher<C>& finisher, const Sums<C>& sums, int chunk) {
+  __device__ __forceinline__ void finish_rotated(const Finisher<C>& finisher, const Sums<C>& sums) {
+    Rotation<C> rotations[kChunks / kChunksAcross];
+#pragma unroll
+    for (int slab = 0; slab < kChunks / kChunksAcross; ++slab) rotations[slab].take(held_, slab);
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (corner(origin_, chunk).column < params_.rotated_columns) {
+        finish(finisher, sums, chunk, rotations[chunk / kChunksAcross]);
+      } else {
+        finish(finisher, sums, chunk);
+      }
+    }
+  }
+
+  /// Takes one rotation or none.
+  template <class... Rotations>
+  __device__ __forceinline__ void finish(const Finisher<C>& finisher, const Sums<C>& sums, int chunk,
+                                         const Rotations&... rotation) {
     // All of a chunk's loads start before its first store, which they could not pass: the residual may be the output.
     Pair added[kPairsPerChunk];
     if constexpr (kE.has_residual) {
@@ -98,7 +130,9 @@ class Writer {
       // Without this the compiler reads every column's values first, and runs out of registers.
       if (C.column_bytes() > 0 && group % 4 == 0) __syncwarp();
       Pair pairs[2];
-      finisher.finish(sums[chunk / kChunksAcross], (first_column(chunk) / 8) + group, pairs);
+      const int tile_group = (first_column(chunk) / 8) + group;
+      if constexpr (sizeof...(rotation) == 0) finisher.finish(sums[chunk / kChunksAcross], tile_group, pairs);
+      (rotation.finish(finisher, sums[chunk / kChunksAcross], tile_group, pairs), ...);
 #pragma unroll
       for (int lower = 0; lower < 2; ++lower) {
         const int i = (2 * group) + lower;
@@ -125,13 +159,14 @@ class Writer {
     }
   }
 
+  const PersistentParams& params_;
   const EpilogueParams& bounds_;
   ChunkStaging<C> staging_;
   Origin origin_{};
   Origin held_origin_{};
   bool holds_tile_ = false;
   int next_chunk_ = 0;
-  u32 held_[kChunks][kPairsPerChunk]{};
+  u32 held_[kHeldChunks][kPairsPerChunk]{};
 };
 
 }  // namespace warpfit::kernels

@@ -14,6 +14,27 @@
 namespace warpfit::ops {
 namespace {
 
+void check_rotary(Checker& checker, const LinearArgs& args) {
+  const auto& [cos, sin, columns] = *args.rotary;
+  if (args.activation != Activation::none || args.gated || args.residual || args.pre_activation) {
+    throw Error(ErrorKind::bad_value,
+                "rotary is given; expected no activation, gate, residual or pre_activation with it");
+  }
+  const std::int64_t pairs = cos.rank > 0 && cos.rank <= kMaxRank ? columns_of(cos) : 0;
+  const Tensor like_angles = with_columns(args.out, pairs);
+  checker.add_floats("cos", cos, Access::read, shape_of(like_angles));
+  checker.add_floats("sin", sin, Access::read, shape_of(like_angles));
+  if (sin.dtype != cos.dtype) {
+    throw Error(ErrorKind::bad_type,
+                fmt::format("sin has dtype {}; expected that of cos, {}", name_of(sin.dtype), name_of(cos.dtype)));
+  }
+  if (pairs == 0 || columns < 0 || columns > columns_of(args.out) || columns % (2 * pairs) != 0) {
+    throw Error(ErrorKind::bad_value,
+                fmt::format("rotary's columns is {}; expected whole heads of {}, twice the last axis of cos, up to {}",
+                            columns, 2 * pairs, columns_of(args.out)));
+  }
+}
+
 Operands check(const LinearArgs& args, Purpose purpose) {
   Checker checker(purpose);
   Operands operands(checker, args.x, args.weight, args.activation, args.gated);
@@ -26,6 +47,7 @@ Operands check(const LinearArgs& args, Purpose purpose) {
   if (args.pre_activation) {
     checker.add_floats("pre_activation", *args.pre_activation, Access::write, shape_of(operands.like_sums()));
   }
+  if (args.rotary) check_rotary(checker, args);
   operands.check_quantize_input(args.quantize_input);
   checker.check_overlaps();
   return operands;
@@ -115,7 +137,8 @@ void check_gradient(Checker& checker, std::string_view name, const std::optional
 LinearCalls::LinearCalls(const LinearArgs& args, Purpose purpose)
     : args_(args),
       operands_(check(args, purpose)),
-      slices_(operands_.x, {&args.out, pointer_to(args.residual), pointer_to(args.pre_activation)}) {}
+      slices_(operands_.x, {&args.out, pointer_to(args.residual), pointer_to(args.pre_activation),
+                            args.rotary ? &args.rotary->cos : nullptr, args.rotary ? &args.rotary->sin : nullptr}) {}
 
 bool LinearCalls::quantizes_input(const Device& device) const {
   return operands_.quantizes_input(args_.quantize_input, device, rows_of(args_.out));
@@ -135,6 +158,10 @@ LinearCall LinearCalls::whole(std::int64_t slice) const {
 LinearCall LinearCalls::product(std::int64_t slice, bool quantize_input) const {
   LinearCall call = whole(slice);
   call.quantize_input = quantize_input;
+  if (args_.rotary && args_.rotary->columns > 0) {
+    const auto& [cos, sin, columns] = *args_.rotary;
+    call.rotation = RotationCall{slices_.matrix(cos, slice), slices_.matrix(sin, slice), columns};
+  }
   if (args_.pre_activation) {
     call.out = slices_.matrix(*args_.pre_activation, slice);
     call.residual.reset();

@@ -8,6 +8,7 @@
 #include "ops/linear/arguments.hpp"
 #include "ops/linear/families.hpp"
 #include "ops/linear/grouped_arguments.hpp"
+#include "ops/linear/rotation.hpp"
 #include "ops/linear/sample.hpp"
 #include "ops/linear/work.hpp"
 #include "ops/plan_checks.hpp"
@@ -35,8 +36,8 @@ using State = LinearPlan::State;
 LinearPlanner* new_planner(std::string_view name) {
   return new LinearPlanner({
       .name = name,
-      .families = {ops::wgmma_linear(), ops::mma_linear(), ops::cublaslt_linear(), ops::cutlass_linear(),
-                   ops::simt_linear(), ops::cpu_linear()},
+      .families = ops::families_with_rotation<ops::wgmma_linear, ops::mma_linear, ops::cublaslt_linear,
+                                              ops::cutlass_linear, ops::simt_linear, ops::cpu_linear>(),
       .hash = ops::hash_of,
       .in_words = ops::in_words,
       .notes = ops::notes_on,

@@ -25,6 +25,15 @@ void share_alignment(OperandLayout& first, OperandLayout& second) {
   first.scale_alignment = second.scale_alignment = std::min(first.scale_alignment, second.scale_alignment);
 }
 
+std::optional<RotationProblem> rotation_of(const LinearCall& call) {
+  if (!call.rotation) return std::nullopt;
+  Layout cos = layout_of(call.rotation->cos);
+  Layout sin = layout_of(call.rotation->sin);
+  share_alignment(cos, sin);
+  const Layout strided{cos.dtype, Order::strided, static_cast<std::uint8_t>(size_of(cos.dtype))};
+  return RotationProblem{call.rotation->columns, 2 * call.rotation->cos.columns, cos == sin ? cos : strided};
+}
+
 std::int64_t word_of(const Layout& layout) {
   return static_cast<int>(layout.dtype) | static_cast<int>(layout.order) << 4 | layout.alignment << 6;
 }
@@ -57,7 +66,8 @@ LinearProblem problem_of(const LinearCall& call) {
           .grouping = grouping,
           .groups = std::max(call.groups.count, 1),
           .group_rows = grouped ? row_bucket(call.expected_rows) : 0,
-          .interleaved = call.interleaved};
+          .interleaved = call.interleaved,
+          .rotation = rotation_of(call)};
 }
 
 std::optional<LinearProblem> common_problem(LinearProblem first, LinearProblem second) {
@@ -68,6 +78,7 @@ std::optional<LinearProblem> common_problem(LinearProblem first, LinearProblem s
   share_alignment(first.out, second.out);
   if (first.bias && second.bias) share_alignment(*first.bias, *second.bias);
   if (first.residual && second.residual) share_alignment(*first.residual, *second.residual);
+  if (first.rotation && second.rotation) share_alignment(first.rotation->angles, second.rotation->angles);
   return first == second ? std::optional{first} : std::nullopt;
 }
 
@@ -94,6 +105,10 @@ std::string in_words(const LinearProblem& problem) {
   if (problem.gated) text += ", gated";
   if (problem.interleaved) text += ", interleaved";
   if (problem.residual) text += ", residual " + in_words(*problem.residual);
+  if (problem.rotation) {
+    text += fmt::format(", {} columns rotated in heads of {} by {}", problem.rotation->columns,
+                        problem.rotation->head_size, in_words(problem.rotation->angles));
+  }
   return text;
 }
 

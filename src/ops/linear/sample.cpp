@@ -38,13 +38,27 @@ double tolerance_for(const LinearProblem& problem) {
   const bool both_fp8 = both_narrow && !problem.weight.microscaled();
   const bool may_truncate = both_narrow || problem.x.values.dtype != DType::fp32;
   const double output = out == DType::bf16 ? 0x1p-7 : (out == DType::fp16 ? 0x1p-10 : 0x1p-20);
-  return output + 0x1p-22 * std::sqrt(k) + (may_truncate ? 0x1p-26 * k : 0) + (both_fp8 ? 0x1p-9 : 0);
+  const double before_rotation = problem.rotation ? output / 2 : 0;
+  return output + before_rotation + 0x1p-22 * std::sqrt(k) + (may_truncate ? 0x1p-26 * k : 0) + (both_fp8 ? 0x1p-9 : 0);
 }
 
 std::optional<SampleInput> addend(SampleMemory& memory, Random& random, const std::optional<Layout>& layout,
                                   std::int64_t rows, std::int64_t columns, std::int64_t groups) {
   if (!layout) return std::nullopt;
   return SampleInput(memory, stacked(place(*layout, rows, columns), groups), [&] { return random.between(-1, 1); });
+}
+
+std::optional<SampleInput> angles(SampleMemory& memory, Random& random, const LinearProblem& problem) {
+  if (!problem.rotation) return std::nullopt;
+  return SampleInput(memory, place(problem.rotation->angles, problem.m, problem.rotation->head_size / 2),
+                     [&] { return random.between(-0.7F, 0.7F); });
+}
+
+/// The other column of its pair, or itself if it is not rotated.
+std::int64_t partner_of(const RotationProblem& rotation, std::int64_t column) {
+  if (column >= rotation.columns) return column;
+  const std::int64_t half = rotation.head_size / 2;
+  return column % rotation.head_size < half ? column + half : column - half;
 }
 
 bool by_depth(const LinearProblem& problem) { return problem.grouping == Grouping::depth; }
@@ -76,6 +90,11 @@ int copies_for(const LinearProblem& problem, int turns) {
 LinearProblem probe_of(LinearProblem problem) {
   problem.m = 2 * kScaleBlock + 21;
   problem.n = problem.gated ? 2 * probe_size(problem.n / 2, 2 * kScaleBlock) : probe_size(problem.n, 3 * kScaleBlock);
+  if (auto& rotation = problem.rotation) {
+    // It ends inside a tile.
+    rotation->columns = round_up(kScaleBlock + 1, rotation->head_size);
+    problem.n = std::max(problem.n, round_up(rotation->columns, kScaleBlock) + (problem.n % kScaleBlock));
+  }
   problem.k = probe_size(problem.k, 9 * kScaleBlock);
   problem.groups = std::min<std::int64_t>(problem.groups, kCheckedGroups);
   return problem;
@@ -96,6 +115,8 @@ LinearSample::LinearSample(SampleMemory& memory, const LinearProblem& problem, E
               for_weight(problem, problem.groups, 1)),
       bias_(addend(memory, random_, problem.bias, 1, problem.n, problem.groups)),
       residual_(addend(memory, random_, problem.residual, problem.m, out_columns(problem), 1)),
+      cos_(angles(memory, random_, problem)),
+      sin_(angles(memory, random_, problem)),
       out_(memory, stacked(place(problem.out, problem.m, out_columns(problem)), for_out(problem, problem.groups, 1))),
       groups_(memory, random_, problem, turns_, effort.uneven_groups) {
   const auto& spans = groups_.spans();
@@ -128,6 +149,7 @@ void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells)
     const std::int64_t first = part.grid.column_of(cell) * (problem_.interleaved ? 2 : 1);
     weight_rows.push_back(first);
     if (problem_.gated) weight_rows.push_back(first + (problem_.interleaved ? 1 : out_columns(problem_)));
+    if (problem_.rotation) weight_rows.push_back(partner_of(*problem_.rotation, first));
   }
 
   std::vector<double> sums(weight_rows.size());
@@ -145,7 +167,12 @@ void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells)
   }
 
   for (std::size_t i = 0; bias_ && i < sums.size(); ++i) sums[i] += bias_->at(0, weight_rows[i], group);
-  for (std::size_t i = 0; i < sums.size(); i += problem_.gated ? 2 : 1) {
+  for (std::size_t i = 0; i < sums.size(); i += problem_.gated || problem_.rotation ? 2 : 1) {
+    if (problem_.rotation && weight_rows[i] != weight_rows[i + 1]) {
+      const std::int64_t pair = weight_rows[i] % (problem_.rotation->head_size / 2);
+      const double sine = weight_rows[i] < weight_rows[i + 1] ? -sin_->at(row, pair) : sin_->at(row, pair);
+      sums[i] = (sums[i] * cos_->at(row, pair)) + (sums[i + 1] * sine);
+    }
     const double value =
         activate(problem_.activation, sums[i]) * (problem_.gated ? gate_factor(problem_.activation, sums[i + 1]) : 1);
     part.expected.push_back(value + (residual_ ? residual_->at(row, weight_rows[i]) : 0));
@@ -164,7 +191,9 @@ LinearCall LinearSample::call(int turn) const {
           .device = device_,
           .groups = groups_.params(turn),
           .expected_rows = problem_.group_rows,
-          .interleaved = problem_.interleaved};
+          .interleaved = problem_.interleaved,
+          .rotation = cos_ ? std::optional{RotationCall{cos_->matrix(), sin_->matrix(), problem_.rotation->columns}}
+                           : std::nullopt};
 }
 
 Accuracy LinearSample::accuracy() const {

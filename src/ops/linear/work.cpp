@@ -24,6 +24,12 @@ void list_fields(WorkFields& fields, LinearProblem& problem) {
   fields.choice("activation", problem.activation, kActivationNames);
   fields.flag("gated", problem.gated);
   fields.flag("quantize_input", problem.quantize_input);
+  if (fields.lists("rotated_columns", problem.rotation.has_value())) {
+    RotationProblem& rotation = problem.rotation ? *problem.rotation : problem.rotation.emplace();
+    fields.size("rotated_columns", rotation.columns, 2, problem.n);
+    fields.size("head_size", rotation.head_size, 2, rotation.columns);
+    fields.layout("angles", rotation.angles);
+  }
   if (!fields.lists("grouping", problem.grouping != Grouping::none)) return;
   fields.choice("grouping", problem.grouping, kGroupingNames);
   fields.size("groups", problem.groups, 1, kMostGroups);
@@ -49,6 +55,13 @@ void check(const LinearProblem& problem) {
           "k is odd; expected an even number for FP4");
   require(problem.gated || (!problem.interleaved && problem.activation != Activation::clamped_swiglu),
           "gated is false; expected a gate with interleaved or clamped_swiglu");
+  if (const auto& rotation = problem.rotation) {
+    require(rotation->head_size % 2 == 0 && rotation->columns % rotation->head_size == 0,
+            "rotated_columns is not whole heads of an even head_size; expected a multiple of one");
+    require(problem.activation == Activation::none && !problem.gated && !problem.residual &&
+                problem.grouping == Grouping::none,
+            "rotated_columns is given; expected no activation, gate, residual or groups with it");
+  }
   require(problem.grouping == Grouping::none || !problem.residual, "residual is given; expected none with groups");
   require(problem.grouping != Grouping::depth || (!problem.weight.quantized() && !problem.bias && !problem.gated),
           "grouping is depth; expected a plain weight, and no bias or gate");

@@ -19,14 +19,6 @@ constexpr std::array<std::string_view, kCount> kSlotNames{"x",        "weight", 
 
 std::size_t hash(const NormProblem& problem) { return planning::hash_words({problem.rows, problem.columns}); }
 
-std::string problem_in_words(const NormProblem& problem) {
-  std::string text = fmt::format("rows<={} columns={}", problem.rows, problem.columns);
-  for (int slot = 0; slot < kCount; ++slot) {
-    if (problem.at[slot]) text += fmt::format(", {} {}", kSlotNames[slot], in_words(*problem.at[slot]));
-  }
-  return text;
-}
-
 void list_fields(WorkFields& fields, NormProblem& problem) {
   fields.choice("op", problem.kind, kNormNames);
   fields.rows("rows", problem.rows);
@@ -62,7 +54,7 @@ NormPlanner& planner_of(NormKind kind) {
     return new NormPlanner({.name = kNormNames[index],
                             .families = norm_families(),
                             .hash = hash,
-                            .in_words = problem_in_words,
+                            .in_words = in_words,
                             .auxiliary = true,
                             .work = work_of,
                             .sample = norm_sample});
@@ -72,6 +64,14 @@ NormPlanner& planner_of(NormKind kind) {
 }
 
 }  // namespace
+
+std::string in_words(const NormProblem& problem) {
+  std::string text = fmt::format("rows<={} columns={}", problem.rows, problem.columns);
+  for (int slot = 0; slot < kCount; ++slot) {
+    if (problem.at[slot]) text += fmt::format(", {} {}", kSlotNames[slot], in_words(*problem.at[slot]));
+  }
+  return text;
+}
 
 std::int64_t teams_with_totals(std::int64_t rows, std::int64_t columns) {
   return std::min(rows, std::clamp<std::int64_t>((1 << 20) / columns, 128, 4096));

@@ -52,6 +52,7 @@ struct NormProblem {
 /// How many teams keep totals by column: enough to fill a large GPU, and few enough that the totals stay in L2.
 [[nodiscard]] std::int64_t teams_with_totals(std::int64_t rows, std::int64_t columns);
 
+[[nodiscard]] std::string in_words(const NormProblem& problem);
 [[nodiscard]] std::vector<planning::Family<NormProblem, NormCall>> norm_families();
 [[nodiscard]] std::unique_ptr<planning::Sample> norm_sample(const NormProblem& problem, planning::SampleSize size,
                                                             int ordinal, Stream stream);

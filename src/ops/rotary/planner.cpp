@@ -15,12 +15,6 @@ std::size_t hash(const RotaryProblem& problem) {
   return planning::hash_words({problem.tokens, problem.heads, problem.head_size});
 }
 
-std::string problem_in_words(const RotaryProblem& problem) {
-  return fmt::format("tokens<={} heads={} head_dim={} rotated={}, {}, angles {}{}{}", problem.tokens, problem.heads,
-                     problem.head_size, 2 * problem.pairs, in_words(problem.values), in_words(problem.angles),
-                     problem.indexed ? " by position" : "", problem.interleaved ? ", interleaved" : "");
-}
-
 void list_fields(WorkFields& fields, RotaryProblem& problem) {
   fields.rows("tokens", problem.tokens);
   fields.size("heads", problem.heads, 1);
@@ -44,7 +38,7 @@ planning::Planner<RotaryProblem, RotaryCall>& planner() {
   static auto* const planner = new planning::Planner<RotaryProblem, RotaryCall>({.name = kRotary,
                                                                                  .families = rotary_families(),
                                                                                  .hash = hash,
-                                                                                 .in_words = problem_in_words,
+                                                                                 .in_words = in_words,
                                                                                  .auxiliary = true,
                                                                                  .work = work_of,
                                                                                  .sample = rotary_sample});
@@ -77,6 +71,12 @@ RotaryProblem problem_of(const RotaryArgs& args, const RotaryCall& call) {
           .angles = layout_of_all({&args.cos, &args.sin}),
           .interleaved = args.interleaved,
           .indexed = args.positions.has_value()};
+}
+
+std::string in_words(const RotaryProblem& problem) {
+  return fmt::format("tokens<={} heads={} head_dim={} rotated={}, {}, angles {}{}{}", problem.tokens, problem.heads,
+                     problem.head_size, 2 * problem.pairs, in_words(problem.values), in_words(problem.angles),
+                     problem.indexed ? " by position" : "", problem.interleaved ? ", interleaved" : "");
 }
 
 void run_rotary(const RotaryArgs& args, Stream stream) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -37,12 +38,17 @@ struct RotaryProblem {
   bool operator==(const RotaryProblem&) const = default;
 };
 
+[[nodiscard]] inline Tensor tensor_of(const Matrix& m, int device) {
+  return {m.data, m.dtype, device, 2, {m.rows, m.columns}, {m.row_stride, m.column_stride}};
+}
+
 /// Of checked arguments.
 [[nodiscard]] RotaryCall call_of(const RotaryArgs& args);
 [[nodiscard]] RotaryProblem problem_of(const RotaryArgs& args, const RotaryCall& call);
 /// Plans them, or looks the plan up, and launches.
 void run_rotary(const RotaryArgs& args, Stream stream);
 
+[[nodiscard]] std::string in_words(const RotaryProblem& problem);
 [[nodiscard]] std::vector<planning::Family<RotaryProblem, RotaryCall>> rotary_families();
 [[nodiscard]] std::unique_ptr<planning::Sample> rotary_sample(const RotaryProblem& problem, planning::SampleSize size,
                                                               int ordinal, Stream stream);

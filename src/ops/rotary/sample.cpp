@@ -31,13 +31,10 @@ class RotarySample {
     const int device = memory.ordinal();
     const std::int64_t k_heads = problem.heads / 3;
     const std::int64_t q_heads = problem.heads - k_heads;
-    const auto table = [&](const Matrix& m) {
-      return Tensor{m.data, m.dtype, device, 2, {m.rows, m.columns}, {m.row_stride, m.column_stride}};
-    };
     RotaryArgs args{.x = heads_in(x_.matrix(), problem.heads, 0, q_heads, device),
                     .out = heads_in(out_.matrix(), problem.heads, 0, q_heads, device),
-                    .cos = table(cos_.matrix()),
-                    .sin = table(sin_.matrix()),
+                    .cos = tensor_of(cos_.matrix(), device),
+                    .sin = tensor_of(sin_.matrix(), device),
                     .interleaved = problem.interleaved,
                     .k = heads_in(x_.matrix(), problem.heads, q_heads, k_heads, device),
                     .k_out = heads_in(out_.matrix(), problem.heads, q_heads, k_heads, device)};

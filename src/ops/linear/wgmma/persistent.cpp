@@ -25,10 +25,11 @@ std::string literal(const PersistentConfig& c) {
       "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .width = {}, .cluster_rows = {}, "
       ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
       ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
-      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}}}",
+      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}, .rotated_head = {}}}",
       ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.width, c.cluster_rows, c.cluster_columns,
       c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
-      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, ops::literal(c.epilogue));
+      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, ops::literal(c.epilogue),
+      c.rotated_head);
 }
 
 class PersistentCandidate final : public GemmCandidate {
@@ -42,9 +43,9 @@ class PersistentCandidate final : public GemmCandidate {
 
   [[nodiscard]] planning::Summary summary() const override {
     const PersistentConfig& c = config_;
-    return {.config = fmt::format("persistent {}x{}{}, cluster {}x{}, {} stages{}", c.height(), c.width,
+    return {.config = fmt::format("persistent {}x{}{}, cluster {}x{}, {} stages{}{}", c.height(), c.width,
                                   c.teamwork == Teamwork::tiles ? " ping-pong" : "", c.cluster_rows, c.cluster_columns,
-                                  c.stages, passes().description()),
+                                  c.stages, c.rotated_head > 0 ? ", rotating" : "", passes().description()),
             .estimated_us = estimated_us_,
             .shared_bytes = c.shared_bytes(),
             .threads = c.threads()};
@@ -81,6 +82,11 @@ class PersistentCandidate final : public GemmCandidate {
         .prefetch_blocks = std::min(k_blocks, 2),
         .groups = call.groups};
     if (c.is_fp8()) params.x_scales = map_for(call, transposed(call.x.scales), 1, c.x_scale_rows());
+    if (c.rotated_head > 0) {
+      params.angles[0] = view_of(call.rotation->cos);
+      params.angles[1] = view_of(call.rotation->sin);
+      params.rotated_columns = static_cast<int>(call.rotation->columns);
+    }
     if (c.store == Store::boxes) {
       const int tail = c.out_width() % kernels::kChunkColumns;
       params.out = map_for(call, call.out, kernels::kChunkRows, kernels::kChunkColumns);
@@ -139,13 +145,25 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
           .weight_scale = type_of(problem.weight.scale_dtype),
           .scales_columns = problem.weight.scaling == Scaling::per_row,
           .store = store_for(problem),
-          .paired_residual = problem.residual && is_paired(*problem.residual, problem)};
+          .paired_residual = problem.residual && is_paired(*problem.residual, problem),
+          .rotated_head = problem.rotation ? static_cast<int>(problem.rotation->head_size) : 0};
 }
 
 bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 128 * kernels::kWarpgroup; }
 
+/// A tile has whole heads, and their angles wait in registers beside the sums.
+bool can_rotate(const PersistentConfig& c, const RotationProblem& rotation) {
+  constexpr int kMostWords = 192;
+  const Layout& angles = rotation.angles;
+  const int sums = c.group_rows * (c.width + (c.is_fp8() ? c.mma_width() : 0)) / kernels::kWarpgroup;
+  return angles.dtype == DType::fp32 && angles.order == Order::row_major && angles.alignment >= 8 &&
+         c.store == Store::boxes && c.rotated_head % kernels::kChunkColumns == 0 && c.width % c.rotated_head == 0 &&
+         sums + c.angle_words() <= kMostWords;
+}
+
 bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
+  if (problem.rotation && !can_rotate(c, *problem.rotation)) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
   if (c.is_fp8() && (c.mma_width() % 16 != 0 || c.x_scale_rows() > kLargestBox)) return false;
   // These heights are there for row counts that 128 pads badly.
