@@ -6,7 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/founding_cases.hpp"
 #include "cli/selftest.hpp"
-#include "hardware/fake_driver.hpp"
+#include "hardware/fake_timing.hpp"
 #include "ops/linear/grouped_arguments.hpp"
 #include "ops/linear/work.hpp"
 #include "plan/images.hpp"
@@ -161,6 +161,7 @@ TEST(CutlassPlans, ASelftestThatSeesWrongResultsUnlocksNothingAndDoctorSaysSo) {
                   AllOf(HasSubstr("cutlass is not used on NVIDIA B200"), HasSubstr("unlocks it")));
     });
     use_fake_driver({b200});
+    fake_timing().has_memory = true;  // Its kernels leave that as it is.
     cli::Selftest selftest;
     selftest.problems = [](const Device& device, const Toolchain&) {
       planning::Request request =
