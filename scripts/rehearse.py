@@ -1,4 +1,7 @@
-"""Runs the GPU tests once as each of nine GPUs, and records the outcome in docs/rehearsals.json and docs/support.md."""
+"""Runs the GPU tests once as each of nine GPUs, and records the outcome in docs/rehearsals.json and docs/support.md.
+
+That page also gets a table of what the planner chooses for each architecture, which needs no GPU.
+"""
 
 import argparse
 import hashlib
@@ -18,6 +21,12 @@ ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "docs" / "rehearsals.json"
 PAGE = ROOT / "docs" / "support.md"
 MARKER = "<!-- scripts/rehearse.py writes the rest of this page. -->"
+PLANNED_INTRODUCTION = """## What the planner chooses
+
+From `warpfit explain`, with no tuning. "Both" means that `x` is quantised too. A family marked \\* has been compiled
+and **has never run on any GPU**, not even in a rehearsal. It is used only once its [module](blackwell.md) is built and
+`warpfit selftest` has passed it. cuBLASLt's MXFP8 and NVFP4 products have never been run through warpfit either.
+"""
 
 GPUS = ("v100", "t4", "a100", "a10", "l4", "h100", "b300", "rubin", "rtx5090")
 LINEAR = "linear --m 300 --n 512 --k 512"
@@ -29,6 +38,23 @@ KINDS = {
     "fp32": f"{LINEAR} --dtype fp32",
     "NVFP4 experts, fp16": "grouped-linear --groups 4 --m 64 --n 512 --k 512 --dtype fp16 --format nvfp4",
     "Attention, fp16": "attention --batch 4 --heads 16 --seq 1024 --head-dim 128 --dtype fp16",
+}
+# One of each architecture, and calls of a size at which its best kernels matter.
+PLANNED_GPUS = "v100,t4,a100,a10,l4,h100,b200,b300,rubin,11.0,rtx5090,12.1"
+PRODUCT = "--m 512 --n 4096 --k 4096"
+EXPERTS = f"grouped-linear --groups 8 --masked {PRODUCT}"
+PLANNED_KINDS = {
+    "fp16": f"linear {PRODUCT} --dtype fp16",
+    "bf16, gated": f"linear {PRODUCT} --dtype bf16 --gated --activation silu",
+    "FP8 weights": f"linear {PRODUCT} --dtype fp16 --format fp8 --no-quantize-input",
+    "FP8 both": f"linear {PRODUCT} --dtype fp16 --format fp8 --quantize-input",
+    "MXFP8 both": f"linear {PRODUCT} --dtype fp16 --format mxfp8 --quantize-input",
+    "MXFP8 both, experts": f"{EXPERTS} --dtype fp16 --format mxfp8 --quantize-input",
+    "NVFP4 weights, experts": f"{EXPERTS} --dtype fp16 --format nvfp4",
+    "Attention, fp16": KINDS["Attention, fp16"],
+}
+UNTOUCHED = {f"WARPFIT_{name}": "off" for name in ("CACHE_DIR", "TUNING")} | {
+    f"WARPFIT_{name}": "" for name in ("AS", "CUTLASS", "DISABLE")
 }
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
 SHARDS = 3
@@ -70,8 +96,8 @@ def outcome_of(case: ElementTree.Element) -> str:
     return "skipped" if "skipped" in tags or case.get("status") == "notrun" else "passed"
 
 
-def ask(build: Path, words: str) -> Record:
-    result = run([str(build / "bin" / "warpfit"), *words.split(), "--json"])
+def ask(build: Path, words: str, **environment: str) -> Record:
+    result = run([str(build / "bin" / "warpfit"), *words.split(), "--json"], **environment)
     if result.returncode != 0:
         raise RuntimeError(f"warpfit {words} failed: {result.stdout}{result.stderr}")
     answer: Record = json.loads(result.stdout)
@@ -133,7 +159,28 @@ def rehearse(build: Path, share: int) -> Record:
     }
 
 
-def page_for(record: Record) -> str:
+def table_of(header: list[str], rows: list[list[Any]]) -> list[str]:
+    return ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
+
+
+def families_in(plan: Record) -> str:
+    locked = [each["family"] for each in plan["rejected"] if "`warpfit selftest`" in each["remedy"]]
+    return ", or ".join([f"`{plan['chosen']['family']}`", *(f"`{family}`\\*" for family in locked)])
+
+
+def planned_table(build: Path) -> list[str]:
+    machines = f"--gpu {PLANNED_GPUS} --nvrtc 12.9 --driver 13.0"
+    by_kind = [ask(build, f"explain {work} {machines}", **UNTOUCHED)["plans"] for work in PLANNED_KINDS.values()]
+    rows = []
+    for plans in zip(*by_kind, strict=True):
+        has_run = any(plan["chosen"]["evidence"] == "proven" for plan in plans)
+        rows.append(
+            [plans[0]["gpu"], plans[0]["capability"], "Yes" if has_run else "**Never**", *map(families_in, plans)]
+        )
+    return table_of(["GPU", "Capability", "Run on the real chip", *PLANNED_KINDS], rows)
+
+
+def page_for(record: Record, build: Path = ROOT / "build") -> str:
     header = ["GPU", "Capability", *record["rehearsals"][0]["families"], "Evidence", "Ran as", "Tests passed", "Failed"]
     rows = [
         [
@@ -143,18 +190,21 @@ def page_for(record: Record) -> str:
         ]
         for each in record["rehearsals"]
     ]
-    table = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
     origin = "Run on an {gpu} on {date}, with driver {driver}, NVRTC {nvrtc} and device sources `{device_sources}`."
     if record.get("share", 1) > 1:
         origin += "\nEach GPU ran one test in {share}, and neighbouring rows ran different ones."
     introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
-    return "\n".join([introduction + MARKER, "", *table, "", origin.format_map(record), ""])
+    recorded = [*table_of(header, rows), "", origin.format_map(record)]
+    return "\n".join([introduction + MARKER, "", *recorded, "", PLANNED_INTRODUCTION, *planned_table(build), ""])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     parser.add_argument("--check", action="store_true", help="only say whether the record is of today's device code")
+    parser.add_argument(
+        "--draw", action="store_true", help="only write the page again, from the record and the planner"
+    )
     parser.add_argument(
         "--share", type=int, choices=range(1, 10), default=1, help="run one test in so many on each GPU"
     )
@@ -164,11 +214,14 @@ def main() -> int:
         print("The record is current." if current else "kernels/ has changed since the record was made.")
         return 0 if current else 1
     build = arguments.build.resolve()
+    if arguments.draw:
+        PAGE.write_text(page_for(json.loads(RECORD.read_text(encoding="utf-8")), build), encoding="utf-8")
+        return 0
     if ask(build, "explain linear --m 1 --n 1 --k 1")["plans"][0]["capability"] is None:
         parser.error("this needs a GPU")
     record = rehearse(build, arguments.share)
     RECORD.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-    PAGE.write_text(page_for(record), encoding="utf-8")
+    PAGE.write_text(page_for(record, build), encoding="utf-8")
     return 1 if any(each["failed"] for each in record["rehearsals"]) else 0
 
 

@@ -8,7 +8,7 @@ rehearse = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "scr
 
 def test_the_support_table_is_drawn_from_a_record_with_no_failure():
     record = json.loads(rehearse.RECORD.read_text(encoding="utf-8"))
-    assert rehearse.PAGE.read_text(encoding="utf-8") == rehearse.page_for(record)
+    assert rehearse.PAGE.read_text(encoding="utf-8") == rehearse.page_for(record), "run scripts/rehearse.py --draw"
     assert len(record["rehearsals"]) == len(rehearse.GPUS)
     assert all(each["passed"] > 0 and each["failed"] == 0 for each in record["rehearsals"])
 
