@@ -7,9 +7,9 @@ add_executable(warpfit_cli main.cpp)
 target_link_libraries(warpfit_cli PRIVATE warpfit_commands CLI11::CLI11)
 set_target_properties(warpfit_cli PROPERTIES OUTPUT_NAME warpfit)
 # Parsing and printing take long to optimise and no time to run.
-set_source_files_properties(main.cpp doctor.cpp gpus.cpp explain.cpp run.cpp cache.cpp precompile.cpp selftest.cpp
-                            selftest_children.cpp child.cpp tune.cpp inspect.cpp packages.cpp
-                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+foreach(target warpfit_commands warpfit_cli)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 if(SKBUILD)
   install(TARGETS warpfit_cli DESTINATION warpfit/bin COMPONENT python)

@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ files, several to a unit, since most of its time goes on the headers that they share.
 
 A unit is its files' text, joined, so checks that look only at the main file see them all. If a unit does not pass, its
-files are checked one by one, and only those findings count.
+halves are checked, and so on down to single files; only their findings count.
 """
 
 import json
@@ -11,83 +11,66 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from units import files_in, text_of, units_of
+
 CLANG_TIDY = (str(Path(sys.executable).with_name("clang-tidy")), "--quiet", "--config-file=.clang-tidy")
-MOST_FILES = 10
-# The name that an unindented line declares. Two files with one in common may not compile together.
-DECLARED = re.compile(
-    r"^(?!namespace|template|TEST|INSTANTIATE)[\w\[][^=({;\n]*?(?<![:\w])(\w+)(?: final)? *(?:[=({]|: )", re.M
-)
 INCLUDE = re.compile(r"^#include .*$", re.M)
+ONLY_FOR_THE_COMPILER = ("-O", "--param", "-Wno-subobject-linkage")
+
+type Flags = tuple[str, ...]
 
 
-@dataclass
-class Unit:
-    flags: tuple[str, ...]
-    files: list[Path] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
-
-    def takes(self, flags: tuple[str, ...], names: set[str]) -> bool:
-        return bool(flags) and flags == self.flags and len(self.files) < MOST_FILES and not names & self.names
-
-    def text(self) -> str:
-        seen: set[str] = set()
-
-        def joined(text: str) -> str:
-            rest = INCLUDE.sub(lambda line: "" if line[0] in seen else line[0], text)
-            seen.update(INCLUDE.findall(text))
-            return rest
-
-        return "".join(joined(file.read_text(encoding="utf-8")) for file in self.files)
-
-
-def flags_by_file() -> dict[Path, tuple[str, ...]]:
+def flags_by_file() -> dict[Path, Flags]:
     flags = {}
     for entry in json.loads(Path("build/compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
-        flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
+        own = tuple(word for word in words[1 : words.index("-o")] if not word.startswith(ONLY_FOR_THE_COMPILER))
+        flags |= {file.resolve(): own for file in files_in(Path(entry["file"]))}
     return flags
 
 
-def units_of(files: list[Path]) -> list[Unit]:
-    flags = flags_by_file()
-    units: list[Unit] = []
-    for file in files:
-        own = flags.get(file.resolve(), ())
-        names = set(DECLARED.findall(file.read_text(encoding="utf-8")))
-        unit = next((it for it in units if it.takes(own, names)), None)
-        if unit is None:
-            units.append(unit := Unit(own))
-        unit.files.append(file)
-        unit.names |= names
-    return units
+def joined(files: list[Path]) -> str:
+    seen: set[str] = set()
+
+    def without_repeated_includes(text: str) -> str:
+        rest = INCLUDE.sub(lambda line: "" if line[0] in seen else line[0], text)
+        seen.update(INCLUDE.findall(text))
+        return rest
+
+    return "".join(without_repeated_includes(text_of(file)) for file in files)
 
 
-def passes_whole(unit: Unit) -> bool:
-    if len(unit.files) == 1:
-        return False
-    folders = [f"-iquote{folder}" for folder in dict.fromkeys(file.parent for file in unit.files)]
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp", encoding="utf-8") as joined:
-        joined.write(unit.text())
-        joined.flush()
-        command = [*CLANG_TIDY, joined.name, "--", *unit.flags, *folders]
+def passes_whole(files: list[Path], flags: Flags) -> bool:
+    folders = [f"-iquote{folder}" for folder in dict.fromkeys(file.parent for file in files)]
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp", encoding="utf-8") as unit:
+        unit.write(joined(files))
+        unit.flush()
+        command = [*CLANG_TIDY, unit.name, "--", *flags, *folders]
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
-def passes_alone(file: Path) -> bool:
-    return subprocess.run([*CLANG_TIDY, "-p", "build", file], check=False).returncode == 0
+def passes(files: list[Path], flags: Flags) -> bool:
+    if len(files) == 1:
+        return subprocess.call([*CLANG_TIDY, *files, "--", *flags]) == 0
+    half = len(files) // 2
+    return passes_whole(files, flags) or passes(files[:half], flags) & passes(files[half:], flags)
 
 
 def main() -> int:
-    units = units_of([Path(name) for name in sys.argv[1:]])
-    units.sort(key=lambda unit: -len(unit.files))
+    flags = flags_by_file()
+    # A file that the build does not compile, such as an example, takes the library's flags.
+    usual = flags[Path("src/plan/plan.cpp").resolve()]
+    alike = defaultdict(list)
+    for file in map(Path, sys.argv[1:]):
+        alike[flags.get(file.resolve(), usual)].append(file)
+    jobs = [(unit, own) for own, files in alike.items() for unit in units_of(files)]
+    jobs.sort(key=lambda job: -len(job[0]))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        verdicts = zip(units, pool.map(passes_whole, units), strict=True)
-        doubtful = [file for unit, passed in verdicts if not passed for file in unit.files]
-        return 0 if all(list(pool.map(passes_alone, doubtful))) else 1
+        return 0 if all(list(pool.map(lambda job: passes(*job), jobs))) else 1
 
 
 if __name__ == "__main__":
