@@ -6,7 +6,7 @@ option(WARPFIT_PYTHON "Build the Python extension" OFF)
 option(WARPFIT_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(WARPFIT_SHARED "Build and install the shared library warpfit::warpfit" ON)
 option(WARPFIT_DEFAULT_BUNDLE "Build and install the default bundle" ON)
-option(WARPFIT_UNITS "Compile several files at a time: a faster full build, which needs Python" OFF)
+option(WARPFIT_UNITS "Compile several files at a time: a faster full build, but a slower one after an edit" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)

@@ -1,6 +1,10 @@
 # Compiles each target's files several to a unit, which halves a full build. scripts/units.py chooses them.
-find_package(Python REQUIRED COMPONENTS Interpreter)
-set(units_script ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/units.py)
+find_program(python_for_units python3 NO_CACHE)
+if(NOT python_for_units)
+  return()
+endif()
+# By name: with a path in the compiler's command, choosing another Python would rebuild everything.
+set(units_script python3 ${PROJECT_SOURCE_DIR}/scripts/units.py)
 
 function(warpfit_compile_in_units target)
   get_target_property(folder ${target} SOURCE_DIR)

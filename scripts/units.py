@@ -90,8 +90,8 @@ def compile_apart(command: list[str]) -> int:
     source, output, dependencies = (command.index(option) + 1 for option in ("-c", "-o", "-MF"))
     files = files_in(Path(command[source]))
     with tempfile.TemporaryDirectory() as folder:
-        objects = [f"{folder}/{number}.o" for number in range(len(files))]
-        for file, part in zip(files, objects):
+        objects = {f"{folder}/{number}.o": file for number, file in enumerate(files)}
+        for part, file in objects.items():
             changes = {source: str(file), output: part, dependencies: f"{part}.d"}
             if status := subprocess.call([changes.get(i, word) for i, word in enumerate(command)]):
                 return status
