@@ -23,6 +23,7 @@ MOST_FILES = 12
 
 INCLUDED = re.compile(r'^#include "(.+)"', re.M)
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
+BORROWED = re.compile(r"^using (?!namespace|enum)[\w:]*::(\w+);", re.M)
 # The name that an unindented line declares.
 DECLARED = re.compile(
     r"^(?!namespace|template|static_assert|using [^=\n]*;|TEST|INSTANTIATE)[\w\[][^=({;\n]*?(?<![:\w])(\w+)"
@@ -55,13 +56,27 @@ def private_names(file: Path) -> frozenset[str]:
 
 
 @cache
-def visible_names(file: Path) -> frozenset[str]:
-    return names_in(file).union(*map(names_in, headers_of(file)))
+def borrowed_names(file: Path) -> frozenset[str]:
+    return frozenset(BORROWED.findall(text_of(file)))
 
 
+def declarations(names: frozenset[str], files: Iterable[Path]) -> list[str]:
+    return [name for file in files for name in names & names_in(file)]
+
+
+@cache
 def may_follow(earlier: Path, later: Path) -> bool:
-    """The later file sees the earlier one's private names, which must not clash with any of its own, or hide one."""
-    return private_names(earlier).isdisjoint(visible_names(later))
+    """The later file sees all that the earlier one declares and includes, which must give no name a new meaning."""
+    seen = {later, *headers_of(later)}
+    added = {earlier, *headers_of(earlier)} - seen
+    # A header that both include declares a borrowed name once, with the meaning that it is borrowed for.
+    borrowed = declarations(borrowed_names(earlier), seen)
+    return not (
+        declarations(private_names(earlier), seen)
+        or declarations(borrowed_names(earlier), seen - headers_of(earlier))
+        or len(borrowed) > len(set(borrowed))
+        or declarations(private_names(later) | borrowed_names(later), added)
+    )
 
 
 def place(file: Path, unit: list[Path]) -> bool:
