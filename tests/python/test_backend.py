@@ -211,6 +211,14 @@ def test_flex_attention(graphs, masked):
     assert ran() == {"attention"}
 
 
+def test_torchs_own_layer(graphs):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True).requires_grad_(False)
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[4], [2]])
+    torch.testing.assert_close(forced(layer)(x, src_key_padding_mask=padding), layer(x, src_key_padding_mask=padding))
+    assert ran() == {"linear", "attention"}
+    assert None not in calls(graphs[0])
+
+
 def test_what_is_left_alone_is_listed(graphs):
     class Layer(torch.nn.Module):
         def __init__(self):

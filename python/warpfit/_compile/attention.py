@@ -1,7 +1,8 @@
-"""Puts our attention in place of torch's two functions, in Dynamo's graph."""
+"""Puts our attention in place of torch's, in Dynamo's graph."""
 
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
+from torch.nn import functional
 from torch.nn.attention.flex_attention import BlockMask
 
 from .._dispatch import cast
@@ -20,6 +22,8 @@ from .eligibility import Kind, calls_in, example_of, leave_alone, why_no_faster,
 
 _BLOCK_OF_NO_MASK = 1 << 30  # torch gives a call with no block mask one such block.
 _USUAL_LENGTH = 1024
+_FAST_PATHS = (torch._transformer_encoder_layer_fwd, torch._native_multi_head_attention)
+_FAST_PATH_REASON = "torch's fast path is one operator; torch.backends.mha.set_fastpath_enabled(False) opens it"
 
 
 def sdpa(
@@ -64,8 +68,18 @@ def flex(
     return _laid_out(out, order), lse / math.log(2), max_scores / math.log(2)
 
 
+def multihead(*arguments: Any, dtype: torch.dtype, order: Sequence[int], **options: Any) -> Any:
+    """Dynamo does not look inside torch's function, so this runs its code with one global replaced."""
+    del dtype, order  # The function's last step decides them.
+    stock: Any = functional.multi_head_attention_forward
+    names = stock.__globals__ | {"scaled_dot_product_attention": scaled_dot_product_attention}
+    names[stock.__name__] = FunctionType(stock.__code__, names, stock.__name__, stock.__defaults__)
+    return names[stock.__name__](*arguments, **options)
+
+
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
-    sdpa: torch.nn.functional.scaled_dot_product_attention,
+    sdpa: functional.scaled_dot_product_attention,
+    multihead: functional.multi_head_attention_forward,
     flex: torch.ops.higher_order.flex_attention,
 }
 
@@ -82,6 +96,8 @@ def _laid_out(tensor: Tensor, order: Sequence[int]) -> Tensor:
 
 def replace_attention(graph: GraphModule, force: bool) -> None:
     for node in calls_in(graph):
+        if node.target in _FAST_PATHS:
+            leave_alone(node, _FAST_PATH_REASON)
         for ours, theirs in REPLACEMENTS.items():
             if node.target is theirs and (reason := _replace(node, ours, force)):
                 leave_alone(node, reason)
@@ -103,7 +119,10 @@ def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
     added = {"dtype": result.dtype, "order": sorted(range(result.dim()), key=lambda axis: -_hint(result.stride(axis)))}
     try:
         query = arguments[0] if arguments else options["query"]
-        if not force and (reason := why_no_faster(_decision_for(query, result))):
+        width = max(_hint(query.shape[-1]), _hint(result.shape[-1]))
+        if ours is multihead:
+            width //= _hint(arguments[4] if len(arguments) > 4 else options["num_heads"])
+        if not force and (reason := why_no_faster(_decision_for(width, result))):
             return reason
         with result.fake_mode, enable_python_dispatcher(), torch.no_grad():
             ours(*arguments, **options, **added)
@@ -127,9 +146,8 @@ def _hint(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else size.node.hint or _USUAL_LENGTH
 
 
-def _decision_for(query: Tensor, result: Tensor) -> dict[str, Any]:
+def _decision_for(width: int, result: Tensor) -> dict[str, Any]:
     """That of the slower pass. Lengths and masks choose among a family's kernels, and hardly among the families."""
-    width = max(_hint(query.shape[-1]), _hint(result.shape[-1]))
     shape = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": result.dtype}
     answer = explain("attention", gpu=str(result.device), backward=result.requires_grad, **shape)
     return dict(answer["plans"][0])

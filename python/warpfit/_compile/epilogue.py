@@ -61,7 +61,8 @@ def plain_product(node: Node) -> Product | None:
 def with_epilogue(product: Product) -> Product:
     """A step is absorbed only if nothing else reads what goes into it. So in training, where the backward pass reads
     an activation's input, that activation stays with Inductor."""
-    if not isinstance(value_of(product.result).shape[-1], int):
+    width = value_of(product.result).shape[-1]
+    if not isinstance(width, int) or width == 0:
         return product
     _absorb_bias(product)
     if not _absorb_gate(product) and (found := activation_of(product.result)) and _is_dense(found[1][-1]):
