@@ -81,13 +81,17 @@ struct Runs {
 
 Runs runs_of(const Tensor& tensor) {
   const int size = size_of(tensor.dtype);
-  Runs runs{size};
+  std::array<std::pair<std::int64_t, std::int64_t>, kMaxRank> axes{};  // Each one's stride in bytes, and its steps.
   for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] == 1) continue;
-    if (tensor.strides[axis] == 1) {
-      runs.length += (tensor.shape[axis] - 1) * size;
+    if (tensor.shape[axis] > 1) axes[axis] = {tensor.strides[axis] * size, tensor.shape[axis] - 1};
+  }
+  std::ranges::sort(axes);
+  Runs runs{size};
+  for (const auto& [stride, steps] : axes) {
+    if (stride <= runs.length) {
+      runs.length += steps * stride;
     } else {
-      runs.pitch = std::gcd(runs.pitch, tensor.strides[axis] * size);
+      runs.pitch = std::gcd(runs.pitch, stride);
     }
   }
   return runs;

@@ -46,6 +46,15 @@ def test_packed_qkv_in_place(device, compiled):
     assert_ran_quickly(device, "rotary")
 
 
+def test_slices_of_one_buffer_in_place(device):
+    qkv, (cos, sin) = randn(7, 8, 64, device=device), angles(7, 32, device=device)
+    expected = torch.cat((reference.rotary(qkv[:, :6], cos, sin), qkv[:, 6:].cpu()), 1)
+    warpfit.rotary(qkv.split([4, 2, 2], 1)[:2], cos, sin, inplace=True)
+    assert_close(qkv, expected)
+    with pytest.raises(ValueError, match="x overlaps k"):
+        warpfit.rotary((qkv[:, :4], qkv[:, 3:6]), cos, sin, inplace=True)
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_positions_are_clamped(device, dtype):
     x, (cos, sin) = randn(2, 3, 4, 64, device=device), angles(50, 32, device=device)
