@@ -1,6 +1,7 @@
 """`rms_norm` and `layer_norm`, their operators and their gradient."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, overload
 
 import torch
@@ -22,6 +23,8 @@ from ._dispatch import (
 from ._scope import entered, scope
 
 type Results = Tensor | tuple[Tensor, Tensor]
+
+_FLOATS = (float, torch.SymFloat)
 
 
 @overload
@@ -95,7 +98,7 @@ def _norm(
             return done
     _check(x, {"weight": weight, "bias": bias, "residual": residual}, {"eps": eps, "weight_offset": weight_offset})
     check_no_tangents(_name(centered), x, weight, bias, residual)
-    if isinstance(eps, int) or isinstance(weight_offset, int):
+    if not isinstance(eps, _FLOATS) or not isinstance(weight_offset, _FLOATS):
         return _norm(x, weight, bias, residual, centered, float(eps), float(weight_offset))
     if residual is not None:
         residual = _expanded(residual, x)
@@ -118,7 +121,7 @@ def _check(x: Tensor, tensors: dict[str, Tensor | None], numbers: dict[str, floa
     if x.dim() == 0:
         raise ValueError("x has no axes; expected [.., N]")
     for name, number in numbers.items():
-        if isinstance(number, bool) or not isinstance(number, int | float | torch.SymFloat):
+        if isinstance(number, bool) or not isinstance(number, Real | torch.SymFloat):
             raise TypeError(f"{name} is {number!r}; expected a number")
 
 
