@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -52,12 +53,31 @@ class HostReplay:
         return (time.perf_counter() - start) * 1e6 / self.count
 
 
+class Launches:
+    """The same for calls that the host makes one after another, so its time counts wherever the GPU waits for it."""
+
+    def __init__(self, call: Callable[[], Any], count: int, check: Callable[[Any], None] | None = None) -> None:
+        self.call, self.count, self.check = call, count, check
+        for _ in range(3):
+            call()
+
+    def sample_us(self) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        results = [self.call() for _ in range(self.count)]
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        for result in results if self.check else ():
+            self.check(result)
+        return seconds * 1e6 / self.count
+
+
 def replay_of(device: str, calls: list[Callable[[], object]], count: int) -> Replay | HostReplay:
     """On a GPU, whole rounds of `calls`, and at least `count`."""
     return HostReplay(calls) if device == "cpu" else Replay(calls * -(-count // len(calls)))
 
 
-def medians_us(replays: Sequence[Replay | HostReplay], samples: int = 15) -> list[float]:
+def medians_us(replays: Sequence[Replay | HostReplay | Launches], samples: int = 15) -> list[float]:
     """Takes the replays in turn, so that all of them see the card at the same temperature."""
     rounds = [[replay.sample_us() for replay in replays] for _ in range(samples)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]

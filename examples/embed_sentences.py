@@ -43,13 +43,19 @@ def embed(model: torch.nn.Module, batches: list[Any]) -> torch.Tensor:
     return torch.nn.functional.normalize(torch.cat(sums), dim=1)
 
 
-def check_kernels(model: torch.nn.Module, family: str | None) -> bool:
-    """Whether the report shows every linear layer once for each batch, on `family` if one is expected."""
-    layers = sum(isinstance(module, torch.nn.Linear) for module in model.modules())
-    entries = [entry for entry in warpfit.report().entries if entry.op == "linear"]
-    calls = sum(entry.calls for entry in entries if family in (None, entry.family))
-    print(f"{calls} of {layers * len(BATCHES)} linear calls ran on {family or 'warpfit'}")
-    return calls == layers * len(BATCHES)
+def check_kernels(model: Any, family: str | None) -> bool:
+    """Whether the report shows every layer once for each batch, with its products on `family` if one is expected."""
+    entries = warpfit.report().entries
+    # Query, key and value are one product, so weights are counted and not calls.
+    products = [entry for entry in entries if entry.op == "linear" and family in (None, entry.family)]
+    used = sum(entry.calls * entry.work["n"] * entry.work["k"] for entry in products)
+    held = len(BATCHES) * sum(each.weight.numel() for each in model.modules() if isinstance(each, torch.nn.Linear))
+    attended = sum(entry.calls for entry in entries if entry.op == "attention")
+    layers = len(BATCHES) * model.config.num_hidden_layers
+    print(
+        f"{used / held:.0%} of the linear weights ran on {family or 'warpfit'}, and {attended} of {layers} attentions"
+    )
+    return used == held and attended == layers
 
 
 def expected_family(device: str) -> str | None:
@@ -68,6 +74,7 @@ def main() -> int:
     tokenizer = AutoTokenizer.from_pretrained(source)
     batches = [tokenizer(batch, padding=True, return_tensors="pt").to(device) for batch in BATCHES]
     print(f"{source} on {device} in {dtype}; rows in each batch: {[batch['input_ids'].numel() for batch in batches]}")
+    print(f"without the padding that warpfit skips: {[int(batch['attention_mask'].sum()) for batch in batches]}")
     expected = embed(stock, batches)
     family = expected_family(device)
 

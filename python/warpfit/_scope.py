@@ -78,6 +78,10 @@ def entered(state: str) -> Iterator[None]:
         _apply(outer)
 
 
+def is_tuning() -> bool:
+    return bool(scope.state and _settings(scope.state).get("tune"))
+
+
 def _settings(state: str) -> dict[str, Any]:
     if state.startswith("{"):
         return dict(json.loads(state))

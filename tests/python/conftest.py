@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -8,6 +10,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Tests use few of an encoder's batch shapes.
+os.environ.setdefault("WARPFIT_COMPILE_AHEAD", "0")
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,64 @@
+"""ModernBERT and BERT as a whole: no padding, fused layers, and graphs for small batches."""
+
+import torch
+from torch.nn import Module
+
+from ... import _core
+from ..._layers import Linear
+from ..job import Job
+from ..modules import HOOKED, extend
+from . import bert, modernbert
+from .parts import stock_fingerprint
+
+_STOCK_NAMES = ("ModernBertModel", "BertModel")
+# Their results depend on the first position or on all, padded or not, and they never show the last hidden state.
+_HEADS_THAT_READ_PADDING = ("ForSequenceClassification", "ForMultipleChoice", "ForQuestionAnswering")
+_TENSOR_CORES = {torch.float16: "fp16_tensor_cores", torch.bfloat16: "bf16_tensor_cores"}
+
+
+def rewrite(job: Job) -> None:
+    for name, module in job.modules():
+        if "embeddings" not in module._modules:
+            continue
+        code = stock_fingerprint(module)
+        if code in (modernbert.MODEL, bert.MODEL):
+            reason = None if getattr(module.config, "is_decoder", False) else _rewrite(job, name, module, code)
+        elif type(module).__name__ in _STOCK_NAMES:
+            reason = "its code is not that of transformers 5.17"
+        else:
+            continue
+        if reason is not None:
+            job.skip(name, f"it runs module by module, with its padding: {reason}")
+
+
+def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None:
+    from .models import FastBert, FastEncoder, FastModernBert  # They need NumPy, which comes with transformers.
+
+    if (reason := _why_no_faster(job, next(model.parameters()))) is not None:
+        return reason
+    if "forward" in vars(model):
+        return HOOKED
+    extend(model, FastBert if code == bert.MODEL else FastModernBert)
+    assert isinstance(model, FastEncoder)
+    parent = job.model.get_submodule(name.rpartition(".")[0])
+    is_task = parent is not model and getattr(parent, "base_model", None) is model
+    model.warpfit_head_reads_padding = is_task and type(parent).__name__.endswith(_HEADS_THAT_READ_PADDING)
+    layers = {
+        layer
+        for part in ("layers", "encoder")
+        if part in model._modules
+        for layer in model.get_submodule(part).modules()
+    }
+    heads = (head for head in (parent if is_task else model).modules() if type(head) is Linear and head not in layers)
+    model.warpfit_heads = tuple((head.out_features, head.in_features, head.bias is not None) for head in heads)
+    # What stands in the way now, such as an adapter, may be gone by the time of a call.
+    runner = model.warpfit_runner()
+    return runner.refusal or ("some of its modules have hooks" if runner.watch.finds_hooks() else None)
+
+
+def _why_no_faster(job: Job, weight: torch.Tensor) -> str | None:
+    if job.force or not weight.is_cuda:
+        return job.why_not_here(weight)
+    if _TENSOR_CORES.get(weight.dtype) not in _core.features(weight.device.index):
+        return f"this GPU has no tensor cores for {weight.dtype}; use float16, or pass force=True"
+    return None

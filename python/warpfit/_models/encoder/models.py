@@ -1,0 +1,189 @@
+"""The `forward` of accelerated encoders. What the fast path does not cover goes to the stock one."""
+
+import atexit
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ..._dispatch import is_direct, unobserved
+from ..modules import Extension, has_global_hooks
+from .bert import BertLayers
+from .modernbert import ModernBertLayers
+from .parts import Reader
+from .runner import Layers, LinearShape, Runner
+
+# Any other may compute something else: FlashAttention reads `position_ids` as the bounds of sequences.
+_ATTENTIONS = ("warpfit", "sdpa", "eager", "flex_attention")
+_RECORDED = ("output_hidden_states", "output_attentions")
+_IGNORED = ("return_dict", "token_type_ids", "use_cache", "num_items_in_batch")
+
+# Outside the models, so that copies and pickles hold no graphs.
+_runners: WeakKeyDictionary[Module, Runner] = WeakKeyDictionary()
+atexit.register(_runners.clear)
+
+
+class FastEncoder(Extension):
+    read_layers: ClassVar[Callable[[Any, Reader], Layers]]
+    # What `accelerate` saw around the encoder.
+    warpfit_heads: tuple[LinearShape, ...] = ()
+    warpfit_head_reads_padding = False
+
+    def warpfit_runner(self) -> Runner:
+        runner = _runners.get(self)
+        if runner is None or not runner.watch.holds():
+            runner = _runners[self] = Runner(type(self).read_layers, self, self.warpfit_heads)
+        return runner
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Frees the graphs' memory as soon as the model moves."""
+        _runners.pop(self, None)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+    def _encode(
+        self, given: dict[str, Any], mask: Any, options: dict[str, Any], has_pooler: bool
+    ) -> tuple[Tensor, bool] | None:
+        """The last hidden state, and whether its padding is zero yet. None if the fast path does not cover the call.
+
+        Args:
+            given: The arguments of the embeddings, and `position_ids`.
+            mask: The attention mask.
+            options: The call's other arguments.
+            has_pooler: Whether the first position is read even if it is padding.
+        """
+        ids, embeds, positions = given["input_ids"], given["inputs_embeds"], given["position_ids"]
+        tokens = embeds if ids is None else ids
+        if (ids is None) == (embeds is None) or not is_direct(tokens, mask, positions):
+            return None
+        with unobserved(True):
+            runner = self._runner_for(tokens, tokens.dim() - (ids is None), mask, positions, options)
+        if runner is None:
+            return None
+        x = self._embed(given)
+        if not is_direct(x):
+            return None
+        with unobserved(True):
+            if x.requires_grad or (x.dtype, x.device) != (runner.dtype, runner.device):
+                return None
+            return runner.run(x.contiguous(), mask, positions, has_pooler or self.warpfit_head_reads_padding)
+
+    def _embed(self, given: dict[str, Any]) -> Tensor:
+        x: Tensor = self._modules["embeddings"](**given)  # type: ignore[misc]
+        return x
+
+    def _runner_for(
+        self, tokens: Tensor, axes: int, mask: Tensor | None, positions: Tensor | None, options: dict[str, Any]
+    ) -> Runner | None:
+        shape = tokens.shape[:2]
+        if (
+            axes != 2
+            or 0 in shape
+            or (mask is not None and (mask.shape != shape or mask.requires_grad))
+            or (positions is not None and positions.shape not in (shape, (1, shape[1])))
+            or (positions is not None and (positions.device != tokens.device or positions.requires_grad))
+            or (torch.is_grad_enabled() and (tokens.requires_grad or any(p.requires_grad for p in self.parameters())))
+            or torch._C._is_any_autocast_enabled()
+            or has_global_hooks()
+            or "_is_replica" in vars(self)  # DataParallel makes one for each call.
+            or not _are_plain(options, self.config)
+        ):
+            return None
+        runner = self.warpfit_runner()
+        if runner.refusal is not None or runner.drops or runner.watch.finds_hooks():
+            return None
+        runner.prepare()
+        return runner
+
+    def _cleared(self, hidden: Tensor, mask: Any) -> Tensor:
+        """With zeros at padded positions."""
+        if self.warpfit_head_reads_padding or not isinstance(mask, Tensor) or mask.shape != hidden.shape[:2]:
+            return hidden
+        return hidden.masked_fill(mask.to(hidden.device).logical_not().unsqueeze(-1), 0)
+
+    def _finished(self, output: Any, mask: Any, return_dict: bool | None) -> Any:
+        output.last_hidden_state = self._cleared(output.last_hidden_state, mask)
+        if output.hidden_states is not None:
+            states = output.hidden_states
+            output.hidden_states = tuple(None if each is None else self._cleared(each, mask) for each in states)
+        return output.to_tuple() if return_dict is False else output
+
+
+def _are_plain(options: dict[str, Any], config: Any) -> bool:
+    """Whether the call asks for nothing but the last hidden state, under bidirectional attention."""
+    return (
+        all(value is None or value is False or name in _IGNORED for name, value in options.items())
+        and not any(options.get(name, getattr(config, name, False)) for name in _RECORDED)
+        and not getattr(config, "is_causal", False)
+        and config._attn_implementation in _ATTENTIONS
+    )
+
+
+class FastModernBert(FastEncoder):
+    read_layers = ModernBertLayers
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        return_dict = kwargs.pop("return_dict", getattr(self.config, "return_dict", True))
+        given = {"input_ids": input_ids, "position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        hidden, is_clear = self._encode(given, attention_mask, kwargs, has_pooler=False) or (None, False)
+        if hidden is None:
+            output = super().forward(attention_mask=attention_mask, return_dict=True, **given, **kwargs)
+        else:
+            output = BaseModelOutput(last_hidden_state=hidden)
+        return self._finished(output, None if is_clear else attention_mask, return_dict)
+
+    def _embed(self, given: dict[str, Any]) -> Tensor:
+        return super()._embed({name: given[name] for name in ("input_ids", "inputs_embeds")})
+
+
+class FastBert(FastEncoder):
+    read_layers = BertLayers
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        encoder_hidden_states: Tensor | None = None,
+        encoder_attention_mask: Tensor | None = None,
+        past_key_values: Any = None,
+        use_cache: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
+
+        return_dict = kwargs.pop("return_dict", getattr(self.config, "return_dict", True))
+        given = {
+            "input_ids": input_ids,
+            "token_type_ids": token_type_ids,
+            "position_ids": position_ids,
+            "inputs_embeds": inputs_embeds,
+        }
+        options = kwargs | {
+            "encoder_hidden_states": encoder_hidden_states,
+            "encoder_attention_mask": encoder_attention_mask,
+            "past_key_values": past_key_values,
+            "use_cache": use_cache,
+        }
+        pooler: Any = self.pooler
+        hidden, is_clear = self._encode(given, attention_mask, options, pooler is not None) or (None, False)
+        if hidden is None:
+            output = super().forward(attention_mask=attention_mask, return_dict=True, **given, **options)
+        else:
+            pooled = None if pooler is None else pooler(hidden)
+            output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=hidden, pooler_output=pooled)
+        return self._finished(output, None if is_clear else attention_mask, return_dict)

@@ -1,0 +1,90 @@
+"""ModernBERT's layers, on rows of tokens."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._rotary import rotary
+from .parts import Norm, Projection, Reader, Unsupported
+from .sequences import Sequences
+
+MODEL = "10a0be4940e7"
+_LAYER, _ATTENTION, _MLP, _ROTARY = "ca2f88639159", "5e6e97988d2f", "d203c5364e42", "faa57ec42580"
+
+
+@dataclass(frozen=True, slots=True)
+class _Layer:
+    kind: str
+    window: int | None
+    head_size: int
+    attention_norm: Norm | None
+    qkv: Projection
+    attention_out: Projection
+    mlp_norm: Norm
+    gate_up: Projection
+    activation: str
+    down: Projection
+
+
+class ModernBertLayers:
+    needs_positions = True
+
+    def __init__(self, model: Any, read: Reader) -> None:
+        read.watch.attribute(model.config, "local_attention")
+        layers = read.watch.children(read.watch.child(model, "layers"))
+        self._layers = [_read_layer(read.known(layer, _LAYER), model.config.sliding_window, read) for layer in layers]
+        self._final_norm = read.norm(model, "final_norm")
+        embedding = read.block(model, "rotary_emb", _ROTARY)
+        kinds = sorted({layer.kind for layer in self._layers})
+        self._frequencies = {kind: _read_frequencies(embedding, kind, read) for kind in kinds}
+        self.has_window = any(layer.window is not None for layer in self._layers)
+
+    def __call__(self, x: Tensor, sequences: Sequences, positions: Tensor | None) -> Tensor:
+        assert positions is not None
+        column = positions.to(torch.float32)[:, None]
+        angles = {kind: _cos_and_sin(column, *frequencies) for kind, frequencies in self._frequencies.items()}
+        for layer in self._layers:
+            qkv = layer.qkv(x if layer.attention_norm is None else layer.attention_norm(x))
+            heads = qkv.view(x.shape[0], -1, layer.head_size)
+            rotary(heads[:, : heads.shape[1] // 3 * 2], *angles[layer.kind], inplace=True)
+            q, k, v = sequences.heads(qkv, 3, layer.head_size)
+            x = layer.attention_out(sequences.attend(q, k, v, layer.head_size**-0.5, layer.window), residual=x)
+            x = layer.down(layer.gate_up(layer.mlp_norm(x), activation=layer.activation, gated=True), residual=x)
+        return self._final_norm(x)
+
+
+def _read_layer(layer: Any, window: int, read: Reader) -> _Layer:
+    kind = read.watch.attribute(layer, "attention_type")
+    attention, mlp = read.block(layer, "attn", _ATTENTION), read.block(layer, "mlp", _MLP)
+    first_norm = read.watch.child(layer, "attn_norm")
+    read.probability(attention, attention, "attention_dropout")
+    read.dropout(attention, "out_drop")
+    read.dropout(mlp, "drop")
+    return _Layer(
+        kind=kind,
+        window=window if kind == "sliding_attention" else None,
+        head_size=attention.head_dim,
+        attention_norm=None if type(first_norm) is torch.nn.Identity else read.as_norm(first_norm, "attn_norm"),
+        qkv=read.projection(attention, "Wqkv"),
+        attention_out=read.projection(attention, "Wo"),
+        mlp_norm=read.norm(layer, "mlp_norm"),
+        gate_up=read.projection(mlp, "Wi"),
+        activation=read.activation(mlp, "act"),
+        down=read.projection(mlp, "Wo"),
+    )
+
+
+def _read_frequencies(embedding: Any, kind: str, read: Reader) -> tuple[Tensor, float]:
+    rope_type = embedding.rope_type[kind]
+    if "dynamic" in rope_type or rope_type == "longrope":
+        raise Unsupported(f"its {rope_type} rotary embedding changes with the length")
+    frequencies = read.watch.tensor(embedding, f"{kind}_inv_freq")
+    return frequencies, read.watch.attribute(embedding, f"{kind}_attention_scaling")
+
+
+def _cos_and_sin(positions: Tensor, frequencies: Tensor, scaling: float) -> tuple[Tensor, Tensor]:
+    angles = positions * frequencies
+    cos, sin = angles.cos(), angles.sin()
+    return (cos, sin) if scaling == 1 else (cos * scaling, sin * scaling)
