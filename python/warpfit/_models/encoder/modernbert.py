@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._rotary import rotary
 from .parts import Norm, Projection, Reader, Unsupported
 from .sequences import Sequences
 
@@ -46,9 +45,8 @@ class ModernBertLayers:
         column = positions.to(torch.float32)[:, None]
         angles = {kind: _cos_and_sin(column, *frequencies) for kind, frequencies in self._frequencies.items()}
         for layer in self._layers:
-            qkv = layer.qkv(x if layer.attention_norm is None else layer.attention_norm(x))
-            heads = qkv.view(x.shape[0], -1, layer.head_size)
-            rotary(heads[:, : heads.shape[1] // 3 * 2], *angles[layer.kind], inplace=True)
+            normed = x if layer.attention_norm is None else layer.attention_norm(x)
+            qkv = layer.qkv(normed, rotary=(*angles[layer.kind], layer.qkv.weight.shape[0] // 3 * 2))
             q, k, v = sequences.heads(qkv, 3, layer.head_size)
             x = layer.attention_out(sequences.attend(q, k, v, layer.head_size**-0.5, layer.window), residual=x)
             x = layer.down(layer.gate_up(layer.mlp_norm(x), activation=layer.activation, gated=True), residual=x)

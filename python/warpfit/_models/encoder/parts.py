@@ -13,6 +13,7 @@ from ..._formats import Scaling
 from ..._layers import Linear, can_hold
 from ..._linear import general_linear
 from ..._linear_operator import record
+from ..._linear_rotary import Rotation
 from ..._norm import layer_norm
 from ..._quantized_layers import Fp8Linear, QuantizedLinear
 from ..modules import Extension, fingerprint
@@ -39,9 +40,14 @@ class Projection:
     bias: Tensor | None
 
     def __call__(
-        self, x: Tensor, residual: Tensor | None = None, activation: str | None = None, gated: bool = False
+        self,
+        x: Tensor,
+        residual: Tensor | None = None,
+        activation: str | None = None,
+        gated: bool = False,
+        rotary: Rotation | None = None,
     ) -> Tensor:
-        operands = x, None, self.weight, self.scaling, self.bias, residual, activation, gated, None
+        operands = x, None, self.weight, self.scaling, self.bias, residual, activation, gated, None, rotary
         out = try_linear(record, *operands)
         return general_linear(*operands) if out is None else out
 
