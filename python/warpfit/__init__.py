@@ -11,6 +11,7 @@ from ._flex import flex_attention
 from ._grouped import grouped_linear
 from ._inspect import inspect
 from ._linear import linear
+from ._models.registry import register_with_transformers as _register_with_transformers
 from ._moe import moe
 from ._norm import layer_norm, rms_norm
 from ._quantized import Quantized, dequantize, quantize
@@ -53,3 +54,4 @@ __all__ = [
 
 for _folder in nvidia_library_folders():
     _core.add_library_folder(_folder)
+_register_with_transformers()

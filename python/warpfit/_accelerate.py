@@ -8,15 +8,15 @@ from ._models.job import Job
 
 
 def accelerate[M: torch.nn.Module](model: M, *, force: bool = False, quantize: str | None = None) -> M:
-    """Puts the model's linear layers on warpfit's kernels, in place. `report().skipped` lists those left alone.
+    """Puts the model on warpfit's kernels, in place. `report().skipped` lists what it left alone, and why.
 
-    Move the model to its device and dtype first. Parameters and their names stay, so optimisers, tied weights and
-    checkpoints are unaffected.
+    That is its attention, linear layers, MLPs, norms and experts. Move the model to its device and dtype first.
+    Parameters and their names stay, so optimisers, tied weights and checkpoints are unaffected.
 
     Args:
-        model: Any module. Only layers that are exactly `torch.nn.Linear`, with no hooks, are changed.
-        force: Also changes layers that would be no faster, such as those on the CPU.
-        quantize: "fp8" also freezes those layers' weights and holds them in FP8, in 128x128 blocks.
+        model: A transformers model or any other module. Only exact types and code that it knows are changed.
+        force: Also changes modules that would be no faster, such as those on the CPU.
+        quantize: "fp8" also freezes the linear layers' weights and holds them in FP8, in 128x128 blocks.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")

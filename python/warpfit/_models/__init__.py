@@ -5,11 +5,17 @@ Importing them must not import transformers.
 
 from collections.abc import Callable
 
-from . import encoder, linear
+from . import attention, decoder, encoder, experts, linear, mlp, multihead, norms
 from .job import Job
 
 # In order: a rewriter sees what those before it made.
 REWRITERS: tuple[Callable[[Job], None], ...] = (
-    linear.rewrite,  # The rest build on its layers.
+    multihead.rewrite,
+    linear.rewrite,
+    mlp.rewrite,
+    norms.rewrite,
+    experts.rewrite,
+    attention.rewrite,
+    decoder.rewrite,
     encoder.rewrite,
 )

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from .. import _core
+from .._dispatch import FLOAT_DTYPES
+from .._explain import explain
 from .._report import Skipped, skipped_modules
 
 # Decoding, a short prompt, and a batch.
@@ -23,6 +25,7 @@ class Job:
         self._claimed: set[Module] = set()
         # Rehearsals, streams and tuning change plans, so they are remembered for this model only.
         self._planned = cache(_planned_families)
+        self._explained = cache(explain)
 
     def modules(self) -> Iterator[tuple[str, Module]]:
         """The model's modules by name, parents first, without those that are claimed."""
@@ -56,6 +59,14 @@ class Job:
                 f"in {weight.dtype} it would run on cublaslt, as it does in torch; pass force=True to change it anyway"
             )
         return None
+
+    def is_off_tensor_cores(self, weight: Tensor, op: str, **shape: int) -> bool:
+        """Whether `op` would run on simt, or not at all, on this weight's GPU and in its dtype. Never under `force`."""
+        if self.force or not weight.is_cuda:
+            return False
+        plans = self._explained(op, dtype=weight.dtype, **shape)["plans"] if weight.dtype in FLOAT_DTYPES else []
+        chosen = plans[min(weight.get_device(), len(plans) - 1)]["chosen"] if plans else None
+        return chosen is None or chosen["family"] == "simt"
 
 
 def _planned_families(n: int, k: int, dtype: torch.dtype, format: str | None, device: int) -> frozenset[str | None]:

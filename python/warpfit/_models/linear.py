@@ -12,6 +12,8 @@ from .modules import HOOKED, is_hooked
 def rewrite(job: Job) -> None:
     must_stay_plain = _weights_that_stay_plain(job.model) if job.format else {}
     for name, module in job.modules():
+        if type(module).__name__ == "Conv1D" and type(module).__module__.startswith("transformers."):
+            job.skip(name, "it is transformers' Conv1D, whose weight is transposed")
         if not isinstance(module, torch.nn.Linear) or type(module) is Fp8Linear:
             continue
         format = None if module in must_stay_plain else job.format
@@ -55,6 +57,8 @@ def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, st
             reasons |= dict.fromkeys((module.linear1, module.linear2), "not quantised: its parent reads its weight")
         elif isinstance(module, torch.nn.Linear) and owners[id(module.weight)] > 1:
             reasons[module] = "not quantised: its weight is tied to another module's"
+        elif isinstance(module, torch.nn.Linear) and any(part.startswith("lora_") for part in name.split(".")):
+            reasons[module] = "not quantised: it is part of a LoRA adapter"
         elif isinstance(module, torch.nn.Linear) and any(part in precise for part in name.split(".")):
             reasons[module] = "not quantised: the model lists it as needing its precision"
     return reasons

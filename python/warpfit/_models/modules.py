@@ -44,6 +44,21 @@ def fingerprint(function: object) -> str | None:
 
 @cache
 def _fingerprint(code: CodeType) -> str | None:
+    definition = _definition(code)
+    if definition is None:
+        return None
+    text = "\n".join(ast.unparse(node) for node in (definition.args, *definition.body))
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def definition_of(function: object) -> ast.FunctionDef | None:
+    """A function's source, without its docstring and its arguments' annotations. Do not change it."""
+    code = getattr(function, "__code__", None)
+    return None if code is None else _definition(code)
+
+
+@cache
+def _definition(code: CodeType) -> ast.FunctionDef | None:
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body
     except (OSError, SyntaxError, ValueError):
@@ -53,9 +68,14 @@ def _fingerprint(code: CodeType) -> str | None:
     for node in ast.walk(definition):
         if isinstance(node, ast.arg):
             node.annotation = None
-    body = definition.body[ast.get_docstring(definition) is not None :]
-    text = "\n".join(ast.unparse(node) for node in (definition.args, *body))
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    definition.body = definition.body[ast.get_docstring(definition) is not None :]
+    return definition
+
+
+def constant_when_compiled[F](function: F) -> F:
+    """`torch.compiler.assume_constant_result`, which would import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 class Extension(Module):

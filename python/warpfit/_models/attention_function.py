@@ -1,0 +1,174 @@
+"""The attention function that transformers calls in each layer."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Module
+
+from .._attention import attend
+from .._attention_operator import Settings, Tensors
+from .._block_table import trace_with
+from .._dispatch import FLOAT_DTYPES
+from .._report import Skipped, skipped_modules
+from .._traced import NO_MODS, Mods
+from .architecture import supports_sdpa
+from .mask import Mask, additive
+
+type _Result = tuple[Tensor, Tensor | None]
+
+
+def attention_forward(
+    module: Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **options: Any,
+) -> _Result:
+    """Takes `[B, H, L, D]` and gives `[B, L, H, D]`. Where there is a mask, it alone says which keys are kept."""
+    if options.get("output_attentions") or query.dtype not in FLOAT_DTYPES or not (query.is_cuda or query.is_cpu):
+        reason = (
+            "output_attentions=True asks for the scores, which fused attention never stores"
+            if options.get("output_attentions")
+            else f"it was called with {query.dtype} on {query.device.type}, which warpfit does not serve"
+        )
+        return _stock(reason, False, module, query, key, value, attention_mask, dropout, scaling, options)
+
+    kept, lengths, mods = None, None, NO_MODS
+    causal, top_left, left, right = False, False, None, None
+    if type(attention_mask) is Mask:
+        kept, lengths, mods = attention_mask.kept, attention_mask.kv_lengths, attention_mask.mods
+        causal, top_left = attention_mask.causal, attention_mask.top_left
+        left, right = attention_mask.left, attention_mask.right
+        if kept is not None or lengths is not None or mods.captured:
+            kept, lengths, mods = _moved(kept, lengths, mods, query.device)
+    elif attention_mask is None:
+        causal, top_left, left, right = _implied_band(module, query.shape[2], options)
+    elif isinstance(attention_mask, Tensor):
+        is_served = attention_mask.dtype == torch.bool or attention_mask.dtype in FLOAT_DTYPES
+        kept = attention_mask if is_served else attention_mask.float()
+    else:
+        mods = trace_with(None, attention_mask, (*query.shape[:3], key.shape[2]), query.device)
+
+    if (bias := options.get("position_bias")) is not None:
+        kept = bias if kept is None else bias + additive(kept, bias.dtype)
+    q_offsets, kv_offsets = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
+    longest_q = longest_kv = None
+    if q_offsets is not None and kv_offsets is not None and query.shape[0] == 1 and _is_band(kept, lengths, mods):
+        longest_q, longest_kv = _hint(options.get("max_length_q")), _hint(options.get("max_length_k"))
+    else:
+        q_offsets = kv_offsets = None  # Padding says where the sequences are, or the positions have.
+
+    tensors = Tensors(query, key, value, options.get("s_aux"), kept, None, None, q_offsets, kv_offsets, lengths)
+    settings = Settings(scaling, causal, top_left, left, right, options.get("softcap"), dropout, longest_q, longest_kv)
+    out: Tensor = attend(tensors, settings, mods, False, bool(options.get("deterministic")))[0]
+    return out.transpose(1, 2).contiguous(), None
+
+
+def attention_forward_under_autocast(
+    module: Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **options: Any,
+) -> _Result:
+    if torch.is_autocast_enabled("cuda"):
+        return attention_forward(module, query, key, value, attention_mask, dropout, scaling, **options)
+    reason = (
+        f"in {query.dtype} attention would run on simt, which is slower than torch; "
+        "use float16 (or bfloat16, from Ampere on) or autocast, or accelerate with force=True"
+    )
+    fused = supports_sdpa(type(module.config)) and not options.get("output_attentions") and not options.get("softcap")
+    return _stock(reason, fused, module, query, key, value, attention_mask, dropout, scaling, options)
+
+
+def paged_attention_forward(
+    module: Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any = None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **options: Any,
+) -> _Result:
+    """For `generate_batch`, which asks for the model's implementation with a prefix, and packs its requests."""
+    key, value = options["cache"].update(key, value, module.layer_idx, options["read_index"], options["write_index"])
+    window, kv_offsets = options.get("sliding_window"), options["cu_seq_lens_k"]
+    if isinstance(kv_offsets, dict):
+        kv_offsets = kv_offsets["full_attention" if window is None else "sliding_attention"]
+    operands = query, key.transpose(0, 1)[None], value.transpose(0, 1)[None], options.get("s_aux")
+    tensors = Tensors(*operands, q_offsets=options["cu_seq_lens_q"], kv_offsets=kv_offsets)
+    settings = Settings(scaling, True, False, None if window is None else window - 1, None, options.get("softcap"))
+    out: Tensor = attend(tensors, settings._replace(longest_q=_hint(options.get("max_seqlen_q"))))[0]
+    return out.transpose(1, 2).contiguous(), None
+
+
+def _implied_band(module: Module, queries: int, options: dict[str, Any]) -> tuple[bool, bool, int | None, int | None]:
+    """With no mask, a prompt starts at the first key of what may be a static cache, and one query is at the last."""
+    causal = options.get("is_causal")
+    causal = bool(getattr(module, "is_causal", True) if causal is None else causal)
+    window = options.get("sliding_window")
+    reach = None if window is None else window - 1
+    if causal and queries > 1:
+        return True, True, reach, None
+    return causal, False, reach, reach
+
+
+def _is_band(kept: Tensor | None, lengths: Tensor | None, mods: Mods) -> bool:
+    return kept is None and lengths is None and not mods.program
+
+
+def _hint(longest: Any) -> int | None:
+    return None if isinstance(longest, Tensor) else longest  # Reading a tensor would wait for the GPU.
+
+
+def _moved(
+    kept: Tensor | None, lengths: Tensor | None, mods: Mods, device: torch.device
+) -> tuple[Tensor | None, Tensor | None, Mods]:
+    """A model that is spread over several devices makes its masks on the first."""
+    if kept is not None and kept.device != device:
+        kept = kept.to(device)
+    if lengths is not None and lengths.device != device:
+        lengths = lengths.to(device)
+    if mods.captured and mods.captured[0].device != device:
+        mods = Mods([tensor.to(device) for tensor in mods.captured], *mods[1:])
+    return kept, lengths, mods
+
+
+def _stock(
+    reason: str,
+    fused: bool,
+    module: Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    dropout: float,
+    scaling: float | None,
+    options: dict[str, Any],
+) -> _Result:
+    """Runs transformers' `sdpa`, or the model's own `eager`, and says so in the report."""
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    if not is_dynamo_compiling():
+        skipped_modules[Skipped(type(module).__name__, reason)] = None
+    mask = mask.dense() if isinstance(mask, Mask) else mask
+    function = None if fused else getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+    if function is not None:
+        if mask is None and _implied_band(module, query.shape[2], options)[1]:
+            mask = query.new_ones((1, 1, query.shape[2], key.shape[2]), dtype=torch.bool).tril()
+        if mask is not None and mask.dtype == torch.bool:
+            mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, torch.finfo(query.dtype).min)
+    result: _Result = (function or sdpa_attention_forward)(
+        module, query, key, value, mask, dropout=dropout, scaling=scaling, **options
+    )
+    return result
