@@ -12,23 +12,28 @@ static_assert(sizeof(Kernel::Params) == kDeviceParamsBytes, "the two compilers d
 static_assert(sizeof(Kernel::Params) <= sizeof(GemmLaunch::params) && alignof(Kernel::Params) <= alignof(GemmLaunch));
 
 /// Whether the staging pass puts scales where the layouts that the table holds will look for them.
+template <class F>
 consteval bool scales_agree(int rows, int depth) {
   const auto sizes = cute::make_shape(rows, rows, depth, 1);
-  const auto of_x = Format::Scales::tile_atom_to_shape_SFA(sizes);
-  const auto of_weight = Format::Scales::tile_atom_to_shape_SFB(sizes);
-  const int bytes = kernels::bytes_of(Format::kScales);
+  const auto of_x = F::Scales::tile_atom_to_shape_SFA(sizes);
+  const auto of_weight = F::Scales::tile_atom_to_shape_SFB(sizes);
+  const int bytes = kernels::bytes_of(F::kScales);
   const auto ours = [&](int row, int k) {
-    return kernels::scale_offset(Format::kScales, row, k / Format::kBlock, kernels::ceil_div(depth, Format::kBlock));
+    return kernels::scale_offset(F::kScales, row, k / F::kBlock, kernels::ceil_div(depth, F::kBlock));
   };
   for (int row = 0; row < rows; ++row) {
     const int k = ((row * 37) + depth - 1) % depth;
     if (of_x(row, k, 0) * bytes != ours(row, k)) return false;
-    if (of_weight(row, k, 0) * bytes != ours(kMicroscaled ? row : row / kernels::kScaleBlock, k)) return false;
+    if (of_weight(row, k, 0) * bytes != ours(F::kScales == Type::fp32 ? row / kernels::kScaleBlock : row, k))
+      return false;
   }
   return true;
 }
 
-static_assert(scales_agree(1, 32) && scales_agree(131, 512) && scales_agree(277, 1184));
+template <class... Formats>
+constexpr bool kScalesAgree =
+    ((scales_agree<Formats>(1, 32) && scales_agree<Formats>(131, 512) && scales_agree<Formats>(277, 1184)) && ...);
+static_assert(kScalesAgree<formats::fp8, formats::mxfp8, formats::nvfp4>);
 
 Kernel::Arguments arguments_for(const Table& table, int sms) {
   Kernel::Arguments arguments{};
