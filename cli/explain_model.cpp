@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -82,6 +83,10 @@ Answer explain_model(const ops::model::Model& model, const ops::model::Asked& as
       "\n{}\nTimes are estimates, not measurements, of the kernels that run after warpfit.accelerate(model), with no "
       "wait for the host.\n",
       summary_table(answer));
+  const auto was_timed = [](const Estimate& it) { return it.device.features.has(Feature::wgmma); };
+  if (!std::ranges::all_of(answer.estimates, was_timed)) {
+    text += "Only Hopper's cost model was fitted to measurements, and a GPU at its power limit will be slower.\n";
+  }
   return {.text = text, .json = Json::parse(answer.json()), .fine = answer.runs_everywhere()};
 }
 

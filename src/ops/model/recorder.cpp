@@ -49,7 +49,7 @@ void Recorder::unplanned(const std::string& name, double values, int launches) {
   const int passes = trains_ ? 2 : 1;
   const double bytes = passes * values * size_of(dtype_);
   add({.name = name,
-       .problem = fmt::format("moves about {:.3g} MB", bytes / 1e6),
+       .problem = fmt::format("moves about {:.{}f} MB", bytes / 1e6, bytes < 1e7 ? 2 : 0),
        .unplanned = {.bytes = bytes, .bandwidth_share = 0.7, .launches = passes * launches}});
 }
 
