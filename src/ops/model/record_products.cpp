@@ -49,7 +49,7 @@ void Recorder::product(const std::string& name, const LinearArgs& args) {
                           args.bias.has_value(),
                           args.residual.has_value()};
   add({.name = name,
-       .problem = in_words(shape),
+       .problem = in_words(shape) + (args.rotary ? ", rotary" : ""),
        .job = job_for(args),
        .share = rows > kRowsThatCost ? static_cast<double>(rows) / static_cast<double>(row_bucket(rows)) : 1});
 }
@@ -66,6 +66,10 @@ void Recorder::linear(const Projection& projection, std::int64_t rows, const Epi
                   .gated = fused.gated};
   if (projection.bias) args.bias = floats({projection.n});
   if (fused.residual) args.residual = args.out;
+  if (fused.rotated_columns > 0) {
+    const Tensor angles = Tensor::contiguous(nullptr, DType::fp32, {rows, model_.head_size / 2});
+    args.rotary = {angles, angles, fused.rotated_columns};
+  }
   product(projection.name, args);
   if (keeps_sums) unplanned("activations", count(rows, projection.n + columns));
   if (trains_) linear_gradients(projection, rows);

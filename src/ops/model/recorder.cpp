@@ -113,9 +113,9 @@ void Recorder::norm(const std::string& name, bool centered, std::int64_t rows, s
   add({name + ", gradients", words, job_asking(norm_request, problem)});
 }
 
-void Recorder::rotary(std::int64_t tokens, DType angles) {
+void Recorder::rotary(std::int64_t tokens) {
   const Tensor heads = floats({tokens, model_.heads + model_.kv_heads, model_.head_size});
-  const Tensor table = Tensor::contiguous(nullptr, angles, {tokens, model_.head_size / 2});
+  const Tensor table = floats({tokens, model_.head_size / 2});
   const RotaryArgs args{.x = heads, .out = heads, .cos = table, .sin = table};
   const Step step{"rotary", fmt::format("{} x {} x {}, {}", tokens, heads.shape[1], model_.head_size, name_of(dtype_)),
                   job_asking(rotary_request, problem_of(args, call_of(args)))};

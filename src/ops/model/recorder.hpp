@@ -15,6 +15,7 @@ struct Epilogue {
   Activation activation = Activation::none;
   bool gated = false;
   bool residual = false;
+  std::int64_t rotated_columns = 0;  ///< By angles in fp32.
 };
 
 /// How attention learns which keys are padding.
@@ -48,7 +49,7 @@ class Recorder {
   void experts(const Mlp& experts, std::int64_t tokens);
   void attention(const AttentionUse& use);
   void norm(const std::string& name, bool centered, std::int64_t rows, std::int64_t columns);
-  void rotary(std::int64_t tokens, DType angles);
+  void rotary(std::int64_t tokens);
 
   /// What is left to torch, or is not planned: kernels that read and write so many values in all, and a product.
   void unplanned(const std::string& name, double values, int launches = 1);

@@ -155,12 +155,15 @@ class Walk {
 
   void attention(const LayerParts& parts, std::optional<std::int64_t> window) {
     const std::optional<Projection> whole = fusion_.joined_qkv ? joined(parts.qkv) : std::nullopt;
-    for (const Projection& projection : whole ? std::vector{*whole} : parts.qkv) project(projection);
+    const bool rotates = model_.lineage == Lineage::modernbert && fusion_.rotary;
+    for (const Projection& projection : whole ? std::vector{*whole} : parts.qkv) {
+      project(projection, {.rotated_columns = rotates ? 2 * model_.hidden : 0});
+    }
     if (model_.latent && model_.latent->q_rank) norm("q_a_layernorm", 1, *model_.latent->q_rank);
     if (model_.latent) norm("kv_a_layernorm", 1, model_.latent->kv_rank);
     if (model_.qk_norm) norm("q_norm", model_.heads, model_.head_size);
     if (model_.qk_norm) norm("k_norm", model_.kv_heads, model_.head_size);
-    if (model_.lineage == Lineage::llama || model_.lineage == Lineage::modernbert) rotary();
+    if (model_.lineage == Lineage::llama || (model_.lineage == Lineage::modernbert && !rotates)) rotary();
 
     AttentionUse use = attention_;
     use.window = window;
@@ -175,7 +178,7 @@ class Walk {
 
   void rotary() {
     if (fusion_.rotary) {
-      calls_.rotary(rows_, model_.lineage == Lineage::modernbert ? DType::fp32 : use_.dtype);
+      calls_.rotary(rows_);
     } else {
       const std::int64_t turned = model_.latent ? model_.heads * model_.latent->rotary_size : 4 * model_.hidden;
       calls_.unplanned("rotary", 10 * values(turned), 10);
