@@ -22,8 +22,8 @@ def backend_module(log):
     """The server makes this module inside its own process, so it cannot be installed."""
     return SimpleNamespace(
         Logger=SimpleNamespace(log_info=log.append),
-        get_input_tensor_by_name=lambda request, name: SimpleNamespace(as_numpy=request[name].numpy),
-        Tensor=lambda name, values: (name, torch.from_numpy(values)),
+        get_input_tensor_by_name=lambda request, name: request[name],
+        Tensor=SimpleNamespace(from_dlpack=lambda name, values: (name, values)),
         InferenceResponse=lambda output_tensors=(), error=None: error or dict(output_tensors),
         TritonError=TritonError,
     )

@@ -30,14 +30,15 @@ class TritonPythonModel:
         triton.Logger.log_info(f"What runs {source}:\n{warpfit.report()}")
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        batches = [torch.tensor(triton.get_input_tensor_by_name(each, "input_ids").as_numpy()) for each in requests]
+        # DLPack both ways: some releases of the backend lose the values of NumPy 2's arrays.
+        batches = [torch.from_dlpack(triton.get_input_tensor_by_name(each, "input_ids")) for each in requests]
         # An id out of range would end the CUDA context, and with it every later request.
         faults = [self.fault_of(ids) for ids in batches]
         sound = [ids for ids, fault in zip(batches, faults, strict=True) if fault is None]
         sequences = [sequence for ids in sound for sequence in ids]
         results = iter(self.embed(sequences).split([len(ids) for ids in sound]) if sound else ())
         return [
-            triton.InferenceResponse(output_tensors=[triton.Tensor("embedding", next(results).numpy())])
+            triton.InferenceResponse(output_tensors=[triton.Tensor.from_dlpack("embedding", next(results))])
             if fault is None
             else triton.InferenceResponse(error=triton.TritonError(fault, triton.TritonError.INVALID_ARG))
             for fault in faults
