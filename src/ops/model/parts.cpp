@@ -146,18 +146,24 @@ LayerParts parts_of(const Model& model, std::size_t layer) {
 HeadParts head_parts_of(const Model& model) {
   const bool is_decoder = model.lineage == Lineage::llama || model.lineage == Lineage::gpt2;
   const bool is_bert = model.lineage == Lineage::bert;
-  const Projection square{"", model.hidden, model.hidden, model.head_bias};
+  const auto make = [&](const std::string& name, std::int64_t n, bool bias) {
+    return Projection{
+        .name = name, .n = n, .k = model.hidden, .bias = bias, .storage = model.quantization.storage_of(name)};
+  };
   HeadParts parts;
   if (model.head == Head::none ? is_bert || model.lineage == Lineage::vit : is_bert && model.head == Head::classifier) {
-    parts.pooler.emplace(square).name = "pooler.dense";
+    parts.pooler = make("pooler.dense", model.hidden, true);
   }
   if (model.head == Head::none) return parts;
   if (model.lineage == Lineage::modernbert || (is_bert && model.head == Head::lm)) {
-    parts.dense.emplace(square).name = "head.dense";
+    parts.dense = make("head.dense", model.hidden, model.head_bias);
   }
-  parts.logits = model.head == Head::lm ? Projection{"lm_head", model.vocabulary, model.hidden, model.decoder_bias}
-                                        : Projection{"classifier", model.labels, model.hidden,
-                                                     !is_decoder || model.head != Head::classifier};
+  if (model.head == Head::lm) {
+    parts.logits = make("lm_head", model.vocabulary, model.decoder_bias);
+    if (model.tied) parts.logits->storage.reset();
+  } else {
+    parts.logits = make("classifier", model.labels, !is_decoder || model.head != Head::classifier);
+  }
   return parts;
 }
 

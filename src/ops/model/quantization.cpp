@@ -65,6 +65,7 @@ Quantized Storage::like(const Tensor& plain) const {
 Quantization Quantization::named(std::string_view format) {
   Quantization quantization;
   if (folded(format) != "none") quantization.storage_ = Storage::of(format_named(format));
+  if (quantization.format() == Format::fp8) quantization.plain_.clear();
   return quantization;
 }
 

@@ -25,7 +25,7 @@ struct Storage {
 class Quantization {
  public:
   Quantization() = default;
-  /// A format's name, for every layer and the experts but not the head, or "none".
+  /// A format's name, or "none". FP8 takes in the head, as `accelerate` does; checkpoints leave it out.
   [[nodiscard]] static Quantization named(std::string_view format);
   /// A `quantization_config`.
   [[nodiscard]] static Quantization read(const Config& config);
@@ -37,7 +37,7 @@ class Quantization {
  private:
   std::optional<Storage> storage_;
   bool only_experts_ = false;
-  std::vector<std::string> plain_{"lm_head"};  ///< Patterns of modules' names.
+  std::vector<std::string> plain_{"lm_head", "classifier"};  ///< Patterns of modules' names.
 };
 
 }  // namespace warpfit::ops::model
