@@ -4,9 +4,11 @@ from collections import Counter
 
 import torch
 
-from ..nn import Fp8Linear, Linear, can_hold
+from .._sharded import local
+from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
 from .job import Job
-from .modules import HOOKED, is_hooked
+from .modules import HOOKED
+from .wrappers import change_class, is_foreign_hooked, is_placed_elsewhere, own_class
 
 
 def rewrite(job: Job) -> None:
@@ -14,7 +16,7 @@ def rewrite(job: Job) -> None:
     for name, module in job.modules():
         if type(module).__name__ == "Conv1D" and type(module).__module__.startswith("transformers."):
             job.skip(name, "it is transformers' Conv1D, whose weight is transposed")
-        if not isinstance(module, torch.nn.Linear) or type(module) is Fp8Linear:
+        if not isinstance(module, torch.nn.Linear) or isinstance(module, QuantizedLinear):
             continue
         format = None if module in must_stay_plain else job.format
         reason = _why_unrecognised(module) or job.why_no_faster(module.weight, format)
@@ -26,19 +28,18 @@ def rewrite(job: Job) -> None:
 
 
 def _convert(module: torch.nn.Linear, format: str | None) -> None:
-    """Changes the class and keeps the object, so that every reference to the layer follows."""
     if format is not None:
         Fp8Linear.quantize_weight(module)  # type: ignore[arg-type]
-    module.__class__ = Linear if format is None else Fp8Linear
+    change_class(module, Linear if format is None else Fp8Linear)
 
 
 def _why_unrecognised(module: torch.nn.Linear) -> str | None:
-    if type(module) not in (torch.nn.Linear, Linear):
+    if own_class(module) not in (torch.nn.Linear, Linear):
         return f"{type(module).__name__} is a subclass of nn.Linear, which may compute something else"
-    if is_hooked(module):
+    if is_foreign_hooked(module):
         return HOOKED
     weight = module.weight
-    if not can_hold(weight):
+    if not can_hold(local(weight)):
         return (
             f"its weight is a {weight.dtype} {type(weight).__name__} on {weight.device.type}; "
             "expected a dense float16, bfloat16 or float32 Parameter"
@@ -55,6 +56,8 @@ def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, st
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.TransformerEncoderLayer):
             reasons |= dict.fromkeys((module.linear1, module.linear2), "not quantised: its parent reads its weight")
+        elif isinstance(module, torch.nn.Linear) and is_placed_elsewhere(module):
+            reasons[module] = "not quantised: its weight is sharded or offloaded; quantise the model first"
         elif isinstance(module, torch.nn.Linear) and owners[id(module.weight)] > 1:
             reasons[module] = "not quantised: its weight is tied to another module's"
         elif isinstance(module, torch.nn.Linear) and any(part.startswith("lora_") for part in name.split(".")):
