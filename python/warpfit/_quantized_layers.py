@@ -1,5 +1,6 @@
 """Linear layers with quantised weights."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ._linear import general_linear
 from ._linear_operator import record
 from ._quantized import SCALE_BLOCK, quantize
 from ._quantized_module import QuantizedModule
-from ._scale_grid import StoredWeight
+from ._scale_grid import StoredWeight, grid_shape
 from ._sharded import is_dtensor, sharded_linear
 
 
@@ -56,6 +57,22 @@ class Fp8Linear(QuantizedLinear):
         quantized = quantize(self.weight, "fp8")
         self.weight = torch.nn.Parameter(quantized.data, requires_grad=False)
         self.register_buffer("weight_scale_inv", quantized.scales)
+
+
+def align_scalings(layers: Sequence[QuantizedLinear]) -> None:
+    """Restates the scales of layers that share an input so that they stack, where no value changes by it."""
+    scalings = [layer.scaling() for layer in layers]
+    if any(layer._shards or scaling[0].is_meta for layer, scaling in zip(layers, scalings, strict=True)):
+        return
+    height = 1 if any(len(layer.weight) % SCALE_BLOCK for layer in layers) else SCALE_BLOCK
+    shared = scalings[0][1]
+    for layer, (scales, global_scale, format) in zip(layers, scalings, strict=True):
+        rows, columns = layer.weight.shape
+        if format == "fp8" and scales.numel() == 1:
+            grid = grid_shape(rows, columns, (height, columns if height == 1 else SCALE_BLOCK))
+            layer._rearranged = {"weight": (scales.reshape(1, 1).expand(grid).clone(), None, format)}
+        elif shared is not None and global_scale is not None and shared.item() == global_scale.item():
+            layer._rearranged = {"weight": (scales, shared, format)}
 
 
 def make_quantized(layer: torch.nn.Linear, stored: StoredWeight) -> None:

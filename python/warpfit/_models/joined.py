@@ -15,6 +15,7 @@ from .._formats import Scaling
 from .._linear import general_linear
 from .._linear_operator import record
 from .._quantized import SCALE_BLOCK
+from .._quantized_layers import align_scalings
 from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
 from .adjacent import is_plain, make_adjacent, whole_of, with_gradient
 from .modules import Extension, constant_when_compiled, has_global_hooks, is_hooked
@@ -34,6 +35,7 @@ def join(layers: Sequence[Any]) -> None:
     if not all(map(is_plain, weights)) or len({bias is None for bias in biases}) > 1:
         return
     if type(layers[0]) is not Linear:
+        align_scalings(layers)
         scalings = [layer.scaling() for layer in layers]
         if not _scales_stack(weights, scalings):
             return
@@ -46,7 +48,7 @@ def join(layers: Sequence[Any]) -> None:
 def _scales_stack(weights: list[Tensor], scalings: list[Scaling]) -> bool:
     return any(
         all(
-            global_scale is None
+            global_scale is scalings[0][1]
             and format == scalings[0][2]
             and scales.dim() == 2
             and len(scales) * rows == len(weight)
@@ -79,10 +81,14 @@ def joined_linear(
     if len(layers) > 1:
         weights = [layer.weight for layer in layers]
         biases = [layer.bias for layer in layers if layer.bias is not None]
-        scales = [] if scaling is None else [layer.scaling()[0] for layer in layers if type(layer) is type(first)]
+        scalings = [] if scaling is None else [layer.scaling() for layer in layers if type(layer) is type(first)]
+        global_scale, format = (None, "") if scaling is None else scaling[1:]
+        scales = [each[0] for each in scalings if each[1] is global_scale]
+        if len(scales) != len(scalings):
+            return None
         if not is_eager:
-            format = "" if scaling is None else scaling[2]
-            return _traced(x, weights, scales, biases, format, activation, gated) if residual is None else None
+            options = (global_scale, format, activation, gated)
+            return _traced(x, weights, scales, biases, *options) if residual is None else None
         weight = whole_of(weights) if is_direct(x) else None
         whole_bias = whole_of(biases) if biases else None
         whole_scales = whole_of(scales) if scales else None
@@ -92,7 +98,7 @@ def joined_linear(
         if scaling is None:
             weight = with_gradient(weight, weights)
         else:
-            scaling = whole_scales, None, scaling[2]
+            scaling = whole_scales, global_scale, format
     operands = (x, None, weight, scaling, bias, residual, activation, gated, None)
     if is_eager and (out := try_linear(record, *operands)) is not None:
         return out
@@ -102,7 +108,7 @@ def joined_linear(
 
 
 def _traced(
-    x: Tensor, weights: list[Tensor], scales: list[Tensor], biases: list[Tensor], format: str, *epilogue: Any
+    x: Tensor, weights: list[Tensor], scales: list[Tensor], biases: list[Tensor], *options: Any
 ) -> Tensor | None:
     """A compiler cannot be shown the whole, which overlaps its parts. So an operator finds it, for inference."""
     trains = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights, *biases))
@@ -111,7 +117,7 @@ def _traced(
     for parts in (weights, scales, biases):
         if parts and not _are_adjacent(*parts):
             return None
-    return _operator(x, weights, scales, biases, format, *epilogue)
+    return _operator(x, weights, scales, biases, *options)
 
 
 @constant_when_compiled
@@ -130,11 +136,12 @@ def _forward(
     weights: list[Tensor],
     scales: list[Tensor],
     biases: list[Tensor],
+    global_scale: Tensor | None,
     format: str,
     activation: str | None,
     gated: bool,
 ) -> Tensor:
-    scaling = (_stacked(scales), None, format) if scales else None
+    scaling = (_stacked(scales), global_scale, format) if scales else None
     operands = (
         x,
         None,
@@ -155,8 +162,8 @@ def _allocate(x: Tensor, weights: list[Tensor], *rest: Any) -> Tensor:
 
 
 _operator = define(
-    "joined_linear(Tensor x, Tensor[] weights, Tensor[] scales, Tensor[] biases, str format, str? activation, "
-    "bool gated) -> Tensor",
+    "joined_linear(Tensor x, Tensor[] weights, Tensor[] scales, Tensor[] biases, Tensor? global_scale, "
+    "str format, str? activation, bool gated) -> Tensor",
     _forward,
     _allocate,
 )
