@@ -6,6 +6,7 @@ from . import _core, dropin, nn
 from ._accelerate import accelerate
 from ._attention import attention
 from ._block_mask import create_block_mask
+from ._checkpoints.load import from_pretrained
 from ._explain import explain, features
 from ._flex import flex_attention
 from ._grouped import grouped_linear
@@ -35,6 +36,7 @@ __all__ = [
     "explain",
     "features",
     "flex_attention",
+    "from_pretrained",
     "grouped_linear",
     "inspect",
     "layer_norm",

@@ -1,5 +1,6 @@
 """`moe`: one call of the core, or differentiable steps when gradients are wanted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -76,20 +77,21 @@ def moe(
     tokens = [each.unsqueeze(0).flatten(0, -2) for each in (x, expert_ids, expert_weights)]
     if wants_gradient(x, expert_weights, gate_up, down, gate_up_bias, down_bias):
         first, second = (gate_up, gate_up_scaling, gate_up_bias), (down, down_scaling, down_bias)
-        return _in_steps(tokens, first, second, *options).view(x.shape)
+        return moe_in_steps(tokens, first, second, *options).view(x.shape)
     arguments = (*tokens, gate_up, *flat(gate_up_scaling), down, *flat(down_scaling), gate_up_bias, down_bias, *options)
     run = _forward if is_direct(*[each for each in arguments if isinstance(each, Tensor)]) else _operator
     return run(*arguments).view(x.shape)
 
 
-def _in_steps(
+def moe_in_steps(
     tokens: list[Tensor],
     gate_up: _Matrices,
     down: _Matrices,
-    activation: str | None,
+    activation: str | Callable[[Tensor], Tensor] | None,
     interleaved: bool,
     quantize_input: bool | None,
 ) -> Tensor:
+    """`moe` of a row for each token. A function as `activation` takes the place of the whole gate."""
     x, expert_ids, expert_weights = tokens
     experts, (count, choices) = gate_up[0].shape[0], expert_ids.shape
     routed = (expert_ids >= 0) & (expert_ids < experts)
@@ -104,7 +106,11 @@ def _in_steps(
 
     # Rows move only by permutations, so no gradient is summed in an order that could change.
     copies = x.unsqueeze(1).expand(-1, choices, -1).flatten(0, 1)
-    hidden = product(copies.index_select(0, order), gate_up, (activation, True, interleaved))
+    rows = copies.index_select(0, order)
+    if callable(activation):
+        hidden = activation(product(rows, gate_up, (None, False, False)))
+    else:
+        hidden = product(rows, gate_up, (activation, True, interleaved))
     results = product(hidden, down, (None, False, False)).index_select(0, order.argsort())
     weights = expert_weights.float().where(routed, 0)
     return (results.view(count, choices, x.shape[1]) * weights.unsqueeze(-1)).sum(1).to(x.dtype)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._formats import FORMATS, Scaling, unpacked_shape
 from ._scale_grid import Shard, StoredWeight, kernel_scales, pick
-from ._sharded import is_dtensor, shard_of
+from ._sharded import is_dtensor, local, shard_of
 
 
 class QuantizedModule(torch.nn.Module):
@@ -40,6 +40,8 @@ class QuantizedModule(torch.nn.Module):
     def settle(self) -> None:
         """Lays the scales out for the kernels, after they or their place have changed."""
         self._rearranged = {}
+        for name, buffer in self._buffers.items():
+            self._buffers[name] = local(buffer)  # `parallelize_module` makes them replicated DTensors.
         made_for_the_kernels = "stored" not in vars(self) and not self._shards
         if made_for_the_kernels or any(getattr(self, stored.scales).is_meta for stored in self.stored):
             return
@@ -78,6 +80,14 @@ class QuantizedModule(torch.nn.Module):
         if name == "forward":
             # transformers shards a module and then wraps it. From inside the wrapper, the shards' places are hidden.
             self.note_shards()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # torch.save refuses two views of the same bytes with different dtypes.
+        return {**super().__getstate__(), "_rearranged": {}}  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.settle()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`half()` and `to()` move the weights and their scales, and leave their dtypes."""

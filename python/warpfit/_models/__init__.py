@@ -5,11 +5,12 @@ Importing them must not import transformers.
 
 from collections.abc import Callable
 
-from . import attention, decoder, encoder, experts, linear, mlp, multihead, norms
+from . import attention, decoder, encoder, experts, linear, mlp, multihead, norms, quantized
 from .job import Job
 
 # In order: a rewriter sees what those before it made.
 REWRITERS: tuple[Callable[[Job], None], ...] = (
+    quantized.rewrite,
     multihead.rewrite,
     linear.rewrite,
     mlp.rewrite,

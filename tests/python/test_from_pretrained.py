@@ -1,0 +1,260 @@
+"""`from_pretrained`, against stock transformers on the dequantised weights."""
+
+import copy
+import json
+import re
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
+
+import warpfit
+from checkpoint_writer import SCHEMES, each_projection, fp8, tiny, write
+
+IDS = torch.arange(3, 27).view(2, 12)
+RAGGED = {"hidden_size": 160, "intermediate_size": 224}
+CASES = [
+    ("llama", "blocks", RAGGED | {"attention_bias": True}),
+    ("llama", "wide blocks", {"intermediate_size": 320}),
+    ("ministral3", "static", {}),
+    ("llama", "ue8m0", {"tie_word_embeddings": True}),
+    ("llama", "mxfp8", {}),
+    ("llama", "nvfp4", {}),
+    ("qwen3_moe", "blocks", {"intermediate_size": 128}),
+    ("qwen3_moe", "blocks", RAGGED),
+    ("qwen3_moe", "whole blocks", RAGGED),
+    ("qwen3_moe", "static", {}),
+    ("qwen3_moe", "mxfp8", {}),
+    ("qwen3_moe", "nvfp4 in its own file", {}),
+    ("mixtral", "nvfp4", {}),
+    ("mixtral", "modelopt fp8", RAGGED),
+    ("mixtral", "ue8m0", {"hidden_act": "tanh", "hidden_size": 128}),
+    ("gpt_oss", "gpt-oss", {}),
+    ("gpt_oss", "whole nvfp4, transposed", {}),
+]
+
+
+def written(folder, kind="llama", scheme="blocks", **changes):
+    return write(tiny(kind, **changes), folder, *SCHEMES[scheme], save_original_format=scheme != "whole blocks")
+
+
+def error(actual, expected):
+    return float((actual.cpu().float() - expected).norm() / expected.norm())
+
+
+@torch.no_grad()
+def logits(model):
+    return model(IDS.to(model.device)).logits
+
+
+def narrow_bytes(tensors):
+    return sum(each.numel() for each in tensors.values() if each.itemsize == 1)
+
+
+def edit_tensors(folder, change):
+    tensors = {key: each.clone() for key, each in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def edit_config(folder, **changes):
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+@pytest.mark.parametrize(("kind", "scheme", "changes"), CASES)
+def test_loads_narrow_computes_and_saves_the_same(kind, scheme, changes, device, tmp_path):
+    exact, stored = written(tmp_path, kind, scheme, **changes), load_file(tmp_path / "model.safetensors")
+    dtype, tolerance = (torch.float32, 1e-5) if device == "cpu" else (torch.float16, 5e-3)
+    model, info = warpfit.from_pretrained(tmp_path, dtype=dtype, device_map=device, output_loading_info=True)
+    assert not any(info.values())
+    assert narrow_bytes(model.state_dict()) == narrow_bytes(stored) > 0
+    assert error(logits(model), logits(exact)) < tolerance
+    assert ("grouped_linear" in {entry.op for entry in warpfit.report().entries}) == (
+        kind not in ("llama", "ministral3")
+    )
+
+    assert "simt" not in {entry.family for entry in warpfit.report().entries}
+
+    model.save_pretrained(tmp_path / "again")
+    saved = load_file(tmp_path / "again/model.safetensors")
+    assert {key: each.shape for key, each in saved.items()} == {key: each.shape for key, each in stored.items()}
+    assert torch.equal(logits(warpfit.from_pretrained(tmp_path / "again").to(device)), logits(model))
+
+
+@pytest.mark.parametrize("scheme", ["blocks", "static", "ue8m0", "mxfp8", "nvfp4 in its own file"])
+def test_gate_and_up_are_one_product_and_so_are_q_k_and_v(scheme, tmp_path):
+    exact = written(tmp_path, scheme=scheme)
+    model = warpfit.from_pretrained(tmp_path, force=True).to(torch.float32)
+    assert error(logits(model), logits(exact)) < 1e-5
+    assert sum(entry.calls for entry in warpfit.report().entries if entry.op == "linear") == 4 + 1
+
+
+def test_new_global_scales_part_joined_layers(tmp_path):
+    exact = written(tmp_path / "own", scheme="nvfp4")
+    written(tmp_path / "shared", scheme="nvfp4 in its own file")
+    model = warpfit.from_pretrained(tmp_path / "shared", force=True)
+    model.load_state_dict(load_file(tmp_path / "own/model.safetensors"))
+    assert error(logits(model), logits(exact)) < 1e-5
+
+
+@pytest.mark.parametrize("scheme", ["blocks", "nvfp4"])
+def test_stacked_experts_reload(scheme, tmp_path):
+    written(tmp_path, "mixtral", scheme, **RAGGED)
+    model = warpfit.from_pretrained(tmp_path)
+    model.save_pretrained(tmp_path / "again", save_original_format=False)
+    assert torch.equal(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model))
+
+
+@pytest.mark.parametrize(("kind", "scheme"), [("qwen3_moe", "blocks"), ("llama", "nvfp4"), ("gpt_oss", "gpt-oss")])
+def test_never_widens_a_weight(kind, scheme, tmp_path, monkeypatch):
+    written(tmp_path, kind, scheme)
+    wide = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor) and result.dtype.is_floating_point and result.itemsize > 1:
+                wide.extend([] if result.is_meta else [result.numel()])
+            return result
+
+    with Watch():
+        logits(warpfit.from_pretrained(tmp_path, force=True))
+    # gpt-oss keeps its attention plain, at 256 x 256.
+    assert 0 < max(wide) < (4 if kind == "gpt_oss" else 1) * 256 * 256
+
+
+@pytest.mark.parametrize(("kind", "scheme"), [("mixtral", "modelopt fp8"), ("gpt_oss", "gpt-oss")])
+def test_copies_casts_and_state_dicts(kind, scheme, tmp_path):
+    exact = written(tmp_path, kind, scheme)
+    model = warpfit.from_pretrained(tmp_path)
+    torch.save(model, tmp_path / "whole.pt")
+    for twin in (copy.deepcopy(model), torch.load(tmp_path / "whole.pt", weights_only=False)):
+        assert torch.equal(logits(twin), logits(model))
+    twin.to_empty(device="cpu").load_state_dict(model.state_dict())
+    twin.model.rotary_emb = model.model.rotary_emb
+    assert torch.equal(logits(twin), logits(model))
+    assert narrow_bytes(twin.to(torch.float16).state_dict()) == narrow_bytes(model.state_dict())
+    assert error(logits(twin), logits(exact)) < 5e-3
+
+
+@pytest.mark.parametrize(("kind", "scheme"), [("qwen3_moe", "nvfp4"), ("gpt_oss", "gpt-oss")])
+def test_gradients_pass_through_and_text_is_generated(kind, scheme, tmp_path):
+    exact = written(tmp_path, kind, scheme)
+    model = warpfit.from_pretrained(tmp_path, force=True)
+    for each in (exact, model):
+        each(IDS, labels=IDS).loss.backward()
+    assert error(*(each.get_input_embeddings().weight.grad for each in (model, exact))) < 1e-4
+    assert not any(each.requires_grad for each in model.parameters() if each.itemsize == 1)
+    assert torch.equal(*(each.generate(IDS, max_new_tokens=4, do_sample=False) for each in (model, exact)))
+
+
+def test_a_vision_model_with_renamed_keys_takes_the_dtype_asked_for(tmp_path):
+    vision = {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = transformers.Mistral3Config(
+        text_config=tiny("ministral3").config, vision_config=vision | {"num_attention_heads": 2}, image_token_index=63
+    )
+    rule, scheme = SCHEMES["static"]
+    model = transformers.Mistral3ForConditionalGeneration(config).bfloat16()
+    exact = write(model, tmp_path, lambda key, weight: rule(key, weight) if "language" in key else None, scheme)
+    assert "language_model.model.layers.0.mlp.up_proj.activation_scale" in load_file(tmp_path / "model.safetensors")
+    model = warpfit.from_pretrained(tmp_path, dtype=torch.float16)
+    assert {each.dtype for each in model.parameters()} == {torch.float16, torch.float8_e4m3fn}
+    assert error(logits(model), logits(exact)) < 5e-3
+
+
+def test_some_layers_may_be_plain_whatever_the_configuration_lists(tmp_path):
+    rule = each_projection(fp8, re.compile(r"layers\.1\..*(_proj|w\d)\.weight"))
+    exact = write(tiny("mixtral", num_hidden_layers=2), tmp_path, rule, SCHEMES["blocks"][1])
+    model = warpfit.from_pretrained(tmp_path)
+    assert error(logits(model), logits(exact)) < 1e-5
+    model.save_pretrained(tmp_path / "again", max_shard_size="1MB")
+    assert torch.equal(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model))
+
+
+def test_another_head_or_none(tmp_path):
+    exact = written(tmp_path, "qwen3_moe")
+    model = warpfit.from_pretrained(str(tmp_path), model_class=transformers.AutoModel)
+    with torch.no_grad():
+        assert error(model(IDS)[0], exact.model(IDS)[0]) < 1e-5
+
+
+def test_plain_checkpoints_are_accelerated_and_may_be_quantised(tmp_path):
+    stock = tiny("llama")
+    stock.save_pretrained(tmp_path)
+    model = warpfit.from_pretrained(tmp_path, force=True)
+    assert isinstance(model.lm_head, warpfit.nn.Linear)
+    assert error(logits(model), logits(stock)) < 1e-5
+
+    model = warpfit.from_pretrained(tmp_path, force=True, quantize="fp8")
+    model.save_pretrained(tmp_path / "again")
+    assert error(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model)) < 1e-5
+
+
+@pytest.mark.gpu
+def test_a_model_is_accelerated_when_it_reaches_a_gpu(tmp_path):
+    tiny("llama").save_pretrained(tmp_path)
+    model = warpfit.from_pretrained(tmp_path, dtype=torch.float16)
+    assert type(model.lm_head) is torch.nn.Linear
+    assert isinstance(model.cuda().model.layers[0].mlp.down_proj, warpfit.nn.Linear)
+    assert "_apply" not in vars(model)
+    assert not [each for each in warpfit.report().skipped if "on cpu" in each.reason]
+
+
+@pytest.mark.parametrize(("kind", "scheme"), [("llama", "static"), ("qwen3_moe", "blocks"), ("mixtral", "ue8m0")])
+def test_accelerate_takes_over_transformers_fp8_modules(kind, scheme, device, tmp_path):
+    from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
+
+    exact = written(tmp_path, kind, scheme)
+    model = copy.deepcopy(exact)
+    replace_with_fp8_linear(model, ["lm_head"], transformers.FineGrainedFP8Config(**SCHEMES[scheme][1]), True)
+    model.load_state_dict(warpfit.from_pretrained(tmp_path).state_dict(), assign=True)
+    names = set(model.state_dict())
+    warpfit.accelerate(model.to(device))
+    assert set(model.state_dict()) == names
+    assert error(logits(model), logits(exact)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("scheme", "named"),
+    [
+        ({"quant_method": "awq", "bits": 4}, "'awq'"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ"}, "'NVFP4_AWQ'"),
+        ({"quant_method": "fp8", "weight_block_size": [0, "128"]}, "weight_block_size"),
+        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, r"q_proj|down_proj.*\[64, 64\]"),
+    ],
+)
+def test_refuses_a_scheme_by_name_and_leaves_transformers_as_it_was(scheme, named, tmp_path):
+    written(tmp_path)
+    edit_config(tmp_path, quantization_config=scheme)
+    before = dict(AUTO_QUANTIZER_MAPPING)
+    with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
+    assert before == AUTO_QUANTIZER_MAPPING
+
+
+UP = "model.layers.0.self_attn.q_proj."
+EXPERT = "model.layers.0.mlp.experts.2.up_proj."
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda tensors: tensors.pop(UP + "weight_scale_inv"), "q_proj.*0 tensors of scales"),
+        (lambda tensors: tensors.update({UP + "pre_quant_scale": torch.ones(256)}), "pre_quant_scale"),
+        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256).to(torch.float8_e5m2)}), "e5m2"),
+        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256)}), "loaded as plain"),
+        (lambda tensors: tensors.update({UP + "weight": tensors[UP + "weight"][:128]}), r"expects \[256, 256\]"),
+        (lambda tensors: tensors.pop(EXPERT + "weight"), "7 quantised matrices"),
+        (lambda tensors: tensors.pop(EXPERT + "weight_scale_inv"), "2 layouts"),
+        (lambda tensors: tensors.update({"model.norm.weight": torch.ones(7)}), "model.norm.weight"),
+    ],
+)
+def test_refuses_tensors_that_it_would_misread(change, named, tmp_path):
+    written(tmp_path, "qwen3_moe")
+    edit_tensors(tmp_path, change)
+    with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
