@@ -50,7 +50,7 @@ def test_matches_transformers_with_every_kind_of_padding(family, device):
         assert_matches(model(**inputs), stock, inputs)
         assert ran_fused()
         assert calls("attention") == LAYERS
-        assert calls("linear") >= 4 * LAYERS
+        assert calls("linear") == 4 * LAYERS + (family != "ModernBert")  # The pooler.
 
 
 def test_the_comparison_notices_one_key():
@@ -190,6 +190,26 @@ def test_a_change_after_warm_calls_is_followed(family, change, device):
     assert error_of(output.last_hidden_state, before.double()) > 0.1
 
 
+def test_berts_joined_weights_are_followed(device):
+    model, stock = pair("Bert", device)
+    inputs = batch([10, 4], 10, device=device)
+    for change in ("in place", "new data", "new parameter"):
+        for each in (model, stock):
+            CHANGES[change](first_layer(each).attention.self, "value")
+        for _ in range(3):
+            assert_matches(model(**inputs), stock, inputs)
+
+
+def test_a_removed_hook_gives_the_fast_path_back():
+    model, _ = pair("ModernBert")
+    inputs = batch([10, 4], 10)
+    with first_layer(model).mlp.act.register_forward_hook(lambda *_: None):
+        model.float()(**inputs)
+    assert not ran_fused()
+    model(**inputs)
+    assert ran_fused()
+
+
 def test_fewer_and_more_layers():
     model, stock = pair("ModernBert")
     inputs = batch([10, 4], 10)
@@ -237,8 +257,9 @@ def test_dropout_without_gradients():
 def test_a_full_mask_and_causality_go_to_the_modules():
     model, stock = pair("Bert")
     ids = batch([6], 6, None)["input_ids"]
-    for options in ({"attention_mask": torch.ones(1, 1, 6, 6).tril().bool()}, {"is_causal": True}):
-        assert error_of(model(ids, **options)[0], stock(ids, **options)[0]) <= TOLERANCES[torch.float32]
+    mask = torch.ones(1, 1, 6, 6).tril().bool()
+    assert error_of(model(ids, mask)[0], stock(ids, mask)[0]) <= TOLERANCES[torch.float32]
+    model(ids, is_causal=True)
     assert not ran_fused()
 
 

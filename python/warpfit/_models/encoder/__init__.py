@@ -3,8 +3,8 @@
 import torch
 from torch.nn import Module
 
-from ... import _core
 from ..._layers import Linear
+from ..attention import USUAL_SHAPE
 from ..job import Job
 from ..modules import HOOKED, extend
 from . import bert, modernbert
@@ -13,7 +13,6 @@ from .parts import stock_fingerprint
 _STOCK_NAMES = ("ModernBertModel", "BertModel")
 # Their results depend on the first position or on all, padded or not, and they never show the last hidden state.
 _HEADS_THAT_READ_PADDING = ("ForSequenceClassification", "ForMultipleChoice", "ForQuestionAnswering")
-_TENSOR_CORES = {torch.float16: "fp16_tensor_cores", torch.bfloat16: "bf16_tensor_cores"}
 
 
 def rewrite(job: Job) -> None:
@@ -40,6 +39,7 @@ def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None
         return HOOKED
     extend(model, FastBert if code == bert.MODEL else FastModernBert)
     assert isinstance(model, FastEncoder)
+    bert.join_projections(model)
     parent = job.model.get_submodule(name.rpartition(".")[0])
     is_task = parent is not model and getattr(parent, "base_model", None) is model
     model.warpfit_head_reads_padding = is_task and type(parent).__name__.endswith(_HEADS_THAT_READ_PADDING)
@@ -57,8 +57,6 @@ def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None
 
 
 def _why_no_faster(job: Job, weight: torch.Tensor) -> str | None:
-    if job.force or not weight.is_cuda:
-        return job.why_not_here(weight)
-    if _TENSOR_CORES.get(weight.dtype) not in _core.features(weight.device.index):
-        return f"this GPU has no tensor cores for {weight.dtype}; use float16, or pass force=True"
-    return None
+    if job.is_off_tensor_cores(weight, "attention", **USUAL_SHAPE):
+        return f"in {weight.dtype} it would not run on this GPU's tensor cores; use float16, or pass force=True"
+    return job.why_not_here(weight)

@@ -1,16 +1,34 @@
 """The layers of BERT and of the models that share its code, such as RoBERTa, on rows of tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Module
 
-from .parts import Norm, Projection, Reader, Unsupported
+from ..joined import Joining, join
+from ..modules import extend
+from .parts import Norm, Projection, Reader, Unsupported, stacked, stock_fingerprint
 from .sequences import Sequences
 
 MODEL = "3ad1ac15e112"
 _MASKS, _ENCODER, _LAYER, _FEED_FORWARD = "acb8b64ac750", "c44422bbb4a6", "4cb530147699", "0d84987cdf20"
 _ATTENTION, _SELF_ATTENTION, _INTERMEDIATE, _OUTPUT = "84f3da096053", "c88a59a692e5", "4aab57241cf7", "95b125f9bf07"
+_QKV = ("query", "key", "value")
+
+
+class _JoinedSelfAttention(Joining):
+    def joined_layers(self) -> Sequence[Module]:
+        return [getattr(self, name) for name in _QKV]
+
+
+def join_projections(model: Module) -> None:
+    """Lays each layer's query, key and value weights end to end, so that they are one product."""
+    for module in model.modules():
+        if "query" in module._modules and stock_fingerprint(module) == _SELF_ATTENTION:
+            extend(module, _JoinedSelfAttention)
+            join([getattr(module, name) for name in _QKV])
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +82,7 @@ def _read_layer(layer: Any, read: Reader) -> _Layer:
     return _Layer(
         head_size=heads.attention_head_size,
         scale=read.watch.attribute(heads, "scaling"),
-        qkv=[read.projection(heads, name) for name in ("query", "key", "value")],
+        qkv=stacked([read.projection(heads, name) for name in _QKV]),
         attention_out=_read_output(attention, read),
         up=read.projection(intermediate, "dense"),
         activation=read.activation(intermediate, "intermediate_act_fn"),

@@ -16,17 +16,10 @@ from ..._linear_operator import record
 from ..._linear_rotary import Rotation
 from ..._norm import layer_norm
 from ..._quantized_layers import Fp8Linear, QuantizedLinear
+from ..activations import activation_name
+from ..adjacent import whole_of
 from ..modules import Extension, fingerprint
 from .watch import Watch
-
-_ACTIVATIONS = {
-    "transformers.activations.GELUActivation": "gelu",
-    "transformers.activations.GELUTanh": "gelu_tanh",
-    "transformers.activations.NewGELUActivation": "gelu_tanh",
-    "transformers.activations.SiLUActivation": "silu",
-    "torch.nn.modules.activation.SiLU": "silu",
-    "torch.nn.modules.activation.ReLU": "relu",
-}
 
 
 class Unsupported(Exception):
@@ -62,10 +55,24 @@ class Norm:
         return layer_norm(x, self.weight, self.bias, self.eps)
 
 
+def stacked(parts: list[Projection]) -> list[Projection]:
+    """One projection if `join` has made their tensors adjacent, and otherwise the parts."""
+    first = parts[0]
+    biases = [part.bias for part in parts if part.bias is not None]
+    scales = [part.scaling[0] for part in parts if part.scaling is not None]
+    weight = whole_of([part.weight for part in parts])
+    bias, whole_scales = (whole_of(each) if each else None for each in (biases, scales))
+    if weight is None or (biases and bias is None) or (scales and whole_scales is None):
+        return parts
+    if first.scaling is None or whole_scales is None:
+        return [Projection(weight, None, bias)]
+    return [Projection(weight, (whole_scales, None, first.scaling[2]), bias)]
+
+
 def stock_fingerprint(module: Module, method: str = "forward") -> str | None:
     """Of the code that would run if warpfit had not changed the module's class."""
     for each in type(module).__mro__:
-        if method in vars(each) and not issubclass(each, Extension) and not each.__module__.startswith("warpfit."):
+        if method in vars(each) and not issubclass(each, Extension):
             return fingerprint(inspect.unwrap(vars(each)[method]))
     return None
 
@@ -105,15 +112,15 @@ class Reader:
         return self.as_norm(self.watch.child(parent, name), name)
 
     def as_norm(self, norm: Module, name: str) -> Norm:
-        if not _is_stock(norm, torch.nn.LayerNorm) or len(vars(norm)["normalized_shape"]) != 1:
+        if type(norm) is not torch.nn.LayerNorm or len(norm.normalized_shape) != 1:
             raise _unexpected(name, norm)
         return Norm(self._plain(norm, "weight"), self._plain(norm, "bias"), self.watch.attribute(norm, "eps"))
 
     def activation(self, parent: Module, name: str) -> str:
-        module = self.watch.child(parent, name)
-        activation = _ACTIVATIONS.get(f"{type(module).__module__}.{type(module).__name__}")
+        function = self.watch.child(parent, name) or self.watch.attribute(parent, name)
+        activation = activation_name(function)
         if activation is None:
-            raise _unexpected(name, getattr(parent, name))
+            raise _unexpected(name, function)
         return activation
 
     def dropout(self, parent: Module, name: str) -> None:
@@ -136,12 +143,6 @@ class Reader:
             raise Unsupported(f"the {name} of its {type(module).__name__} is no dense float16, bfloat16 or float32")
         self.kinds.add((tensor.dtype, tensor.device))
         return tensor
-
-
-def _is_stock(module: Module, stock: type[Module]) -> bool:
-    """Whether it is exactly that, or what `accelerate` makes of it."""
-    ours = isinstance(module, Extension) or type(module).__module__.startswith("warpfit.")
-    return type(module) is stock or (ours and stock in type(module).__bases__)
 
 
 def _unexpected(name: str, module: object) -> Unsupported:

@@ -17,8 +17,8 @@ class Watch:
     """An encoder has hundreds of modules and a call may take under a millisecond, so each check is one loop in C."""
 
     def __init__(self) -> None:
-        self._tables: list[dict[str, Any]] = []
-        self._keys: list[str] = []
+        self._tables: list[dict[Any, Any]] = []
+        self._keys: list[object] = []
         self._values: list[object] = []
         self._modules: list[Module] = []
         self._types: list[type] = []
@@ -37,6 +37,10 @@ class Watch:
             self._modules.append(child)
             self._types.append(type(child))
             self._states.append(vars(child))
+            # What was refused for its hooks is read again when they go.
+            for table in _HOOK_TABLES(vars(child)):
+                for handle in table:
+                    self._entry(table, handle)
         return child
 
     def children(self, parent: Module) -> Iterator[Any]:
@@ -68,7 +72,7 @@ class Watch:
             getattr(hook, "__module__", None) != _IDLE_HOOKS for table in tables for hook in table.values()
         )
 
-    def _entry(self, table: dict[str, Any], key: str) -> Any:
+    def _entry(self, table: dict[Any, Any], key: object) -> Any:
         value = table.get(key)
         self._tables.append(table)
         self._keys.append(key)
