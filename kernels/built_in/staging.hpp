@@ -108,10 +108,10 @@ WARPFIT_PORTABLE void round_to_mxfp8(const StageParams& params, const StageJob& 
   const StagedProduct& p = params.product;
   const u32 blocks = p.parts * ceil_div(p.blocks, kTileBlocks) * kTileBlocks;
   for (u32 i = lane.index; i < ceil_div(job.rows, kBandRows) * kBandRows * blocks; i += lane.count) {
-    const u32 row = i / blocks;
+    const auto row = static_cast<int>(i / blocks);
     const int column = static_cast<int>(i % blocks) * Mxfp8Block::kSize;
     u8 code = 0;
-    if (static_cast<int>(row) < job.rows && column < params.depth) {
+    if (row < job.rows && column < params.depth) {
       Mxfp8Block block;
       block.load(job.source.values, job.first + i64{row}, column, params.depth);
       code = block.scale_code(1);

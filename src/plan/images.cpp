@@ -72,7 +72,7 @@ std::vector<jit::Kernel> load_kernels(const Option& option, int ordinal) {
 }
 
 std::optional<Verdict> verdict_on(const Request& request, const Option& option) {
-  if (option.choice.image == ImageKind::none) return std::nullopt;
+  if (option.choice.image == ImageKind::none && option.configuration->prebuilt_images().empty()) return std::nullopt;
   if (option.choice.image == ImageKind::compiled && !(has_installed_compiler(request) && is_cached(option))) return {};
   try {
     return find_verdict(fetch_images(request, option), site_of(request.device));

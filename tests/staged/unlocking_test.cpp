@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <fstream>
+#include <set>
 
 #include "cli/commands.hpp"
 #include "cli/founding_cases.hpp"
@@ -163,17 +164,22 @@ TEST(CutlassPlans, ASelftestThatSeesWrongResultsUnlocksNothingAndDoctorSaysSo) {
     use_fake_driver({b200});
     fake_timing().has_memory = true;  // Its kernels leave that as it is.
     cli::Selftest selftest;
-    selftest.problems = [](const Device& device, const Toolchain&) {
-      planning::Request request =
-          request_for(ops::LinearShape{.m = 128, .n = 16, .k = 128, .format = Format::fp8}, device);
-      std::erase_if(request.contenders, [](const auto& family) { return family.name != "cutlass"; });
-      return std::vector{request};
+    selftest.problems = [](const Device& device, const Toolchain& toolchain) {
+      std::vector<planning::Request> requests = ops::representative_requests(device, toolchain);
+      for (planning::Request& request : requests) {
+        std::erase_if(request.contenders, [](const auto& family) { return family.name != "cutlass"; });
+      }
+      return requests;
     };
     const cli::Answer report = cli::run_selftest(selftest);
     EXPECT_FALSE(report.fine);
-    EXPECT_THAT(report.json["devices"][0]["kernels"][0].dump(),
-                AllOf(HasSubstr(R"("target":"sm_100f")"), HasSubstr(R"("evidence":"compiled")"),
-                      HasSubstr(R"("verdict":"wrong")")));
+    std::set<std::string> images;
+    for (const auto& kernel : report.json["devices"][0]["kernels"]) {
+      EXPECT_THAT(kernel.dump(), AllOf(HasSubstr(R"("target":"sm_100f")"), HasSubstr(R"("evidence":"compiled")"),
+                                       HasSubstr(R"("verdict":"wrong")")));
+      images.insert(kernel["images"].dump());
+    }
+    EXPECT_EQ(images.size(), 6);
     EXPECT_THAT(cli::examine_machine().text, HasSubstr("it computes wrong values"));
   });
 }
@@ -204,6 +210,16 @@ TEST(CublasLtPlans, MicroscaledProductsGoToItWhereTheChipScalesBlocks) {
   shape.format = Format::nvfp4;
   EXPECT_EQ(against(decision_for(request_for(shape, Device::named("b200"))), "cublaslt").remedy,
             "quantise x to nvfp4 first");
+}
+
+TEST(CublasLtPlans, AFormatThatFailedItsFirstUseCheckIsLeftToMma) {
+  on_new_machine([](const std::filesystem::path&) {
+    const ops::LinearShape shape{.m = 512, .n = 4096, .k = 4096, .format = Format::mxfp8, .quantize_input = true};
+    const planning::Request request = request_for(shape, Device::named("b200"));
+    const std::vector<std::string> images = planning::fetch_images(request, planning::rank(request).options.front());
+    planning::record_verdict(images, planning::site_of(request.device), {Outcome::wrong, "as the test says"});
+    EXPECT_EQ(decision_for(request).chosen->family, "mma");
+  });
 }
 
 }  // namespace

@@ -98,7 +98,8 @@ std::optional<Refusal> refuse_device(const LinearProblem& problem, const Device&
   if (device.rehearsed_on.value_or(device.capability) != device.capability) {
     return Refusal{"left out of a rehearsal, since its images run only on their own chips", "none needed"};
   }
-  if (problem.weight.microscaled() && !device.features.has(Feature::block_scaled_mma) && hardware::has_run_on(device)) {
+  // A chip that is not yet known lacks that feature too, and may still run its family's images.
+  if (problem.weight.microscaled() && device.features.has(Feature::wgmma)) {
     return Refusal{fmt::format("{} lacks block_scaled_mma", device.name), "none needed"};
   }
   return std::nullopt;
