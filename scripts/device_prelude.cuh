@@ -27,7 +27,6 @@ WARPFIT_VECTORS(float, float)
 WARPFIT_VECTORS(int, int)
 WARPFIT_VECTORS(uint, unsigned)
 
-__device__ int __ldcg(const int*);
 __device__ int __syncthreads_or(int);
 __device__ float erfcf(float);
 __device__ float erff(float);

@@ -15,18 +15,12 @@ struct GroupRows {
 };
 
 /// Bounds are clamped to `rows`, which counts x's, or K's by `depth`. Offsets that fall back make groups overlap.
-/// Bounds that are read `Early` may yet change, so they must not stay in L1.
-template <bool Early = false>
 __device__ __forceinline__ GroupRows rows_of_span(const GroupParams& groups, int span, int rows) {
   // Both loads come before any branch, so that a caller can have many in flight.
   const bool by_segment = groups.kind == Grouping::segments;
-  const auto bound = [&](int index) {
-    const int* address = groups.bounds + (index * groups.stride);
-    return Early ? __ldcg(address) : *address;
-  };
-  const int own = bound(by_segment ? span * kSegmentRows : span);
-  const int last = bound(max(span - 1, 0));
-  const auto clamped = [&](int row) { return min(max(row, 0), rows); };
+  const int own = groups.bounds[(by_segment ? span * kSegmentRows : span) * groups.stride];
+  const int last = groups.bounds[max(span - 1, 0) * groups.stride];
+  const auto clamped = [&](int bound) { return min(max(bound, 0), rows); };
   if (groups.kind == Grouping::counts) return {span, 0, clamped(own)};
   if (by_segment) {
     const int first = span * kSegmentRows;
@@ -50,7 +44,7 @@ class GroupWalk {
   };
 
   /// It reads the bounds of `Ahead` times 32 groups at once, which costs registers and saves trips to memory.
-  template <int Ahead = 1, bool Early = false>
+  template <int Ahead = 1>
   __device__ __forceinline__ Found find(u32 index) {
     const int spans = groups_.kind == Grouping::segments ? ceil_div(rows_, kSegmentRows) : groups_.count;
     while (first_span_ < spans) {
@@ -58,7 +52,7 @@ class GroupWalk {
 #pragma unroll
       for (int i = 0; i < Ahead; ++i) {
         const int span = first_span_ + (i * kWarp) + lane_index();
-        read[i] = rows_of_span<Early>(groups_, min(span, spans - 1), rows_);
+        read[i] = rows_of_span(groups_, min(span, spans - 1), rows_);
         if (span >= spans) read[i].count = 0;
       }
 #pragma unroll

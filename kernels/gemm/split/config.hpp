@@ -92,7 +92,6 @@ struct SplitParams {
   int patches_per_block;
   int prefetch_blocks;
   View weight_rows;  ///< For prefetching.
-  int run_ahead;     ///< Blocks of a microscaled weight that L2 is asked for beyond the one being copied.
   int last_scale;    ///< Of a microscaled weight's row.
 };
 
@@ -103,8 +102,9 @@ struct GroupedSplitParams {
   SplitParams split;
   OperandMaps x[kMostTokenCounts];
   GroupParams groups;
-  u32 tile_stride;   ///< From a cluster's tile to its next; 0 if there is a cluster for every tile.
-  u32 early_blocks;  ///< So many thread blocks prefetch their weight while the previous kernel runs.
+  u32 tile_stride;  ///< From a cluster's tile to its next; 0 if there is a cluster for every tile.
+  /// Any order of the groups of the rows of tiles, known while the previous kernel runs; or null.
+  GroupParams row_groups;
 };
 
 }  // namespace warpfit::kernels

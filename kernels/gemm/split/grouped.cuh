@@ -15,10 +15,7 @@ class GroupedSplitGemm {
     if (threadIdx.x == 0) prefetch_map(split.weight.whole);
     if (threadIdx.x <= sizeof...(Narrower)) prefetch_map(params.x[threadIdx.x].whole);
     u32 index = blockIdx.x / static_cast<u32>(split.splits);
-    if (blockIdx.x < params.early_blocks && warp_index() == 0) {
-      const SplitTile guess = find<true>(params, index);
-      if (!guess.is_empty() && elect_one()) Widest::prefetch(split, guess);
-    }
+    if (params.row_groups.bounds != nullptr && threadIdx.x == 0) prefetch(params, index);
     wait_for_previous_kernel();
 #pragma unroll 1
     for (bool more = true; more; index += params.tile_stride) {
@@ -32,10 +29,17 @@ class GroupedSplitGemm {
     return {params.groups, params.split.epilogue.rows, Widest::kTokens, params.split.raster.columns};
   }
 
-  template <bool Early = false>
+  /// The tile may be another block's, which shares L2 all the same.
+  __device__ __forceinline__ static void prefetch(const GroupedSplitParams& params, u32 index) {
+    const u32 columns = params.split.raster.columns;
+    const int group = params.row_groups.bounds[index / columns * params.row_groups.stride];
+    if (group < 0 || group >= params.groups.count) return;
+    Widest::prefetch(params.split, {0, 1, static_cast<int>(index % columns), group});
+  }
+
   __device__ __forceinline__ static SplitTile find(const GroupedSplitParams& params, u32 index) {
     const SplitParams& split = params.split;
-    const auto [rows, within] = walk(params).template find<4, Early>(index);
+    const auto [rows, within] = walk(params).template find<4>(index);
     if (rows.count == 0) return {};
     const TileIndex tile = tile_in_group(split.raster, rows.count, Widest::kTokens, within);
     return {rows.first + (tile.row * Widest::kTokens), rows.end(), tile.column, rows.group};

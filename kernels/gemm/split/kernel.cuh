@@ -69,7 +69,11 @@ class SplitGemm {
     if constexpr (C.product != Product::plain) {
       prefetch_line(work.weight.template scale_at<C.weight_scale>(params.weight_scales, 0, 0));
     }
-    prefetch_weight(params, work, work.first_block, work.first_block + params.prefetch_blocks);
+#pragma unroll 1
+    for (int block = work.first_block; block < min(work.first_block + params.prefetch_blocks, work.end_block);
+         ++block) {
+      work.weight.prefetch_boxes(params.weight, block * kWeightDepth, weight_policy_for(params.raster));
+    }
   }
 
   /// Every thread calls it once all have left `run`, which may then be called again.
@@ -119,14 +123,6 @@ class SplitGemm {
             tile.lead};
   }
 
-  __device__ __forceinline__ static void prefetch_weight(const SplitParams& params, const SplitWork<C>& work, int first,
-                                                         int end) {
-#pragma unroll 1
-    for (int block = first; block < min(end, work.end_block); ++block) {
-      work.weight.prefetch_boxes(params.weight, block * kWeightDepth, weight_policy_for(params.raster));
-    }
-  }
-
   __device__ __forceinline__ static void load_tiles(const SplitParams& params, const OperandMaps& x_maps,
                                                     const SplitWork<C>& work) {
     constexpr int kDepth = C.depth();
@@ -150,13 +146,6 @@ class SplitGemm {
         for (int tile = 0; tile < kXTiles; ++tile) {
           work.x.load(x_maps, (block * kDepth) + (tile * kDepth / kXTiles), stage + kXOffset + (tile * kXTileBytes),
                       filling.full(), x_policy);
-        }
-        // Wide tiles of x leave room for too few stages of a narrow weight to keep memory busy.
-        if constexpr (C.product == Product::microscaled) {
-          const int loaded_blocks = block + 1 - work.first_block;
-          const int end = block + 1 + params.run_ahead;
-          if (loaded_blocks >= C.stages && params.run_ahead > 0)
-            prefetch_weight(params, work, loaded_blocks == C.stages ? block + 1 : end - 1, end);
         }
       }
       __syncwarp();

@@ -50,9 +50,9 @@ struct LinearCall {
   kernels::GroupParams groups{};
   std::int64_t expected_rows = 0;  ///< Of a group, on average. It only guides the planner.
   bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
-  /// The bounds were written before the previous kernel began. It only guides prefetching.
-  bool bounds_are_ready = false;
-  std::optional<RotationCall> rotation{};  ///< Only with no activation, gate, residual or groups.
+  /// Each row's group, in any order, written before the previous kernel began; or null. It only guides prefetching.
+  kernels::GroupParams row_groups{};
+};  ///< Only with no activation, gate, residual or groups.
 };
 
 /// All of a call that planning may depend on: the key of the plan cache.

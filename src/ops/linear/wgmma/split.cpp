@@ -36,6 +36,8 @@ int knob(const char* name, int usual) {
   return text ? std::atoi(text) : usual;
 }
 constexpr int kMostStages = 12;
+/// Each tile of the weight would order the same x again.
+constexpr int kMostTokensToOrderInside = 16;
 /// Rounding x takes the same warps from here on, and all of a kernel's forms must have the same.
 constexpr int kFewestGroupedTokens = 16;
 
@@ -121,7 +123,6 @@ class SplitCandidate final : public GemmCandidate {
         .patches_per_block = ceil_div(c.patches(), splits_),
         .prefetch_blocks = std::clamp(k_blocks / splits_ / 4, 3, 8),
         .weight_rows = view_of(call.weight.values),
-        .run_ahead = knob("AHEAD", 4),
         .last_scale = static_cast<int>(divide_up(columns_of(call.weight), block_columns(call.weight.scaling))) - 1};
     const std::int64_t most_tiles = most_row_tiles(call, c.tokens) * params.raster.columns;
     const std::int64_t tiles = std::min(most_tiles, usual_tiles(call, params.raster.columns));
@@ -137,14 +138,15 @@ class SplitCandidate final : public GemmCandidate {
       kernel.launch(shape, &params, stream);
       return;
     }
-    const std::int64_t first_wave = std::min<std::int64_t>(tiles, clusters_) * splits_;
-    params.prefetch_blocks = static_cast<int>((knob("EARLY", 16) << 20) / (first_wave * c.weight_tile().bytes()));
+    // With so few rows that all their tiles run at once, memory would idle until the previous kernel has ended.
+    const bool prefetches = tiles <= clusters_ && tiles <= std::int64_t{call.row_groups.count} * params.raster.columns;
+    params.prefetch_blocks =
+        static_cast<int>((knob(call.gated ? "UP" : "DOWN", 16) << 20) / (blocks * c.weight_tile().bytes()));
     kernels::GroupedSplitParams grouped{.split = params,
                                         .x = {params.x},
                                         .groups = call.groups,
                                         .tile_stride = static_cast<kernels::u32>(tiles < most_tiles ? tiles : 0),
-                                        .early_blocks = static_cast<kernels::u32>(
-                                            call.bounds_are_ready && params.prefetch_blocks > 0 ? first_wave : 0)};
+                                        .row_groups = prefetches ? call.row_groups : kernels::GroupParams{}};
     for (std::size_t form = 1; form < forms_.size(); ++form) {
       grouped.x[form] = x_maps(call, forms_[form]);
     }
@@ -153,8 +155,7 @@ class SplitCandidate final : public GemmCandidate {
 
   /// Groups seldom fill their capacity, and a block that finds no tile still takes a microsecond or two.
   [[nodiscard]] std::int64_t usual_tiles(const LinearCall& call, std::int64_t columns) const {
-    if (call.groups.kind != Grouping::counts || knob("LOOP", 1) == 0) return std::numeric_limits<std::int64_t>::max();
-    if (knob("LOOP", 1) == 2) return clusters_;
+    if (call.groups.kind != Grouping::counts) return std::numeric_limits<std::int64_t>::max();
     const std::int64_t down = divide_up(2 * call.expected_rows, forms_.front().tokens);
     return std::max<std::int64_t>(call.groups.count * down * columns, clusters_);
   }
@@ -201,8 +202,6 @@ void add_each_split(const OperandPasses& passes, const SplitConfig& c, const Lin
   const std::int64_t most_splits = std::min<std::int64_t>(kernels::kMaxSplits, divide_up(problem.k, c.depth()));
   for (int splits = 1; splits <= most_splits; ++splits) {
     if (splits > 1 && tiles > resident_clusters(device, splits, 2)) break;
-    if (const int want = knob(problem.gated ? "UP" : "DOWN", 0); want != 0 && want != (c.consumers * 10) + splits)
-      continue;
     candidates.push_back(std::make_shared<SplitCandidate>(passes, c, splits, problem, device));
   }
 }
@@ -229,7 +228,7 @@ void add_split_candidates(const LinearProblem& problem, const Device& device,
            .rounds_x = !problem.weight.microscaled() && rows_per_weight(problem) <= kMostRowsToRoundInside,
            .any_x_scales = true,
            .partial_vectors = true,
-           .ordered_x = fp4 && tokens > knob("ORDER", 16)},
+           .ordered_x = fp4 && tokens > kMostTokensToOrderInside},
           device.features);
       SplitConfig c{.product = product_for(problem, passes),
                     .x = type_of(passes.x_dtype()),
