@@ -52,7 +52,7 @@ struct LinearCall {
   bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
   /// Each row's group, in any order, written before the previous kernel began; or null. It only guides prefetching.
   kernels::GroupParams row_groups{};
-};  ///< Only with no activation, gate, residual or groups.
+  std::optional<RotationCall> rotation{};  ///< Only with no activation, gate, residual or groups.
 };
 
 /// All of a call that planning may depend on: the key of the plan cache.
