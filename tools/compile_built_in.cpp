@@ -55,6 +55,9 @@ Image build(jit::Source source, const hardware::Target& target, const Headers& h
   if (hardware::portable_features(target).has(warpfit::Feature::dependent_launch)) {
     source.text.insert(0, "#define WARPFIT_DEPENDENT_LAUNCH\n#line 1\n");
   }
+  if (hardware::portable_features(target).has(warpfit::Feature::fp8_convert)) {
+    source.text.insert(0, "#define WARPFIT_FP8_CONVERT\n#line 1\n");
+  }
   std::vector<jit::Header> views;
   for (const auto& [name, text] : headers) views.push_back({name.c_str(), text.c_str()});
   Image image{source.entry, target, jit::run_nvrtc(source, target, views).image};

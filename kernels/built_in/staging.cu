@@ -6,6 +6,13 @@
 // The grid's x shares out a span or a matrix of the weight, and its y those.
 namespace warpfit::kernels {
 
+// The build defines the macro for the targets that have the feature.
+#ifdef WARPFIT_FP8_CONVERT
+inline constexpr bool kConverts = true;
+#else
+inline constexpr bool kConverts = false;
+#endif
+
 __device__ __forceinline__ void round_to_fp8(const StageParams& params, const StageJob& job, Lane lane) {
   const StagedProduct& p = params.product;
   const u32 blocks = p.parts * p.blocks;
@@ -16,15 +23,21 @@ __device__ __forceinline__ void round_to_fp8(const StageParams& params, const St
     const u32 block = i / kLanesPerScale % blocks;
     const bool inside = static_cast<int>(row) < job.rows;
     const auto column_of = [&](int half) { return (block * kScaleBlock) + (half * kScaleBlock / 2) + (8 * seat); };
+    const TypedView line = row_of(job.source.values, job.first + row);
+    __builtin_assume(line.type != Type::e4m3);
+    RawQuad raw[4];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      raw[j] = fetch(line, place_at(0, column_of(j / 2) + (j % 2 * kQuad), inside ? params.depth : 0));
+    }
     float values[2][8];
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      const Place place = place_at(job.first + row, column_of(j / 2) + (j % 2 * kQuad), inside ? params.depth : 0);
-      const Quad quad = load(job.source.values, place);
+      const Quad quad = decode(line.type, raw[j]);
 #pragma unroll
       for (int k = 0; k < kQuad; ++k) values[j / 2][(j % 2 * kQuad) + k] = quad.at[k];
     }
-    const RoundedBlock rounded = round_block<false>(values);
+    const RoundedBlock rounded = round_block<kConverts>(values);
     if (!inside) continue;
     // The workspace's rows hold whole blocks.
     write(staged_value(job, row, column_of(0)), rounded.halves[0]);

@@ -147,7 +147,24 @@ struct FinishParams {
   ScaledView row_scales;  ///< The weight, if it has a scale for each row, which the product has then left out.
 };
 
-/// Adds the parts in order, and finishes the rows of one group.
+/// In their order. With no branch between them, the loads overlap.
+WARPFIT_PORTABLE Quad sum_of_parts(const StagedProduct& p, const TypedView& first, const Place& place) {
+  Quad total{};
+  const auto add_each = [&](const auto& fetch_from) {
+    for (int part = 0; part < p.parts; ++part) {
+      const Quad sums = decode(Type::fp32, fetch_from(advanced(first, part * p.out_part_stride)));
+      for (int i = 0; i < kQuad; ++i) total.at[i] += sums.at[i];
+    }
+  };
+  if (is_packed<4>(first, place)) {
+    add_each([&](const TypedView& view) { return fetch_packed<4>(address_of<4>(view, place.row, place.column)); });
+  } else {
+    add_each([&](const TypedView& view) { return fetch_as<u32>(view, place); });
+  }
+  return total;
+}
+
+/// The rows of one group.
 WARPFIT_PORTABLE void finish_rows(const FinishParams& params, int group, int first, int rows, Lane lane) {
   const StagedProduct& p = params.product;
   const Epilogue epilogue = in_group(params.epilogue, group);
@@ -155,10 +172,7 @@ WARPFIT_PORTABLE void finish_rows(const FinishParams& params, int group, int fir
   const ScaledView weight = in_group(params.row_scales, group);
   for_each_quad({first, 0, rows, epilogue.columns}, lane, [&](const Place& place) {
     const auto total_of = [&](bool second) {
-      Quad total{};
-      for (int part = 0; part < p.parts; ++part) {
-        add_if_present(total, half_of(epilogue, advanced(sums, part * p.out_part_stride), second), place);
-      }
+      Quad total = sum_of_parts(p, half_of(epilogue, sums, second), place);
       if (weight.scales.data == nullptr) return total;
       for (int i = 0; i < kQuad; ++i) {
         const i64 column = place.column + i;

@@ -82,7 +82,7 @@ TEST_P(Linear, TakesStrideZeroColumnMajorAndUnfoldableAxes) {
 TEST_P(Linear, TakesEveryRankOfX) {
   EXPECT_TRUE(runs_right({.leading = {}, .n = 48, .k = 40}));
   EXPECT_TRUE(runs_right({.leading = {2, 1, 2, 1, 1, 1, 2}, .n = 48, .k = 40}));
-  EXPECT_EQ(calls_of("linear"), family() == "simt" ? 3 : 1);
+  EXPECT_EQ(calls_of("linear"), family() == "simt" ? 3 : (family() == "cutlass" ? 2 : 1));
   EXPECT_TRUE(runs_right({.leading = {2, 1, 2, 3, 1, 2, 2}, .n = 48, .k = 40, .x = {.placement = {swapped}}}));
 }
 
