@@ -16,13 +16,13 @@
 // An operation whose candidates take the time that a test gives them, on the fake driver's clock.
 namespace warpfit::testing {
 
-enum class Fault : std::uint8_t { none, wrong, does_not_load, fails_in_a_graph };
+enum class Defect : std::uint8_t { none, wrong, does_not_load, fails_in_a_graph };
 
 struct RacerSpec {
   std::string config;
   double estimated_us = 0;
   double us = 0;
-  Fault fault = Fault::none;
+  Defect fault = Defect::none;
   std::string code{};  ///< The body of a kernel to compile.
 };
 
@@ -56,7 +56,7 @@ class Racer final : public planning::Candidate<RaceCall> {
     return {{"racer", "extern \"C\" __global__ void racer(int* out) {" + spec.code + "}"}};
   }
   [[nodiscard]] std::vector<jit::Kernel> load_prebuilt(int /*ordinal*/) const override {
-    if (spec.fault == Fault::does_not_load) throw Error(ErrorKind::runtime, "it is not installed");
+    if (spec.fault == Defect::does_not_load) throw Error(ErrorKind::runtime, "it is not installed");
     return {};
   }
   void launch(const RaceCall& call, std::span<const jit::Kernel> /*kernels*/, void* /*workspace*/,
@@ -71,14 +71,14 @@ class RaceSample final : public planning::Sample {
  public:
   [[nodiscard]] std::optional<std::string> fault_of(const planning::Configuration& configuration,
                                                     std::span<const jit::Kernel> /*kernels*/) override {
-    if (dynamic_cast<const Racer&>(configuration).spec.fault == Fault::wrong) return "all of it";
+    if (dynamic_cast<const Racer&>(configuration).spec.fault == Defect::wrong) return "all of it";
     return std::nullopt;
   }
   [[nodiscard]] int turns() const override { return 3; }
   void launch(const planning::Configuration& configuration, std::span<const jit::Kernel> /*kernels*/,
               int turn) override {
     const RacerSpec& spec = dynamic_cast<const Racer&>(configuration).spec;
-    if (spec.fault == Fault::fails_in_a_graph) throw Error(ErrorKind::runtime, "it cannot be captured");
+    if (spec.fault == Defect::fails_in_a_graph) throw Error(ErrorKind::runtime, "it cannot be captured");
     field().turns[spec.config].push_back(turn);
     timing_.clock_us += spec.us;
   }

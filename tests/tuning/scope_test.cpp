@@ -179,7 +179,7 @@ TEST(StoredTuning, PartialOrStaleResultsDoNotPassOverAnUntimedLeader) {
 
 TEST(StoredTuning, AMissingVendorLibraryIsNotTriedAgainByEachProcess) {
   on_a_fake_t4([](const auto&) {
-    field().vendors.front().fault = Fault::does_not_load;
+    field().vendors.front().fault = Defect::does_not_load;
     tune_in_another_process();
     RacePlanner planner;
     EXPECT_EQ(tuned(planner), "quick");

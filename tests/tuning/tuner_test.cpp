@@ -49,8 +49,8 @@ TEST(Tuner, FindsEachFamilysQuickestAndDropsClearLosersEarly) {
 
 TEST(Tuner, SkipsEachCandidateThatFailsWithItsReason) {
   on_a_fake_t4([](const auto&) {
-    field().ours = {{"wrong", 10, 1, Fault::wrong}, {"shy", 10, 1, Fault::fails_in_a_graph}, {"right", 11, 20}};
-    field().vendors = {{"absent", 10, 1, Fault::does_not_load}};
+    field().ours = {{"wrong", 10, 1, Defect::wrong}, {"shy", 10, 1, Defect::fails_in_a_graph}, {"right", 11, 20}};
+    field().vendors = {{"absent", 10, 1, Defect::does_not_load}};
     const TuningOutcome outcome = race();
     EXPECT_THAT(entrant(outcome, "wrong").failure, HasSubstr("wrong values: all of it"));
     EXPECT_THAT(entrant(outcome, "shy").failure, HasSubstr("cannot be captured"));
@@ -67,7 +67,7 @@ TEST(Tuner, SkipsEachCandidateThatFailsWithItsReason) {
 TEST(Tuner, CompilesItsCandidatesAndSkipsOneThatDoesNotCompile) {
   if (jit::installed_compiler().index() != 0) GTEST_SKIP() << "there is no NVRTC";
   on_a_fake_t4([](const auto&) {
-    field().compiled = {{"broken", 5, 1, Fault::none, "misspelt();"}, {"sound", 6, 7, Fault::none, "*out = 1;"}};
+    field().compiled = {{"broken", 5, 1, Defect::none, "misspelt();"}, {"sound", 6, 7, Defect::none, "*out = 1;"}};
     const TuningOutcome outcome = race();
     EXPECT_THAT(entrant(outcome, "broken").failure, HasSubstr("misspelt"));
     EXPECT_THAT(outcome.bests(), ::testing::Contains(is_best("mma", "sound", 7)));
@@ -116,7 +116,7 @@ ops::Job race_job(int size) {
 
 TEST(TuneCommand, ReportsEveryCandidateAndStoresTheResults) {
   on_a_fake_t4([](const std::filesystem::path& cache) {
-    field().ours.push_back({"wrong", 13, 1, Fault::wrong});
+    field().ours.push_back({"wrong", 13, 1, Defect::wrong});
     const std::string file = cache / "my fleet.json";
     const cli::Answer answer = cli::tune(std::vector{race_job(1), race_job(2), race_job(1)}, {}, file);
     EXPECT_TRUE(answer.fine);
