@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 from torch.nn import functional
 from torch.nn.attention.flex_attention import BlockMask
+from torch.utils._pytree import tree_leaves
 
 from .._dispatch import cast
 from .._explain import explain
@@ -91,7 +92,7 @@ def _closed_over(function: Callable[..., Any], captures: Sequence[Any]) -> Calla
 
 def _laid_out(tensor: Tensor, order: Sequence[int]) -> Tensor:
     """With its axes in that order in memory, since the graph may go on to take a view that needs it."""
-    return tensor.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
+    return tensor.permute(*order).contiguous().permute([order.index(axis) for axis in range(len(order))])
 
 
 def replace_attention(graph: GraphModule, force: bool) -> None:
@@ -106,12 +107,13 @@ def replace_attention(graph: GraphModule, force: bool) -> None:
 def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
     """Gives the reason if it does not."""
     module = node.graph.owning_module
+    arguments: Any
+    options: Any
     arguments, options = map_arg(
         (node.args, node.kwargs),
-        lambda each: getattr(module, each.target) if each.op == "get_attr" else example_of(each),
+        lambda each: getattr(module, str(each.target)) if each.op == "get_attr" else example_of(each),
     )
-    result = example_of(node)
-    result = result if isinstance(result, Tensor) else result[0]
+    result = tree_leaves(example_of(node))[0]
     if any(isinstance(each, Tensor) and not _is_plain(each) for each in (result, *arguments, *options.values())):
         return "it has a tensor subclass, a nested tensor or a torch.func transform"
     if reason := why_not_served(Kind(result.device, result.dtype), force):
@@ -148,6 +150,6 @@ def _hint(size: int | torch.SymInt) -> int:
 
 def _decision_for(width: int, result: Tensor) -> dict[str, Any]:
     """That of the slower pass. Lengths and masks choose among a family's kernels, and hardly among the families."""
-    shape = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": result.dtype}
+    shape: dict[str, Any] = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": result.dtype}
     answer = explain("attention", gpu=str(result.device), backward=result.requires_grad, **shape)
     return dict(answer["plans"][0])

@@ -1,11 +1,12 @@
 """Follows a product through the graph, and gathers what one `linear` call can do of the steps after it."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
@@ -40,19 +41,24 @@ class Product:
         self.steps += steps
 
 
-def value_of(node: Node) -> Tensor:
-    value: Tensor = node.meta["val"]
+def value_of(node: Node) -> FakeTensor:
+    value: FakeTensor = node.meta["val"]
     return value
+
+
+def arguments_of(node: Node) -> tuple[Any, ...]:
+    """Its operator's schema says what they are."""
+    return node.args
 
 
 def plain_product(node: Node) -> Product | None:
     if node.kwargs:
         return None
     if node.target is aten.mm.default:
-        x, columns = node.args
+        x, columns = arguments_of(node)
         return Product(x, [columns], [], [node])
     if node.target is aten.addmm.default:
-        bias, x, columns = node.args
+        bias, x, columns = arguments_of(node)
         if _same(value_of(bias).shape, value_of(node).shape[1:]):
             return Product(x, [columns], [bias], [node])
     return None
@@ -61,6 +67,7 @@ def plain_product(node: Node) -> Product | None:
 def with_epilogue(product: Product) -> Product:
     """A step is absorbed only if nothing else reads what goes into it. So in training, where the backward pass reads
     an activation's input, that activation stays with Inductor."""
+    product = replace(product, steps=list(product.steps))
     width = value_of(product.result).shape[-1]
     if not isinstance(width, int) or width == 0:
         return product
@@ -100,7 +107,7 @@ def _absorb_views(product: Product) -> None:
         if not _same(value_of(user).shape[-1:], value_of(product.result).shape[-1:]) or not _is_dense(user):
             return
         if user.target in _VIEWS:
-            product.sizes = list(user.args[1][:-1])
+            product.sizes = list(arguments_of(user)[1][:-1])
         product.absorb(user)
 
 
@@ -109,9 +116,10 @@ def _other_operand(node: Node, target: object) -> Node | None:
     user = _only_user(node)
     if user is None or user.target is not target or user.kwargs or not _is_dense(user):
         return None
-    other = user.args[1] if user.args[0] is node else user.args[0]
-    is_tensor = isinstance(other, Node) and other is not node and isinstance(other.meta.get("val"), Tensor)
-    return other if is_tensor and value_of(other).device == value_of(node).device else None
+    other = next((each for each in user.all_input_nodes if each is not node), None)
+    if other is None or not isinstance(other.meta.get("val"), Tensor):
+        return None
+    return other if value_of(other).device == value_of(node).device else None
 
 
 def _addend(product: Product) -> Node | None:
@@ -169,7 +177,7 @@ def _absorb_second_product(product: Product) -> None:
     factor = _other_operand(product.result, aten.mul.Tensor)
     if factor is None or len(factor.users) != 1 or not statically_known_true(rows >= _ROWS_TO_JOIN * depth):
         return
-    source = factor.args[0] if factor.target in _VIEWS else factor
+    source = arguments_of(factor)[0] if factor.target in _VIEWS else factor
     up = plain_product(source)
     if (
         up is None
@@ -179,8 +187,7 @@ def _absorb_second_product(product: Product) -> None:
     ):
         return
     if _same(value_of(factor).shape, value_of(product.result).shape):
-        product.columns += up.columns
-        product.bias += up.bias
+        product.columns, product.bias = product.columns + up.columns, product.bias + up.bias
         product.gated = True
         product.absorb(*dict.fromkeys((source, factor)), *factor.users)
 
@@ -195,5 +202,5 @@ def _is_same_matrix(first: Node, second: Node) -> bool:
             return False
         if value_of(first).dtype != value_of(second).dtype or not _same(value_of(first).shape, value_of(second).shape):
             return False
-        first, second = first.args[0], second.args[0]
+        first, second = arguments_of(first)[0], arguments_of(second)[0]
     return True

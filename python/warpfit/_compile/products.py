@@ -13,7 +13,7 @@ from .._dispatch import library
 from .._linear_operator import out_shape
 from .._scope import entered, scope
 from .eligibility import Kind
-from .epilogue import Product, plain_product, value_of, with_epilogue
+from .epilogue import Product, arguments_of, plain_product, value_of, with_epilogue
 
 aten = torch.ops.aten
 
@@ -67,7 +67,7 @@ def replace_products(graph: Graph, kinds: frozenset[Kind], state: str) -> None:
             continue
         if Kind(value_of(node).device, value_of(node).dtype) not in kinds:
             continue
-        product = with_epilogue(plain_product(node))
+        product = with_epilogue(plain)
         if first_write is not None and first_write < product.result:
             product = plain
         with graph.inserting_before(product.result):
@@ -100,8 +100,8 @@ def _emit(graph: Graph, product: Product, state: str) -> Node:
         )
 
     def transposed(matrix: Node) -> Node:
-        is_transposed = matrix.target is aten.permute.default and list(matrix.args[1]) == [1, 0]
-        return matrix.args[0] if is_transposed else call(aten.permute.default, matrix, [1, 0])
+        is_transposed = matrix.target is aten.permute.default and list(arguments_of(matrix)[1]) == [1, 0]
+        return matrix.all_input_nodes[0] if is_transposed else call(aten.permute.default, matrix, [1, 0])
 
     def joined(parts: list[Node]) -> Node:
         return parts[0] if len(parts) == 1 else call(aten.cat.default, parts)
