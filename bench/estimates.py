@@ -85,8 +85,8 @@ CASES = [
     Case("ModernBERT-base", 32, 512),
     Case("ModernBERT-base", 4, 8192),
     Case("Llama 1B", 1, 4096, "prefill"),
-    Case("Llama 1B", 8, 1000),
-    Case("Llama 1B", 4, 2048, "train"),
+    Case("Llama 1B", 6, 700),
+    Case("Llama 1B", 1, 2048, "train"),
 ]
 
 

@@ -4,6 +4,7 @@ from _warpfit_command import nvidia_library_folders
 
 from . import _core, dropin, nn
 from ._accelerate import accelerate
+from ._after_import import register_with_dynamo as _register_with_dynamo
 from ._attention import attention
 from ._block_mask import create_block_mask
 from ._checkpoints.load import from_pretrained
@@ -57,3 +58,4 @@ __all__ = [
 for _folder in nvidia_library_folders():
     _core.add_library_folder(_folder)
 _register_with_transformers()
+_register_with_dynamo()

@@ -1,7 +1,10 @@
 """`torch.compile(backend="warpfit")`. Most tests run Inductor's passes and then the graph, with no code generated."""
 
 import math
+import tomllib
 from functools import partial
+from importlib.metadata import EntryPoint
+from pathlib import Path
 
 import pytest
 import torch
@@ -237,6 +240,12 @@ def test_what_is_left_alone_is_listed(graphs):
 
     torch.testing.assert_close(forced(layer.double())(x.double()), layer(x.double()))
     assert "float64" in warpfit.report().skipped[-1].reason
+
+
+def test_the_package_and_an_import_name_the_same_backend():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    entry_point = EntryPoint("warpfit", project["entry-points"]["torch_dynamo_backends"]["warpfit"], "")
+    assert entry_point.load() is torch._dynamo.lookup_backend("warpfit")
 
 
 def test_bad_options_are_named():

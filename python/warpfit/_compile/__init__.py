@@ -1,4 +1,4 @@
-"""`torch.compile(backend="warpfit")`. torch loads this through the package's entry point; `import warpfit` does not.
+"""`torch.compile(backend="warpfit")`. torch loads this when it is first asked for; `import warpfit` does not.
 
 Attention is replaced in Dynamo's graph, where it is still one call. Products are replaced in the graphs that Inductor
 is about to lower, where both passes, autocast's casts and all mutation are spelled out.

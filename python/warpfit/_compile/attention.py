@@ -12,10 +12,12 @@ from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 from torch.nn import functional
 from torch.nn.attention.flex_attention import BlockMask
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from .._attention_operator import Tensors
 from .._dispatch import cast
-from .._explain import explain
+from .._explain import explain, features
 from .._flex import flex_attention
 from .._torch_attention import scaled_dot_product_attention
 from .._traced import Traced
@@ -104,6 +106,17 @@ def replace_attention(graph: GraphModule, force: bool) -> None:
                 leave_alone(node, reason)
 
 
+class _Trial(TorchDispatchMode):
+    """Notes the call that a replacement comes down to."""
+
+    tensors: Tensors | None = None
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.ops.warpfit.attention.default:
+            self.tensors = Tensors(*args[: len(Tensors._fields)])
+        return function(*args, **(kwargs or {}))
+
+
 def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
     """Gives the reason if it does not."""
     module = node.graph.owning_module
@@ -120,14 +133,12 @@ def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
         return reason
     added = {"dtype": result.dtype, "order": sorted(range(result.dim()), key=lambda axis: -_hint(result.stride(axis)))}
     try:
-        query = arguments[0] if arguments else options["query"]
-        width = max(_hint(query.shape[-1]), _hint(result.shape[-1]))
-        if ours is multihead:
-            width //= _hint(arguments[4] if len(arguments) > 4 else options["num_heads"])
-        if not force and (reason := why_no_faster(_decision_for(width, result))):
-            return reason
-        with result.fake_mode, enable_python_dispatcher(), torch.no_grad():
+        with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), _Trial() as trial:
             ours(*arguments, **options, **added)
+        if trial.tensors is None:
+            return "it computes the attention weights itself; pass need_weights=False"
+        if not force and (reason := _why_slower(trial.tensors, result.requires_grad)):
+            return reason
     except (TypeError, ValueError, RuntimeError, IndexError) as error:
         return str(error).partition("\n")[0]
     node.target, node.kwargs = ours, {**node.kwargs, **added}
@@ -148,8 +159,12 @@ def _hint(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else size.node.hint or _USUAL_LENGTH
 
 
-def _decision_for(width: int, result: Tensor) -> dict[str, Any]:
-    """That of the slower pass. Lengths and masks choose among a family's kernels, and hardly among the families."""
-    shape: dict[str, Any] = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": result.dtype}
-    answer = explain("attention", gpu=str(result.device), backward=result.requires_grad, **shape)
-    return dict(answer["plans"][0])
+def _why_slower(call: Tensors, trains: bool) -> str | None:
+    """By the plan of the last pass. Lengths choose among a family's kernels, and hardly among the families."""
+    q = call.q
+    is_additive = call.mask is not None and call.mask.is_floating_point()
+    if is_additive and "wgmma" in features(q.device):
+        return "with an additive mask torch's cuDNN kernel is faster on this GPU; a boolean one runs on ours"
+    width = max(_hint(q.shape[-1]), _hint(call.v.shape[-1]))
+    shape: dict[str, Any] = {"heads": 8, "seq": _USUAL_LENGTH, "head_dim": width, "dtype": q.dtype}
+    return why_no_faster(explain("attention", gpu=str(q.device), backward=trains, **shape)["plans"][0])

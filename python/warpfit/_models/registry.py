@@ -1,9 +1,8 @@
 """Making the name "warpfit" known to transformers, whichever of the two is imported first."""
 
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+
+from .._after_import import after_import
 
 NAME = "warpfit"
 # What `accelerate` gives a model whose own dtype has no tensor cores, but which may yet run under autocast.
@@ -42,10 +41,7 @@ def register() -> None:
 
 def register_with_transformers() -> None:
     """Now if its registries are loaded, and otherwise when they are. It never imports them itself."""
-    if _REGISTRIES in sys.modules:
-        _register_if_possible()
-    else:
-        sys.meta_path.insert(0, _Finder())
+    after_import(_REGISTRIES, _register_if_possible)
 
 
 def _register_if_possible() -> None:
@@ -54,19 +50,3 @@ def _register_if_possible() -> None:
     except (ImportError, AttributeError):
         # A release that has moved its registries must still import. `accelerate` tries again, and reports the error.
         return
-
-
-class _Loader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
-        _register_if_possible()
-
-
-class _Finder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name == _REGISTRIES else None
-        if spec is None or type(spec.loader) is not SourceFileLoader:
-            return None
-        spec.loader = _Loader(spec.loader.name, spec.loader.path)
-        return spec
