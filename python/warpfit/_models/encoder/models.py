@@ -14,8 +14,7 @@ from ..modules import Extension, has_global_hooks
 from ..registry import NAME, UNDER_AUTOCAST
 from .bert import BertLayers
 from .modernbert import ModernBertLayers
-from .parts import Reader
-from .runner import Layers, LinearShape, Runner
+from .runner import LinearShape, Runner
 
 # Any other may compute something else: FlashAttention reads `position_ids` as the bounds of sequences.
 _ATTENTIONS = (NAME, UNDER_AUTOCAST, "sdpa", "eager", "flex_attention")
@@ -28,7 +27,7 @@ atexit.register(_runners.clear)
 
 
 class FastEncoder(Extension):
-    read_layers: ClassVar[Callable[[Any, Reader], Layers]]
+    _layers_type: ClassVar[type[ModernBertLayers | BertLayers]]
     # What `accelerate` saw around the encoder.
     warpfit_heads: tuple[LinearShape, ...] = ()
     warpfit_head_reads_padding = False
@@ -36,7 +35,7 @@ class FastEncoder(Extension):
     def warpfit_runner(self) -> Runner:
         runner = _runners.get(self)
         if runner is None or not runner.watch.holds():
-            runner = _runners[self] = Runner(type(self).read_layers, self, self.warpfit_heads)
+            runner = _runners[self] = Runner(self._layers_type, self, self.warpfit_heads)
         return runner
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -47,7 +46,7 @@ class FastEncoder(Extension):
 
     def _encode(
         self, given: dict[str, Any], mask: Any, options: dict[str, Any], has_pooler: bool
-    ) -> tuple[Tensor, bool] | None:
+    ) -> tuple[Any, bool] | None:
         """The last hidden state, and whether its padding is zero yet. None if the fast path does not cover the call.
 
         Args:
@@ -124,7 +123,7 @@ def _are_plain(options: dict[str, Any], config: Any) -> bool:
 
 
 class FastModernBert(FastEncoder):
-    read_layers = ModernBertLayers
+    _layers_type = ModernBertLayers
 
     def forward(
         self,
@@ -150,7 +149,7 @@ class FastModernBert(FastEncoder):
 
 
 class FastBert(FastEncoder):
-    read_layers = BertLayers
+    _layers_type = BertLayers
 
     def forward(
         self,

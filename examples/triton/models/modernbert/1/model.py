@@ -12,6 +12,7 @@ import torch
 import triton_python_backend_utils as triton  # type: ignore[import-not-found]
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.dlpack import from_dlpack
 from transformers import AutoModel
 
 import warpfit
@@ -31,12 +32,12 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         # DLPack both ways: some releases of the backend lose the values of NumPy 2's arrays.
-        batches = [torch.from_dlpack(triton.get_input_tensor_by_name(each, "input_ids")) for each in requests]
+        batches = [from_dlpack(triton.get_input_tensor_by_name(each, "input_ids")) for each in requests]
         # An id out of range would end the CUDA context, and with it every later request.
         faults = [self.fault_of(ids) for ids in batches]
         sound = [ids for ids, fault in zip(batches, faults, strict=True) if fault is None]
         sequences = [sequence for ids in sound for sequence in ids]
-        results = iter(self.embed(sequences).split([len(ids) for ids in sound]) if sound else ())
+        results = iter(torch.split(self.embed(sequences), [len(ids) for ids in sound]) if sound else ())
         return [
             triton.InferenceResponse(output_tensors=[triton.Tensor.from_dlpack("embedding", next(results))])
             if fault is None
