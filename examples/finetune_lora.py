@@ -12,6 +12,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from torch.amp.grad_scaler import GradScaler
 
 import warpfit
 
@@ -71,7 +72,7 @@ def main(arguments: list[str] | None = None) -> list[float]:
     model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")).train()
     # The adapters are float32, and autocast rounds them for each product.
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=1e-3)
-    scaler = torch.amp.GradScaler(device, init_scale=2.0**10)
+    scaler = GradScaler(device, init_scale=2.0**10)
 
     losses = []
     for step in range(options.steps):

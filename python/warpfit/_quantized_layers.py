@@ -20,6 +20,9 @@ from ._sharded import is_dtensor, sharded_linear
 class QuantizedLinear(QuantizedModule, Linear):
     """A linear layer whose frozen weight is held as its checkpoint stores it. `from_pretrained` makes these."""
 
+    # PEFT gives an adapter this dtype. It would otherwise round the adapter to the weight's.
+    compute_dtype = torch.float32
+
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
         if not is_dtensor(weight):

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from ._formats import FORMATS, Scaling, unpacked_shape
 from ._scale_grid import Shard, StoredWeight, kernel_scales, pick
@@ -80,6 +81,11 @@ class QuantizedModule(torch.nn.Module):
         if name == "forward":
             # transformers shards a module and then wraps it. From inside the wrapper, the shards' places are hidden.
             self.note_shards()
+
+    def register_forward_pre_hook(self, hook: Any, **options: Any) -> RemovableHandle:
+        if str(getattr(hook, "__module__", "")).startswith("torch.distributed.tensor."):
+            self.note_shards()  # `parallelize_module` has just sharded it. The first call may be a compiler's.
+        return super().register_forward_pre_hook(hook, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         # torch.save refuses two views of the same bytes with different dtypes.

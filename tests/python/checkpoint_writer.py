@@ -164,3 +164,7 @@ SCHEMES = {
         _MODELOPT,
     ),
 }
+
+
+def written(folder, kind="llama", scheme="blocks", **changes):
+    return write(tiny(kind, **changes), folder, *SCHEMES[scheme], save_original_format=scheme != "whole blocks")

@@ -1,18 +1,16 @@
 """`from_pretrained`, against stock transformers on the dequantised weights."""
 
 import copy
-import json
 import re
 
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 import warpfit
-from checkpoint_writer import SCHEMES, each_projection, fp8, tiny, write
+from checkpoint_writer import SCHEMES, each_projection, fp8, tiny, write, written
 
 IDS = torch.arange(3, 27).view(2, 12)
 RAGGED = {"hidden_size": 160, "intermediate_size": 224}
@@ -37,10 +35,6 @@ CASES = [
 ]
 
 
-def written(folder, kind="llama", scheme="blocks", **changes):
-    return write(tiny(kind, **changes), folder, *SCHEMES[scheme], save_original_format=scheme != "whole blocks")
-
-
 def error(actual, expected):
     return float((actual.cpu().float() - expected).norm() / expected.norm())
 
@@ -52,17 +46,6 @@ def logits(model):
 
 def narrow_bytes(tensors):
     return sum(each.numel() for each in tensors.values() if each.itemsize == 1)
-
-
-def edit_tensors(folder, change):
-    tensors = {key: each.clone() for key, each in load_file(folder / "model.safetensors").items()}
-    change(tensors)
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-
-
-def edit_config(folder, **changes):
-    file = folder / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 @pytest.mark.parametrize(("kind", "scheme", "changes"), CASES)
@@ -175,6 +158,40 @@ def test_some_layers_may_be_plain_whatever_the_configuration_lists(tmp_path):
     assert torch.equal(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model))
 
 
+@pytest.mark.parametrize(
+    ("kind", "scheme"), [("qwen3_moe", "blocks"), ("ministral3", "static"), ("gpt_oss", "gpt-oss")]
+)
+def test_stock_transformers_reads_what_is_saved(kind, scheme, tmp_path):
+    exact = written(tmp_path, kind, scheme)
+    warpfit.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
+    widen = (transformers.Mxfp4Config if kind == "gpt_oss" else transformers.FineGrainedFP8Config)(dequantize=True)
+    stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "again", quantization_config=widen)
+    assert error(logits(stock.float()), logits(exact)) < 1e-5
+
+
+def test_compiles_as_one_graph(tmp_path):
+    exact = written(tmp_path, "qwen3_moe", "nvfp4 in its own file")
+    model = torch.compile(warpfit.from_pretrained(tmp_path, force=True), fullgraph=True, backend="eager")
+    assert error(logits(model), logits(exact)) < 1e-5
+
+
+def test_offloaded_layers(tmp_path):
+    exact = written(tmp_path, "qwen3_moe", "static")
+    places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    places["model.layers"] = "disk"
+    model = warpfit.from_pretrained(tmp_path, device_map=places, offload_folder=tmp_path / "offload", force=True)
+    assert error(logits(model), logits(exact)) < 1e-5
+
+
+def test_json_as_windows_editors_save_it(tmp_path):
+    exact = written(tmp_path / "my model", scheme="nvfp4 in its own file")
+    for file in tmp_path.glob("*/*.json"):
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    model = warpfit.from_pretrained(tmp_path, subfolder="my model")
+    assert model.name_or_path == str(tmp_path)
+    assert error(logits(model), logits(exact)) < 1e-5
+
+
 def test_another_head_or_none(tmp_path):
     exact = written(tmp_path, "qwen3_moe")
     model = warpfit.from_pretrained(str(tmp_path), model_class=transformers.AutoModel)
@@ -216,45 +233,3 @@ def test_accelerate_takes_over_transformers_fp8_modules(kind, scheme, device, tm
     warpfit.accelerate(model.to(device))
     assert set(model.state_dict()) == names
     assert error(logits(model), logits(exact)) < 1e-5
-
-
-@pytest.mark.parametrize(
-    ("scheme", "named"),
-    [
-        ({"quant_method": "awq", "bits": 4}, "'awq'"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ"}, "'NVFP4_AWQ'"),
-        ({"quant_method": "fp8", "weight_block_size": [0, "128"]}, "weight_block_size"),
-        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, r"q_proj|down_proj.*\[64, 64\]"),
-    ],
-)
-def test_refuses_a_scheme_by_name_and_leaves_transformers_as_it_was(scheme, named, tmp_path):
-    written(tmp_path)
-    edit_config(tmp_path, quantization_config=scheme)
-    before = dict(AUTO_QUANTIZER_MAPPING)
-    with pytest.raises(ValueError, match=named):
-        warpfit.from_pretrained(tmp_path)
-    assert before == AUTO_QUANTIZER_MAPPING
-
-
-UP = "model.layers.0.self_attn.q_proj."
-EXPERT = "model.layers.0.mlp.experts.2.up_proj."
-
-
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        (lambda tensors: tensors.pop(UP + "weight_scale_inv"), "q_proj.*0 tensors of scales"),
-        (lambda tensors: tensors.update({UP + "pre_quant_scale": torch.ones(256)}), "pre_quant_scale"),
-        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256).to(torch.float8_e5m2)}), "e5m2"),
-        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256)}), "loaded as plain"),
-        (lambda tensors: tensors.update({UP + "weight": tensors[UP + "weight"][:128]}), r"expects \[256, 256\]"),
-        (lambda tensors: tensors.pop(EXPERT + "weight"), "7 quantised matrices"),
-        (lambda tensors: tensors.pop(EXPERT + "weight_scale_inv"), "2 layouts"),
-        (lambda tensors: tensors.update({"model.norm.weight": torch.ones(7)}), "model.norm.weight"),
-    ],
-)
-def test_refuses_tensors_that_it_would_misread(change, named, tmp_path):
-    written(tmp_path, "qwen3_moe")
-    edit_tensors(tmp_path, change)
-    with pytest.raises(ValueError, match=named):
-        warpfit.from_pretrained(tmp_path)

@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers
@@ -8,7 +9,6 @@ import transformers
 import warpfit
 from checkpoint_writer import SCHEMES, tiny, write
 
-peft = pytest.importorskip("peft")
 EXAMPLE = Path(__file__).parents[2] / "examples/finetune_lora.py"
 
 
@@ -34,4 +34,6 @@ def test_finetune_lora(scheme, tmp_path):
     with torch.no_grad():
         assert losses[0] == pytest.approx(loss_of_each_document_alone(stock, documents), rel=1e-3)
         tuned = loss_of_each_document_alone(peft.PeftModel.from_pretrained(stock, tmp_path / "adapter"), documents)
+        loaded = warpfit.from_pretrained(tmp_path / "adapter")
+        assert loss_of_each_document_alone(loaded, documents) == pytest.approx(tuned, rel=1e-5)
     assert tuned < losses[-1] < losses[0] - 0.2

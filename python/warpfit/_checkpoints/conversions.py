@@ -92,8 +92,11 @@ class _Stack(MergeModulelist):
         super().__init__()
         self.scalar = scalar
 
-    def convert(self, input_dict: Any, source_patterns: Any, target_patterns: Any, **_: Any) -> dict[str, Tensor]:
-        stacks = [torch.stack([torch.atleast_1d(each) for each in input_dict.pop(name)]) for name in source_patterns]
+    def convert(self, input_dict: Any, source_patterns: Any, target_patterns: Any, **_: Any) -> Any:  # type: ignore[override]
+        stacks = [
+            torch.stack([each if each.dim() else each[None] for each in input_dict.pop(name)])
+            for name in source_patterns
+        ]
         return {target_patterns[0]: torch.cat(stacks, 1) if len(stacks) > 1 else stacks[0]}
 
     @property
@@ -105,7 +108,7 @@ class _Unstack(ConversionOps):
     def __init__(self, scalar: bool) -> None:
         self.scalar = scalar
 
-    def convert(self, input_dict: Any, source_patterns: Any, target_patterns: Any, **_: Any) -> dict[str, Tensor]:
+    def convert(self, input_dict: Any, source_patterns: Any, target_patterns: Any, **_: Any) -> Any:
         ((stacked,),) = input_dict.values()
         return {
             pattern.replace("*", str(expert)): piece[0] if self.scalar and piece.shape == (1,) else piece

@@ -1,6 +1,7 @@
 """`from_pretrained`: transformers' loader, with a quantiser of ours for the length of the call."""
 
 import os
+import weakref
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -27,7 +28,7 @@ def from_pretrained(
     """Loads a transformers model and accelerates it. FP8, MXFP4 and NVFP4 weights stay as they are stored.
 
     Args:
-        name_or_path: A model on the Hugging Face Hub, or a folder.
+        name_or_path: A model on the Hugging Face Hub, or a folder. It may hold only a PEFT adapter.
         model_class: Such as `AutoModelForSequenceClassification`. By default, the class that saved the checkpoint.
         force: As in `accelerate`. Quantised layers are warpfit's on every device without it.
         quantize: As in `accelerate`, for the layers that are stored plain.
@@ -37,22 +38,47 @@ def from_pretrained(
         raise TypeError(f"name_or_path is a {type(name_or_path).__name__}; expected a model's name or a folder")
     accelerate(torch.nn.Identity(), quantize=quantize)  # Refuses a bad option before a long load.
     _check_transformers()
-    from transformers import AutoConfig, PreTrainedConfig
-    from transformers.utils import is_accelerate_available
+    from .location import base_of_adapter
 
+    path = os.path.expanduser(name_or_path)  # noqa: PTH111  A Path would drop the "./" that marks a folder.
+    hub = _take(kwargs, *_HUB_OPTIONS)
+    wants_info = kwargs.pop("output_loading_info", False)
+    base = base_of_adapter(path, hub)
+    if base is None:
+        model, info = _load(path, hub, model_class, kwargs)
+    else:
+        of_base = {name: value for name, value in hub.items() if name not in ("revision", "subfolder")}
+        model, info = _load(base, of_base, model_class, kwargs)
+        model.load_adapter(path, adapter_kwargs=hub)
+
+    listed = set(skipped_modules)
+    accelerate(model, force=force, quantize=quantize)
+    if not force and torch.cuda.is_available() and all(each.is_cpu for each in model.parameters()):
+        model._apply = _AccelerateOnArrival(model, quantize, set(skipped_modules) - listed)
+    return (model, info) if wants_info else model
+
+
+def _load(path: str, hub: dict[str, Any], model_class: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    from transformers import AutoConfig, PreTrainedConfig
+    from transformers.utils.import_utils import is_accelerate_available
+
+    from .location import local_folder, mirror_without_marks
     from .quantizer import keeping_quantized
     from .scheme import check_no_scales_lost, take_scheme
 
-    path = os.path.expanduser(name_or_path)  # noqa: PTH111  A Path would drop the "./" that marks a folder.
-    hub = {name: kwargs.pop(name) for name in _HUB_OPTIONS if name in kwargs}
-    options = {name: kwargs.pop(name) for name in ("dtype", "torch_dtype", "quantization_config") if name in kwargs}
-    trust = {name: kwargs.pop(name) for name in ("trust_remote_code", "code_revision") if name in kwargs}
-    wants_info = kwargs.pop("output_loading_info", False)
+    if (mirror := mirror_without_marks(local_folder(path, hub))) is not None:
+        model, info = _load(mirror.name, hub | {"subfolder": ""}, model_class, kwargs)
+        model.name_or_path = model.config.name_or_path = path
+        weakref.finalize(model, mirror.cleanup)  # Offloaded weights are read through it.
+        return model, info
+
+    options = _take(kwargs, "dtype", "torch_dtype", "quantization_config")
+    trust = _take(kwargs, "trust_remote_code", "code_revision")
     config = kwargs.pop("config", None)
     if not isinstance(config, PreTrainedConfig):
         config, kwargs = AutoConfig.from_pretrained(config or path, return_unused_kwargs=True, **hub, **trust, **kwargs)
     model_class = model_class or _class_of(config)
-    if model_class.__name__.startswith("Auto"):
+    if model_class.__name__.startswith("AutoModel"):
         options |= trust
 
     # transformers wants the `accelerate` package even for one device.
@@ -66,14 +92,11 @@ def from_pretrained(
             path, config=config, output_loading_info=True, **hub, **options | ours, **kwargs
         )
     check_no_scales_lost(model, info["unexpected_keys"])
-    if device is not None:
-        model.to(device)
+    return model if device is None else model.to(device), info
 
-    listed = set(skipped_modules)
-    accelerate(model, force=force, quantize=quantize)
-    if not force and torch.cuda.is_available() and all(each.is_cpu for each in model.parameters()):
-        model._apply = _AccelerateOnArrival(model, quantize, set(skipped_modules) - listed)
-    return (model, info) if wants_info else model
+
+def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: kwargs.pop(name) for name in names if name in kwargs}
 
 
 class _AccelerateOnArrival:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._models.quantized_experts import make_quantized_experts
+from .._models.quantized_experts import make_quantized_experts, projections_of
 from .._quantized_layers import make_quantized
 from .._scale_grid import StoredWeight
 from .._stored import describe, stored_shape
@@ -39,7 +39,7 @@ def make_room(module: Any, weights: dict[str, Weight], block: list[int] | None, 
 def _make_room_for_experts(
     module: Any, weights: dict[str, Weight], block: list[int] | None, conversions: Conversions
 ) -> None:
-    projections = ["gate_up_proj" if module.has_gate else "up_proj", "down_proj"]
+    projections = projections_of(module)
     names = [name for projection in projections for name in weights if name.removesuffix("_blocks") == projection]
     if len(names) != len(projections):
         raise ValueError(f"only {', '.join(weights)} is quantised; expected both of the experts' projections")

@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
+
+from .location import local_folder
 
 type Scheme = dict[str, Any]  # A `quantization_config`.
 
 _METHODS = ("fp8", "mxfp8", "mxfp4", "modelopt", "modelopt_fp4", "modelopt_fp8")
 _MODELOPT_ALGORITHMS = ("NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "MXFP8", "MIXED_PRECISION")
 _MODELOPT_FILE = "hf_quant_config.json"
-_SCALES = (".weight_scale_inv", ".weight_scale")
+_SCALES = (".weight_scale_inv", ".weight_scale", "_proj_scale_inv", "_proj_scales")
 
 
 def take_scheme(config: Any, path: str, hub: dict[str, Any]) -> tuple[Any, Scheme | None]:
@@ -72,7 +74,7 @@ def _beside_the_config(path: str, hub: dict[str, Any]) -> Scheme | None:
             raise ValueError(f"{file} holds a {type(scheme).__name__}; expected an object")
         return {**_modelopt_part(scheme), "quant_method": "modelopt"}
     # A model from accelerate(quantize="fp8") is saved with no word of it in its configuration.
-    for weights in Path(path, hub.get("subfolder") or "").glob("model*.safetensors"):
+    for weights in local_folder(path, hub).glob("model*.safetensors"):
         with safe_open(weights, "pt") as tensors:
             if any(key.endswith(_SCALES[0]) for key in tensors.keys()):  # noqa: SIM118
                 return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}

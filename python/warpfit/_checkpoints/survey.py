@@ -13,8 +13,8 @@ from .._formats import E8M0
 from .conversions import Conversions
 
 _DTYPES = str_to_torch_dtype | {"F8_E8M0": E8M0}
-PROJECTIONS = ("gate_up_proj", "up_proj", "down_proj")
-_VALUES = ("weight", *PROJECTIONS, *(f"{name}_blocks" for name in PROJECTIONS))
+_PROJECTIONS = ("gate_up_proj", "up_proj", "down_proj")
+_VALUES = ("weight", *_PROJECTIONS, *(f"{name}_blocks" for name in _PROJECTIONS))
 
 
 @dataclass

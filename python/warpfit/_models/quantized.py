@@ -11,8 +11,10 @@ from .._sharded import is_dtensor
 from .._stored import describe
 from .job import Job
 from .modules import HOOKED
-from .quantized_experts import make_quantized_experts
+from .quantized_experts import make_quantized_experts, projections_of
 from .wrappers import is_foreign_hooked, is_tensor_parallel, rebind_forward
+
+_THEIRS = "transformers.integrations.finegrained_fp8"
 
 
 def rewrite(job: Job) -> None:
@@ -20,8 +22,8 @@ def rewrite(job: Job) -> None:
         kind = type(module)
         if isinstance(module, QuantizedModule):
             reason = None
-        elif kind.__module__ == "transformers.integrations.finegrained_fp8" and kind.__name__ in _WEIGHTS:
-            reason = _adopt(module, *_WEIGHTS[kind.__name__](module))
+        elif kind.__module__ == _THEIRS and kind.__name__ in ("FP8Linear", "FP8Experts"):
+            reason = _adopt(module)
         else:
             continue
         if reason is not None:
@@ -30,19 +32,14 @@ def rewrite(job: Job) -> None:
             job.claim(module)
 
 
-_WEIGHTS = {
-    "FP8Linear": lambda _: ("weight",),
-    "FP8Experts": lambda experts: ("gate_up_proj" if experts.has_gate else "up_proj", "down_proj"),
-}
-
-
-def _adopt(module: Any, *names: str) -> str | None:
+def _adopt(module: Any) -> str | None:
     """Takes the module over on any device, since it has no other way to run on most. Returns why not."""
     if is_foreign_hooked(module):
         return HOOKED
     scales = {name: each for name, each in module.named_parameters(recurse=False) if "scale" in name}
     if any(map(is_dtensor, scales.values())) and not is_tensor_parallel(module):
         return "its scales are already sharded; call accelerate first"
+    names = ["weight"] if isinstance(module, torch.nn.Linear) else projections_of(module)
     try:
         stored = [_describe(module, name) for name in names]
     except ValueError as error:

@@ -57,6 +57,10 @@ class QuantizedExperts(QuantizedModule, Extension):
         return [first, (scales, of_down * torch.where(of_gate == of_up, 1, of_up / of_gate), format)]
 
 
+def projections_of(experts: Any) -> list[str]:
+    return ["gate_up_proj" if experts.has_gate else "up_proj", "down_proj"]
+
+
 def make_quantized_experts(experts: Any, up: StoredWeight, down: StoredWeight) -> None:
     """Changes the class of a module that holds these tensors, as `[E, N, K]`."""
     gate = gate_of(experts)

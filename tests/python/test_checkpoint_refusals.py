@@ -1,0 +1,62 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
+
+import warpfit
+from checkpoint_writer import written
+
+
+def edit_tensors(folder, change):
+    tensors = {key: each.clone() for key, each in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def edit_config(folder, **changes):
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "named"),
+    [
+        ({"quant_method": "awq", "bits": 4}, "'awq'"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ"}, "'NVFP4_AWQ'"),
+        ({"quant_method": "fp8", "weight_block_size": [0, "128"]}, "weight_block_size"),
+        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, r"q_proj|down_proj.*\[64, 64\]"),
+    ],
+)
+def test_refuses_a_scheme_by_name_and_leaves_transformers_as_it_was(scheme, named, tmp_path):
+    written(tmp_path)
+    edit_config(tmp_path, quantization_config=scheme)
+    before = dict(AUTO_QUANTIZER_MAPPING)
+    with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
+    assert before == AUTO_QUANTIZER_MAPPING
+
+
+UP = "model.layers.0.self_attn.q_proj."
+EXPERT = "model.layers.0.mlp.experts.2.up_proj."
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda tensors: tensors.pop(UP + "weight_scale_inv"), "q_proj.*0 tensors of scales"),
+        (lambda tensors: tensors.update({UP + "pre_quant_scale": torch.ones(256)}), "pre_quant_scale"),
+        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256).to(torch.float8_e5m2)}), "e5m2"),
+        (lambda tensors: tensors.update({UP + "weight": torch.ones(256, 256)}), "loaded as plain"),
+        (lambda tensors: tensors.update({UP + "weight": tensors[UP + "weight"][:128]}), r"expects \[256, 256\]"),
+        (lambda tensors: tensors.pop(EXPERT + "weight"), "7 quantised matrices"),
+        (lambda tensors: tensors.pop(EXPERT + "weight_scale_inv"), "2 layouts"),
+        (lambda tensors: tensors.update({"model.norm.weight": torch.ones(7)}), "model.norm.weight"),
+    ],
+)
+def test_refuses_tensors_that_it_would_misread(change, named, tmp_path):
+    written(tmp_path, "qwen3_moe")
+    edit_tensors(tmp_path, change)
+    with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
