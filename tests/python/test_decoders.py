@@ -137,6 +137,19 @@ def test_generate_compiles_a_static_cache_as_one_graph_for_all_steps(device):
         assert torch.equal(stock.generate(**batch, **options), expected)
 
 
+@pytest.mark.gpu
+def test_generate_with_its_own_compiler_and_cuda_graphs():
+    _, model = pair("llama", "cuda", num_hidden_layers=1)
+    batch = padded(tokens("cuda", 2, 9), "left")
+    options = {"max_new_tokens": 8, "cache_implementation": "static", "return_dict_in_generate": True}
+    made = model.generate(**batch, output_logits=True, **options)
+    assert calls("attention") < 8  # The last steps were replays.
+    mask = torch.nn.functional.pad(batch["attention_mask"], (0, 8), value=1)
+    with torch.no_grad():
+        expected = model(made.sequences, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits
+    assert_same(torch.stack(made.logits, 1).half(), expected[:, 8:-1].float())
+
+
 def test_a_compiled_training_step_keeps_sequences_apart(device):
     stock, model = pair("ministral3", device, num_hidden_layers=1)
     ids, positions = tokens(device, 1, 12), (torch.arange(12, device=device) % 9)[None]
@@ -145,6 +158,23 @@ def test_a_compiled_training_step_keeps_sequences_apart(device):
     assert_same(ours, theirs)
     ours.sum().backward()
     assert calls("attention_backward") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("static", [False, True])
+@torch.no_grad()
+def test_decoding_never_waits_for_the_gpu(static):
+    _, model = pair("qwen3_moe", "cuda")
+    ids, mask = padded(tokens("cuda", 2, 9), "left").values()
+    cache = StaticCache(model.config, 16) if static else DynamicCache(config=model.config)
+    for start, end in ((0, 7), (7, 8)):
+        model(ids[:, start:end], attention_mask=mask[:, :end], past_key_values=cache)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        model(ids[:, 8:], attention_mask=mask, past_key_values=cache)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert calls("attention") == 6
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -157,6 +187,17 @@ def test_decoding_reads_no_tensor_on_the_host(static):
     with watching("_local_scalar_dense", "nonzero", "all.") as reads:
         model(batch["input_ids"][:, 8:], attention_mask=batch["attention_mask"], past_key_values=cache)
     assert not reads
+
+
+def test_a_layer_that_is_run_again_for_a_checkpoint_keeps_its_blocks():
+    _, model = pair("llama", "cpu")
+    layer, calls_of_layer = model.model.layers[0], []
+    layer.register_forward_pre_hook(lambda _, *arguments: calls_of_layer.append(arguments), with_kwargs=True)
+    with warpfit.only("simt"), pytest.raises(RuntimeError):
+        model(tokens("cpu"), use_cache=False)
+    args, kwargs = calls_of_layer[0]
+    with pytest.raises(RuntimeError, match="simt"):
+        layer(*args, **kwargs)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float32])

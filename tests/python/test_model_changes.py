@@ -81,6 +81,18 @@ def test_a_model_made_float64_later_goes_to_torch(kind):
     torch.testing.assert_close(model(ids).logits, stock(ids).logits)
 
 
+def test_torch_func_goes_to_torch():
+    ids = tokens("cpu", 1, 5)
+
+    def gradients(model):
+        def loss(weights):
+            return torch.func.functional_call(model, weights, (ids,), {"labels": ids}).loss
+
+        return torch.func.grad(loss)(dict(model.named_parameters()))
+
+    torch.testing.assert_close(*map(gradients, pair("gemma2", "cpu", num_hidden_layers=1)), rtol=1e-4, atol=1e-5)
+
+
 def halve_output(module):
     module.register_forward_hook(lambda _, __, out: (out[0] / 2, *out[1:]) if isinstance(out, tuple) else out / 2)
 

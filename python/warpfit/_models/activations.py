@@ -28,5 +28,5 @@ def activation_name(activation: Any) -> str | None:
     if is_hooked(activation):
         return None
     if kind is torch.nn.GELU:
-        return GELUS.get(activation.approximate)  # type: ignore[arg-type]
+        return GELUS.get(str(activation.approximate))
     return _BY_CLASS.get((kind.__module__, kind.__name__))

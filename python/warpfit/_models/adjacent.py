@@ -69,7 +69,7 @@ def _can_move(parts: Sequence[Tensor]) -> bool:
     return len({id(part) for part in parts}) == len(parts) and all(
         is_plain(part)
         and part.layout == torch.strided
-        and (part.is_cuda or (part.is_cpu and not part.is_shared()))
+        and (part.is_cuda or (part.is_cpu and not part.untyped_storage().is_shared()))
         and (part.device, part.dtype, part.shape[1:]) == (first.device, first.dtype, first.shape[1:])
         and part.is_contiguous()
         # A view of a flat buffer, as sharded optimisers make, must stay in it.

@@ -13,9 +13,11 @@ from .._attention_operator import Settings, Tensors
 from .._block_table import trace_with
 from .._dispatch import FLOAT_DTYPES
 from .._report import Skipped, skipped_modules
+from .._scope import entered
 from .._traced import NO_MODS, Mods
 from .architecture import supports_sdpa
 from .mask import Mask, additive
+from .modules import is_transformed
 
 type _Result = tuple[Tensor, Tensor | None]
 
@@ -31,17 +33,15 @@ def attention_forward(
     **options: Any,
 ) -> _Result:
     """Takes `[B, H, L, D]` and gives `[B, L, H, D]`. Where there is a mask, it alone says which keys are kept."""
-    if options.get("output_attentions") or query.dtype not in FLOAT_DTYPES or not (query.is_cuda or query.is_cpu):
-        reason = (
-            "output_attentions=True asks for the scores, which fused attention never stores"
-            if options.get("output_attentions")
-            else f"it was called with {query.dtype} on {query.device.type}, which warpfit does not serve"
-        )
+    if (reason := _why_not(query, options)) is not None:
         return _stock(reason, False, module, query, key, value, attention_mask, dropout, scaling, options)
 
     kept, lengths, mods = None, None, NO_MODS
     causal, top_left, left, right = False, False, None, None
     if type(attention_mask) is Mask:
+        if attention_mask.is_outside_its_blocks():
+            with entered(attention_mask.blocks):
+                return attention_forward(module, query, key, value, attention_mask, dropout, scaling, **options)
         kept, lengths, mods = attention_mask.kept, attention_mask.kv_lengths, attention_mask.mods
         causal, top_left = attention_mask.causal, attention_mask.top_left
         left, right = attention_mask.left, attention_mask.right
@@ -110,6 +110,14 @@ def paged_attention_forward(
     settings = Settings(scaling, True, False, None if window is None else window - 1, None, options.get("softcap"))
     out: Tensor = attend(tensors, settings._replace(longest_q=_hint(options.get("max_seqlen_q"))))[0]
     return out.transpose(1, 2).contiguous(), None
+
+
+def _why_not(query: Tensor, options: dict[str, Any]) -> str | None:
+    if options.get("output_attentions"):
+        return "output_attentions=True asks for the scores, which fused attention never stores"
+    if query.dtype not in FLOAT_DTYPES or not (query.is_cuda or query.is_cpu):
+        return f"it was called with {query.dtype} on {query.device.type}, which warpfit does not serve"
+    return "it was called under a torch.func transform" if is_transformed() else None
 
 
 def _implied_band(module: Module, queries: int, options: dict[str, Any]) -> tuple[bool, bool, int | None, int | None]:

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from .._core import is_direct
 from .._rotary import rotary
-from .._scope import entered, scope
+from .._scope import entered
 from .attention_function import attention_forward
 from .job import Job
 from .joined import Joining, join, joined_linear
@@ -106,7 +105,7 @@ class FusedAttention(Joining):
         if heads is None:
             q, k, v = [layer(x).view(shape) for layer in layers]
         else:
-            heads, counts = heads.view(shape), [layer.weight.shape[0] // width for layer in layers]
+            heads, counts = heads.view(shape), [layer._parameters["weight"].shape[0] // width for layer in layers]
             if halves is not None and not norms and not heads.requires_grad:
                 rotary(heads.narrow(2, 0, counts[0] + counts[1]), halves[0], halves[1], inplace=True)
                 return heads.transpose(1, 2).split_with_sizes(counts, 1)
@@ -127,7 +126,7 @@ class FusedLayer(Extension):
 
     def forward(self, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         mask = kwargs.get("attention_mask")
-        if type(mask) is Mask and not is_dynamo_compiling() and mask.blocks != scope.state and not scope.state:
+        if type(mask) is Mask and mask.is_outside_its_blocks():
             with entered(mask.blocks):
                 return self.forward(hidden_states, *args, **kwargs)
         parts: dict[str, Any] = self._modules

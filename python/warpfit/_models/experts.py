@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.nn import Module
 
 from .._moe import moe
 from .._quantized import Quantized
@@ -51,7 +50,7 @@ def experts_forward(experts: Any, hidden_states: Tensor, top_k_index: Tensor, to
         if not is_dynamo_compiling():
             reason = _UNKNOWN_GATE if gate is None else "its weights are not dense float16, bfloat16 or float32"
             skipped_modules[Skipped(type(experts).__name__, reason)] = None
-        stock = type(experts).forward.__wrapped__  # type: ignore[attr-defined]
+        stock = type(experts).forward.__wrapped__
         is_wide = hidden_states.itemsize > 4
         return (stock if is_wide else grouped_mm_experts_forward)(experts, hidden_states, top_k_index, top_k_weights)
     gate_up, down = experts.gate_up_proj, experts.down_proj
@@ -95,7 +94,7 @@ def rewrite(job: Job) -> None:
                 job.skip(name, reason)
 
 
-def _why_not(job: Job, experts: Module | Any) -> str | None:
+def _why_not(job: Job, experts: Any) -> str | None:
     if (reason := why_unregistered()) is not None:
         return reason
     chosen = experts.config._experts_implementation

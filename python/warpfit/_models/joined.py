@@ -18,7 +18,7 @@ from .._quantized import SCALE_BLOCK
 from .._quantized_layers import align_scalings
 from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
 from .adjacent import is_plain, make_adjacent, whole_of, with_gradient
-from .modules import Extension, constant_when_compiled, has_global_hooks, is_hooked
+from .modules import Extension, constant_when_compiled, has_global_hooks, is_hooked, is_transformed
 
 
 def is_ours(layer: Module) -> bool:
@@ -67,20 +67,23 @@ def joined_linear(
     residual: Tensor | None = None,
 ) -> Tensor | None:
     """`linear` with the layers' weights stacked. None, having done nothing, if they must be called one by one."""
+    weights, biases = [], []
     for layer in layers:
-        if not is_ours(layer):
+        # Attributes are slow to reach through a module. Wrappers that hold the parameters elsewhere remove these.
+        parameters = layer._parameters if is_ours(layer) else {}
+        if "weight" not in parameters or "bias" not in parameters:
             return None
+        weights.append(parameters["weight"])
+        if parameters["bias"] is not None:
+            biases.append(parameters["bias"])
     if type(x) is not Tensor or has_global_hooks():
         return None
-    first = layers[0]
-    weight, bias = first.weight, first.bias
+    first, weight, bias = layers[0], weights[0], biases[0] if biases else None
     scaling = None if type(first) is Linear else first.scaling()
     if not is_plain(weight) or (weight.dtype not in FLOAT_DTYPES if scaling is None else weight.itemsize > 1):
         return None
     is_eager = not is_dynamo_compiling()
     if len(layers) > 1:
-        weights = [layer.weight for layer in layers]
-        biases = [layer.bias for layer in layers if layer.bias is not None]
         scalings = [] if scaling is None else [layer.scaling() for layer in layers if type(layer) is type(first)]
         global_scale, format = (None, "") if scaling is None else scaling[1:]
         scales = [each[0] for each in scalings if each[1] is global_scale]
@@ -102,7 +105,7 @@ def joined_linear(
     operands = (x, None, weight, scaling, bias, residual, activation, gated, None)
     if is_eager and (out := try_linear(record, *operands)) is not None:
         return out
-    if x.is_nested or x.layout != torch.strided or torch._C._are_functorch_transforms_active():
+    if x.is_nested or x.layout != torch.strided or is_transformed():
         return None
     return general_linear(*operands) if scaling is not None or can_hold(weight) else None
 
@@ -142,17 +145,8 @@ def _forward(
     gated: bool,
 ) -> Tensor:
     scaling = (_stacked(scales), global_scale, format) if scales else None
-    operands = (
-        x,
-        None,
-        _stacked(weights),
-        scaling,
-        _stacked(biases) if biases else None,
-        None,
-        activation,
-        gated,
-        None,
-    )
+    bias = _stacked(biases) if biases else None
+    operands = (x, None, _stacked(weights), scaling, bias, None, activation, gated, None)
     out = try_linear(record, *operands)
     return general_linear(*operands) if out is None else out
 

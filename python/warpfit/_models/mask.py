@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.utils._pytree import tree_map_only
 
 from .._scope import scope
@@ -25,8 +26,11 @@ class Mask:
         self.kv_lengths: Tensor | None = None
         self.kept: Tensor | None = None  # Boolean or additive. It has a row for each query only as a last resort.
         self.mods: Mods = NO_MODS
-        # Checkpointing runs a layer again on autograd's thread, where the caller's `with` blocks are not open.
         self.blocks = scope.state
+
+    def is_outside_its_blocks(self) -> bool:
+        """Checkpointing runs a layer again on autograd's thread, where the caller's `with` blocks are not open."""
+        return not is_dynamo_compiling() and self.blocks != "" and scope.state == ""
 
     def dense(self) -> Tensor:
         if "built" not in self.__dict__:

@@ -56,7 +56,7 @@ def _describe(request: dict[str, Any]) -> Mask:
     is_band = _set_band(mask, function, first, request)
     if is_band or (queries > 1 and _set_function(mask, function, q_offset, kv_offset, request)):
         if (padding := request.get("attention_mask")) is not None:
-            kept = masking_utils.prepare_padding_mask(padding, keys, kv_offset)
+            kept: Any = masking_utils.prepare_padding_mask(padding, keys, kv_offset)
             starts_together = is_band and not isinstance(first, Tensor) and first == 0
             _set_padding(mask, kept[:, kv_offset : kv_offset + keys].bool(), queries, starts_together)
     else:

@@ -35,7 +35,8 @@ class FusedMlp(Joining):
         return add_onto(residual, getattr(self, form.rest[-1]), hidden)
 
     def joined_layers(self) -> Sequence[Module]:
-        return [getattr(self, name) for name in self.warpfit_form.inputs]
+        layers: dict[str, Any] = self._modules
+        return [layers[name] for name in self.warpfit_form.inputs]
 
 
 def add_onto(residual: Tensor | None, layer: Module, x: Any) -> Tensor:

@@ -8,10 +8,13 @@ from functools import cache
 from types import CodeType
 from typing import Any
 
+import torch
 from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
 HOOKED = "it has hooks, or its forward was replaced"
+
+is_transformed = torch._C._are_functorch_transforms_active  # By torch.func, which the operations do not support.
 
 
 def is_hooked(module: Module) -> bool:
@@ -90,17 +93,18 @@ class Extension(Module):
         return ", ".join(filter(None, (super().extra_repr(), "kernels=warpfit")))
 
 
-def extend(module: Module, mixin: type[Extension]) -> None:
+def extend(module: Module, mixin: type) -> None:
     """Gives the module a subclass of its class, of the same name, in which `mixin` comes first."""
     if not isinstance(module, mixin):
-        module.__class__ = _extended(mixin, type(module))
+        stock: type = type(module)
+        module.__class__ = _extended(mixin, stock)
 
 
 @cache
-def _extended(mixin: type[Extension], stock: type[Module]) -> type[Module]:
+def _extended(mixin: type, stock: type) -> type[Module]:
     # transformers finds a class's source by its module, and names the class in configurations and device maps.
     return type(stock.__name__, (mixin, stock), {"__module__": stock.__module__, "_warpfit_made": True})
 
 
-def _new_extended(mixin: type[Extension], stock: type[Module]) -> Module:
+def _new_extended(mixin: type, stock: type) -> Module:
     return object.__new__(_extended(mixin, stock))

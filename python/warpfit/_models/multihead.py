@@ -13,7 +13,7 @@ from ..nn import can_hold
 from .attention import USUAL_SHAPE
 from .job import Job
 from .mask import additive
-from .modules import HOOKED, Extension, extend, is_hooked
+from .modules import HOOKED, Extension, extend, is_hooked, is_transformed
 
 _WANTS_WEIGHTS = "it was called with need_weights=True, torch's default, and fused attention never stores the scores"
 _FAST_PATH = (
@@ -44,7 +44,7 @@ class FusedMultiheadAttention(Extension):
         causal = is_causal and key_padding_mask is None
         mask = None if attn_mask is None or causal else _kept(attn_mask)
         if mask is not None and mask.dim() == 3:
-            mask = mask.unflatten(0, (-1, self.num_heads))
+            mask = torch.unflatten(mask, 0, (-1, self.num_heads))
         if key_padding_mask is not None:
             padding = _kept(key_padding_mask)[:, None, None, :]
             mask = padding if mask is None else additive(mask, q.dtype) + additive(padding, q.dtype)
@@ -59,7 +59,7 @@ class FusedMultiheadAttention(Extension):
         """Torch keeps what is unusual, and what it refuses."""
         if not all(can_hold(each) and not each.is_nested and each.dim() == 3 for each in (query, key, value)):
             return False
-        if not can_hold(self.out_proj.weight) or torch._C._are_functorch_transforms_active():
+        if not can_hold(self.out_proj.weight) or is_transformed():
             return False
         across, along = (0, 1) if self.batch_first else (1, 0)
         batch, pairs = query.shape[across], (query.shape[along], key.shape[along])
@@ -83,7 +83,7 @@ class FusedMultiheadAttention(Extension):
             biases = (None, None, None) if bias is None else bias.chunk(3)
             projected = [linear(*each) for each in zip((query, key, value), weights, biases, strict=True)]
         order = (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
-        return [each.unflatten(2, (self.num_heads, -1)).permute(order) for each in projected]
+        return [torch.unflatten(each, 2, (self.num_heads, -1)).permute(order) for each in projected]
 
 
 def _kept(hidden: Tensor) -> Tensor:

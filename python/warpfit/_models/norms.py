@@ -9,7 +9,7 @@ from torch.nn import Module
 from .._norm import rms_norm
 from ..nn import can_hold
 from .job import Job
-from .modules import HOOKED, Extension, extend, fingerprint, is_hooked
+from .modules import HOOKED, Extension, extend, fingerprint, is_hooked, is_transformed
 
 # Each form's `forward` and `_norm`, with the attribute that holds its epsilon and what it adds to its weight.
 _FORMS = {
@@ -28,13 +28,10 @@ class FusedRmsNorm(Extension):
         if len(args) == 1 and not kwargs:
             x, weight = args[0], self.weight
             # The forms differ in what they make of mixed dtypes.
-            if type(x) is Tensor and x.dtype == weight.dtype and can_hold(weight) and not _is_transformed():
+            if type(x) is Tensor and x.dtype == weight.dtype and can_hold(weight) and not is_transformed():
                 epsilon, offset = self.warpfit_form
                 return rms_norm(x, weight, getattr(self, epsilon), weight_offset=offset)
         return super().forward(*args, **kwargs)
-
-
-_is_transformed = torch._C._are_functorch_transforms_active
 
 
 def rewrite(job: Job) -> None:
