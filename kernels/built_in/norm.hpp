@@ -32,6 +32,7 @@ struct StreamingTeam {
   [[nodiscard]] WARPFIT_PORTABLE Row open(const TypedView& row) const { return {row, columns}; }
   /// Stores `make(piece)` for each piece, and opens the rounded values.
   template <class Make>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): most rows are only stored.
   WARPFIT_PORTABLE Row write(const TypedView& row, const Make& make) const {
     each([&](Piece piece) { QuadAccess::store(row, piece, columns, make(piece)); });
     return open(row);
@@ -49,7 +50,7 @@ struct StreamingTeam {
 };
 
 template <class Team, class Make>
-WARPFIT_PORTABLE typename Team::Values values_from(const Make& make) {
+WARPFIT_PORTABLE Team::Values values_from(const Make& make) {
   typename Team::Values values;
   WARPFIT_UNROLL
   for (int i = 0; i < Team::kWidth; ++i) values.at[i] = make(i);
@@ -89,16 +90,16 @@ WARPFIT_PORTABLE RowStatistics statistics_of(const NormParams& p, Team& team, co
 }
 
 template <class Team>
-WARPFIT_PORTABLE typename Team::Values scaled_by(const NormParams& p, const typename Team::Row& weight,
-                                                 typename Team::Piece piece, const typename Team::Values& values) {
+WARPFIT_PORTABLE Team::Values scaled_by(const NormParams& p, const typename Team::Row& weight,
+                                        typename Team::Piece piece, const typename Team::Values& values) {
   if (!is_given(weight.view)) return values;
   const auto factors = weight[piece];
   return values_from<Team>([&](int i) { return values.at[i] * (factors.at[i] + p.weight_offset); });
 }
 
 template <class Team>
-WARPFIT_PORTABLE typename Team::Values added_to(const typename Team::Row& row, typename Team::Piece piece,
-                                                const typename Team::Values& values) {
+WARPFIT_PORTABLE Team::Values added_to(const typename Team::Row& row, typename Team::Piece piece,
+                                       const typename Team::Values& values) {
   if (!is_given(row.view)) return values;
   const auto terms = row[piece];
   return values_from<Team>([&](int i) { return values.at[i] + terms.at[i]; });

@@ -20,13 +20,13 @@ struct NormConfig {
 template <NormConfig C>
 struct HoldingTeam {
   using Access = VectorAccess<C.features>;
-  using Values = typename Access::Values;
+  using Values = Access::Values;
   using Piece = int;
   static constexpr int kWidth = Access::kWidth;
 
   struct Row {
     TypedView view;
-    typename Access::Raw raw[C.pieces];
+    Access::Raw raw[C.pieces];
     __device__ __forceinline__ Values operator[](Piece piece) const { return Access::decode(view.type, raw[piece]); }
   };
 

@@ -125,9 +125,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], state: str) -> None:
 
 
 def _differentiate(ctx: Any, grad_x: Tensor, grad_k: Tensor | None = None) -> tuple[Tensor | None, ...]:
-    tensors = (grad_x, grad_k, *ctx.saved_tensors)
-    run = _rotate if is_direct(*tensors) and not torch.is_grad_enabled() else _operator
-    gradients = tuple(run(*tensors, *ctx.options))
+    others = (grad_k, *ctx.saved_tensors)
+    run = _rotate if is_direct(grad_x, *others) and not torch.is_grad_enabled() else _operator
+    gradients = tuple(run(grad_x, *others, *ctx.options))
     return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
 
