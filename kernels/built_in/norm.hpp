@@ -30,6 +30,7 @@ struct StreamingTeam {
   [[nodiscard]] WARPFIT_PORTABLE bool has(Piece piece, int i) const { return piece + i < columns; }
 
   [[nodiscard]] WARPFIT_PORTABLE Row open(const TypedView& row) const { return {row, columns}; }
+  WARPFIT_PORTABLE void expect(const TypedView& /*row*/) const {}
   /// Stores `make(piece)` for each piece, and opens the rounded values.
   template <class Make>
   // NOLINTNEXTLINE(modernize-use-nodiscard): most rows are only stored.
@@ -134,6 +135,11 @@ WARPFIT_PORTABLE void differentiate_rows(const NormParams& p, Team& team, u32 te
     const auto x = team.open(row_of(p.at[kX], row));
     const auto grad_out = team.open(row_of(p.at[kGradOut], row));
     const auto grad_sum = team.open(row_of(p.at[kGradSum], row));
+    if (const u32 next = row + p.teams; next < p.rows) {
+      team.expect(row_of(p.at[kX], next));
+      team.expect(row_of(p.at[kGradOut], next));
+      team.expect(row_of(p.at[kGradSum], next));
+    }
     const RowStatistics statistics = statistics_of(p, team, x);
     const auto slope = [&](auto piece) { return scaled_by<Team>(p, weight, piece, grad_out[piece]); };
     const auto times_normalized = [&](auto piece, const auto& factors) {

@@ -18,6 +18,35 @@ extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_sum_rows
   run_pointwise(params, lane_in_grid());
 }
 
+/// `params.sums` is one row. The additions' order depends on the shape alone.
+extern "C" __global__ void __launch_bounds__(kSumThreads) warpfit_sum_all_rows(const SumRowsParams params) {
+  constexpr int kRowsAtOnce = kSumThreads / kQuadsPerSum;
+  constexpr int kLoadsInFlight = 4;
+  const i64 column = ((i64{blockIdx.x} * kQuadsPerSum) + (threadIdx.x % kQuadsPerSum)) * kQuad;
+  follow_previous_kernel();
+  Quad sums{};
+  for (i64 first = threadIdx.x / kQuadsPerSum; first < params.input_rows; first += kLoadsInFlight * kRowsAtOnce) {
+    RawQuad raw[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const i64 row = first + (i * kRowsAtOnce);
+      raw[i] = fetch(params.input, place_at(row, column, row < params.input_rows ? params.columns : column));
+    }
+    for (const RawQuad& each : raw) {
+      const Quad values = decode(params.input.type, each);
+      for (int i = 0; i < kQuad; ++i) sums.at[i] += values.at[i];
+    }
+  }
+
+  __shared__ Quad shares[kSumThreads];
+  for (u32 half = kSumThreads / 2; half >= kQuadsPerSum; half /= 2) {
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) shares[threadIdx.x] = sums;
+    __syncthreads();
+    for (int i = 0; i < kQuad && threadIdx.x < half; ++i) sums.at[i] += shares[threadIdx.x + half].at[i];
+  }
+  if (threadIdx.x < kQuadsPerSum) store_floats(params.sums, place_at(0, column, params.columns), sums);
+}
+
 extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_copy_groups(const CopyGroupsParams params) {
   run_pointwise(params, lane_in_grid());
 }

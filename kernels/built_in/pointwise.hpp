@@ -93,6 +93,11 @@ struct SumRowsParams {
 
 inline constexpr int kRowsPerSum = 32;
 
+/// On a GPU, one launch sums up to this many rows. A thread block takes a few quads of every row.
+inline constexpr int kMostRowsInOneSum = 4096;
+inline constexpr int kQuadsPerSum = 4;
+inline constexpr int kSumThreads = 512;
+
 WARPFIT_PORTABLE void run_pointwise(const SumRowsParams& params, Lane lane) {
   const i64 groups = (params.input_rows + kRowsPerSum - 1) / kRowsPerSum;
   for_each_quad({0, 0, groups, params.columns}, lane, [&](const Place& place) {

@@ -58,6 +58,11 @@ struct HoldingTeam {
     return row;
   }
 
+  /// Brings a row that will be opened into L2.
+  __device__ __forceinline__ void expect(const TypedView& view) const {
+    if (is_given(view)) each([&](Piece piece) { prefetch_line(Access::address(view, column_of(piece))); });
+  }
+
   template <class Make>
   __device__ __forceinline__ Row write(const TypedView& view, const Make& make) const {
     Row row{view};
@@ -89,11 +94,8 @@ struct HeldNorm {
     HoldingTeam<C> team{Crew(C.team_size), p.columns};
     // When few rows are decoded, the weight alone comes from memory and not from the previous kernel.
     if (C.features.dependent_launch && blockIdx.x == 0) {
-      team.each([&](int piece) {
-        for (const int slot : kParameters) {
-          if (is_given(p.at[slot])) prefetch_line(Access::address(p.at[slot], team.column_of(piece)));
-        }
-      });
+      team.expect(p.at[norm_slot::kWeight]);
+      team.expect(p.at[norm_slot::kBias]);
     }
     Access::take_turn();
     if (team.crew.index() < p.teams) run_norm<C.backward>(p, team, team.crew.index());
@@ -101,7 +103,6 @@ struct HeldNorm {
 
  private:
   using Access = VectorAccess<C.features>;
-  static constexpr int kParameters[]{norm_slot::kWeight, norm_slot::kBias};
 
   /// So that the compiler drops what this configuration does not need.
   template <int Slot = 0>

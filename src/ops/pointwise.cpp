@@ -15,12 +15,16 @@
 namespace warpfit::ops {
 namespace {
 
+struct SumAllRowsParams : kernels::SumRowsParams {};
+
 template <class Params>
 constexpr std::string_view kEntry = "warpfit_apply";
 template <>
 constexpr std::string_view kEntry<kernels::DifferentiateParams> = "warpfit_differentiate";
 template <>
 constexpr std::string_view kEntry<kernels::SumRowsParams> = "warpfit_sum_rows";
+template <>
+constexpr std::string_view kEntry<SumAllRowsParams> = "warpfit_sum_all_rows";
 template <>
 constexpr std::string_view kEntry<kernels::CopyGroupsParams> = "warpfit_copy_groups";
 template <>
@@ -44,11 +48,23 @@ void run(const Params& params, std::int64_t rows, std::int64_t columns, int devi
   kernel_for<Params>(device).launch(looping_grid(quads, kernels::kPointwiseThreads, device), &params, stream);
 }
 
+kernels::SumRowsParams sum_params(const Tensor& input, const Tensor& sums) {
+  return {typed_view(matrix_of(input)), typed_view(matrix_of(sums)), rows_of(input), columns_of(input)};
+}
+
 /// Sums each group of rows into a row of `sums`.
 void sum_groups(const Tensor& input, const Tensor& sums, Stream stream) {
-  const kernels::SumRowsParams params{typed_view(matrix_of(input)), typed_view(matrix_of(sums)), rows_of(input),
-                                      columns_of(input)};
-  run(params, rows_of(sums), columns_of(sums), input.device, stream);
+  run(sum_params(input, sums), rows_of(sums), columns_of(sums), input.device, stream);
+}
+
+void sum_in_one_launch(const Tensor& input, const Tensor& sums, Stream stream) {
+  if (is_empty(sums)) return;
+  const SumAllRowsParams params{sum_params(input, sums)};
+  const std::int64_t blocks = divide_up(params.columns, std::int64_t{kernels::kQuad} * kernels::kQuadsPerSum);
+  const hardware::ContextGuard context(input.device);
+  kernel_for<SumAllRowsParams>(input.device)
+      .launch({.grid = {static_cast<unsigned>(blocks), 1, 1}, .threads = kernels::kSumThreads, .dependent = true},
+              &params, stream);
 }
 
 }  // namespace
@@ -96,6 +112,10 @@ void clear_padding(const Tensor& out, const kernels::GroupParams& groups, Stream
 
 // NOLINTNEXTLINE(misc-no-recursion): each level has 32 times fewer rows.
 void sum_rows(const Tensor& input, const Tensor& sums, Stream stream) {
+  if (input.device != kHost && input.shape[0] <= kernels::kMostRowsInOneSum) {
+    sum_in_one_launch(input, sums, stream);
+    return;
+  }
   Tensor groups = input;
   groups.shape[0] = divide_up(input.shape[0], kernels::kRowsPerSum);
   if (groups.shape[0] == 1) {

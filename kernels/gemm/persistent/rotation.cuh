@@ -7,27 +7,32 @@ namespace warpfit::kernels {
 
 /// Rotary embedding of one consumer's tile, which holds whole heads. wgmma leaves both values of a pair in one thread.
 ///
-/// The angles wait in a `Writer`'s registers. They are counted in pairs as a chunk's are: for each 64 rows, the
-/// cosines and then the sines.
+/// The angles wait in a `Writer`'s registers. For each 64 rows there are the cosines and then the sines, each in the
+/// order of the sums.
 template <PersistentConfig C>
 class Rotation {
  public:
-  /// Starts the loads of those angles that wait in the registers of this chunk.
-  __device__ __forceinline__ static void load(u32 (&words)[kPairsPerChunk], int chunk, const PersistentParams& params,
+  /// Starts the loads. They have no condition, which would make the warp wait to move them: rows that are not rotated
+  /// read the last one.
+  template <int Chunks>
+  __device__ __forceinline__ static void load(u32 (&words)[Chunks][kPairsPerChunk], const PersistentParams& params,
                                               Origin origin) {
-    EpilogueParams bounds{};
-    bounds.rows = origin.column < params.rotated_columns ? params.epilogue.rows : 0;
-    bounds.columns = kHead;
+    const int last = params.epilogue.rows - 1;
+    const int first = origin.column < params.rotated_columns ? origin.row + (lane_index() / 4) : last;
 #pragma unroll
-    for (int word = 0; word < kPairsPerChunk; word += 2) {
-      const int index = ((chunk * kPairsPerChunk) + word) / 2;
-      if (2 * index >= C.angle_words()) break;
-      const int table = index / kPairsPerTable;
-      const ChunkAccess<Type::fp32, true> angles(params.angles[table % 2], bounds,
-                                                 {origin.row + (table / 2 * kMmaRows), 0});
-      const Pair pair = angles.load(index % kPairsPerTable);
-      words[word] = __float_as_uint(pair.low);
-      words[word + 1] = __float_as_uint(pair.high);
+    for (int line = 0; line < 4 * C.group_rows / kMmaRows; ++line) {
+      const int table = line / 2;
+      const int lower = line % 2;
+      const View& view = params.angles[table % 2];
+      const int row = min(first + (table / 2 * kMmaRows) + (8 * lower), last);
+      const auto* pairs = static_cast<const uint2*>(view.data) + (row * (view.row_stride >> 1)) + (lane_index() % 4);
+#pragma unroll
+      for (int group = 0; group < kGroupsApart; ++group) {
+        const int word = (table * kHead / 4) + (4 * group) + (2 * lower);
+        const uint2 pair = pairs[4 * group];
+        words[word / kPairsPerChunk][word % kPairsPerChunk] = pair.x;
+        words[word / kPairsPerChunk][(word % kPairsPerChunk) + 1] = pair.y;
+      }
     }
   }
 
@@ -62,7 +67,6 @@ class Rotation {
  private:
   static constexpr int kHead = C.rotated_head;
   static constexpr int kGroupsApart = kHead / 16;
-  static constexpr int kPairsPerTable = kHead / 8;
 
   float angles_[kHead / 2];
 };

@@ -21,10 +21,7 @@ class Writer {
     origin_ = origin;
     next_chunk_ = 0;
     if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual();
-    if constexpr (kRotates) {
-#pragma unroll
-      for (int chunk = C.deferred_store ? kChunks : 0; chunk < kHeldChunks; ++chunk) load_angles(chunk);
-    }
+    if constexpr (kRotates && !C.deferred_store) Rotation<C>::load(held_, params_, origin_);
   }
 
   /// Called while the tensor cores are busy, at least once for each chunk.
@@ -80,11 +77,12 @@ class Writer {
     if (C.deferred_store && holds_tile_) staging_.write(held_[chunk], corner(held_origin_, chunk), columns(chunk));
   }
 
-  __device__ __forceinline__ void load_angles(int chunk) { Rotation<C>::load(held_[chunk], chunk, params_, origin_); }
-
   __device__ __forceinline__ void exchange(int chunk) {
     write_held(chunk);
-    if constexpr (kRotates) load_angles(chunk);
+    // After the last chunk has left, because each one's fence would wait for the loads.
+    if constexpr (kRotates) {
+      if (chunk == kChunks - 1) Rotation<C>::load(held_, params_, origin_);
+    }
     if constexpr (kHoldsResidual) {
       const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
 #pragma unroll

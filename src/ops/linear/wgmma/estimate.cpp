@@ -91,7 +91,7 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
   const double block = slowest({mma, kLoadLatencyCycles / c.stages, kBarrierCycles}, kSplitSharpness);
   const int sums = c.height() * c.width;
   const double store = sums * kStoreCyclesPerSum * (c.store == kernels::Store::boxes ? 1 : kUnalignedFactor);
-  constexpr double kRotationCyclesPerSum = 2.0 / 128;  // Two instructions, on 128 lanes.
+  constexpr double kRotationCyclesPerSum = 0.03;
   const double activation = sums * ((p.activation == Activation::none ? 0 : kActivationCyclesPerSum) +
                                     (c.rotated_head > 0 ? kRotationCyclesPerSum : 0));
   const double exposed =
