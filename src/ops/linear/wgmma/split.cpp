@@ -31,10 +31,8 @@ std::string literal(const SplitConfig& c) {
       ops::literal(c.epilogue));
 }
 
-int knob(const char* name, int usual) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : usual;
-}
+/// What is prefetched must stay in L2 until it is used, beside what the previous kernel is reading.
+constexpr std::int64_t kMostPrefetchedBytes = std::int64_t{16} << 20;
 constexpr int kMostStages = 12;
 /// Each tile of the weight would order the same x again.
 constexpr int kMostTokensToOrderInside = 16;
@@ -140,8 +138,7 @@ class SplitCandidate final : public GemmCandidate {
     }
     // With so few rows that all their tiles run at once, memory would idle until the previous kernel has ended.
     const bool prefetches = tiles <= clusters_ && tiles <= std::int64_t{call.row_groups.count} * params.raster.columns;
-    params.prefetch_blocks =
-        static_cast<int>((knob(call.gated ? "UP" : "DOWN", 16) << 20) / (blocks * c.weight_tile().bytes()));
+    params.prefetch_blocks = static_cast<int>(kMostPrefetchedBytes / (blocks * c.weight_tile().bytes()));
     kernels::GroupedSplitParams grouped{.split = params,
                                         .x = {params.x},
                                         .groups = call.groups,
