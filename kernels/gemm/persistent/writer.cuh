@@ -9,7 +9,7 @@ namespace warpfit::kernels {
 /// Adds the residual to one warp's outputs and writes them, a chunk at a time.
 ///
 /// With `deferred_store`, a finished tile waits in registers. While the next tile is multiplied, each chunk leaves, and
-/// its registers take the new tile's residual or angles. Neither then costs the tensor cores any time.
+/// later its registers take the new tile's residual or angles. Neither then costs the tensor cores any time.
 template <PersistentConfig C>
 class Writer {
  public:
@@ -19,19 +19,24 @@ class Writer {
   /// `origin` is the warp's.
   __device__ __forceinline__ void begin_tile(Origin origin) {
     origin_ = origin;
-    next_chunk_ = 0;
-    if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual();
+    block_ = 0;
+    if constexpr (kE.has_residual && !kHoldsResidual) {
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk) prefetch_residual(chunk);
+    }
     if constexpr (kRotates && !C.deferred_store) Rotation<C>::load(held_, params_, origin_);
   }
 
-  /// Called while the tensor cores are busy, at least once for each chunk.
+  /// Called for each block of K while the tensor cores are busy with it. There are at least as many blocks as chunks.
   __device__ __forceinline__ void use_spare_time() {
-    if (next_chunk_ == kChunks) return;
+    if (block_ < kChunks) {
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (chunk == next_chunk_) exchange(chunk);
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        if (chunk == block_) exchange(chunk);
+      }
     }
-    ++next_chunk_;
+    if constexpr (kHoldsResidual) fetch_residual(params_.k_blocks - block_);
+    ++block_;
   }
 
   __device__ __forceinline__ void end_tile(const Finisher<C>& finisher, const Sums<C>& sums) {
@@ -83,7 +88,18 @@ class Writer {
     if constexpr (kRotates) {
       if (chunk == kChunks - 1) Rotation<C>::load(held_, params_, origin_);
     }
-    if constexpr (kHoldsResidual) {
+  }
+
+  /// All SMs reach a tile together, so its residual goes to L2 in parts, and to registers only in the last blocks.
+  __device__ __forceinline__ void fetch_residual(int blocks_left) {
+    if (blocks_left > 3 * kChunks) return;
+    if (blocks_left > kChunks) {
+      if (const int step = (3 * kChunks) - blocks_left; step % 2 == 0) prefetch_residual(step / 2);
+      return;
+    }
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (chunk != kChunks - blocks_left) continue;
       const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
 #pragma unroll
       for (int i = 0; i < kPairsPerChunk; ++i) {
@@ -146,15 +162,12 @@ class Writer {
     if constexpr (kStaged && !C.deferred_store) staging_.write(held_[chunk], corner(origin_, chunk), columns(chunk));
   }
 
-  __device__ __forceinline__ void prefetch_residual() const {
+  __device__ __forceinline__ void prefetch_residual(int chunk) const {
     constexpr int kLinesPerRow = kChunkColumns * kBytes<kE.residual> / 128;
-#pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const Origin first = corner(origin_, chunk);
-      const int column = first.column + ((lane_index() % kLinesPerRow) * kChunkColumns / 2);
-      prefetch_line(address_of<kE.residual>(bounds_.residual, min(first.row + (lane_index() / 2), bounds_.rows - 1),
-                                            min(column, bounds_.columns - 1)));
-    }
+    const Origin first = corner(origin_, chunk);
+    const int column = first.column + ((lane_index() % kLinesPerRow) * kChunkColumns / 2);
+    prefetch_line(address_of<kE.residual>(bounds_.residual, min(first.row + (lane_index() / 2), bounds_.rows - 1),
+                                          min(column, bounds_.columns - 1)));
   }
 
   const PersistentParams& params_;
@@ -163,7 +176,7 @@ class Writer {
   Origin origin_{};
   Origin held_origin_{};
   bool holds_tile_ = false;
-  int next_chunk_ = 0;
+  int block_ = 0;
   u32 held_[kHeldChunks][kPairsPerChunk]{};
 };
 
