@@ -3,6 +3,7 @@
 #include "warpfit/attention.hpp"
 #include "warpfit/attention_plan.hpp"
 #include "warpfit/cache.hpp"
+#include "warpfit/cross_entropy.hpp"
 #include "warpfit/device.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/grouped.hpp"

@@ -19,12 +19,21 @@ class Crew {
     return {size_ > kWarp ? threadIdx.x : threadIdx.x & (size_ - 1), static_cast<u32>(size_)};
   }
 
-  /// Every thread gets the same sum.
+  /// Every thread gets the same result.
   __device__ __forceinline__ float add(float value) {
+    return reduce(value, [](float first, float second) { return first + second; });
+  }
+  __device__ __forceinline__ float largest(float value) {
+    return reduce(value, [](float first, float second) { return fmaxf(first, second); });
+  }
+
+ private:
+  template <class Combine>
+  __device__ __forceinline__ float reduce(float value, Combine combine) {
     const u32 lanes = size_ >= kWarp ? kWholeWarp : ((1U << size_) - 1) << (threadIdx.x % kWarp & -size_);
 #pragma unroll
     for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      if (distance < size_) value += __shfl_xor_sync(lanes, value, distance);
+      if (distance < size_) value = combine(value, __shfl_xor_sync(lanes, value, distance));
     }
     if (size_ <= kWarp) return value;
 
@@ -34,11 +43,10 @@ class Crew {
     if (threadIdx.x % kWarp == 0) of_warp[turn_][threadIdx.x / kWarp] = value;
     __syncthreads();
     value = of_warp[turn_][0];
-    for (int warp = 1; warp < size_ / kWarp; ++warp) value += of_warp[turn_][warp];
+    for (int warp = 1; warp < size_ / kWarp; ++warp) value = combine(value, of_warp[turn_][warp]);
     return value;
   }
 
- private:
   int size_;
   int turn_ = 0;
 };

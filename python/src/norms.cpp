@@ -1,4 +1,4 @@
-// Norms and rotary embedding. A `try_` function is the usual eager call in one step, like `try_linear`.
+// Norms, rotary embedding and the loss. A `try_` function is the usual eager call in one step, like `try_linear`.
 #include <algorithm>
 #include <optional>
 
@@ -6,6 +6,7 @@
 #include "eager_inputs.hpp"
 #include "ops/tensor.hpp"
 #include "views.hpp"
+#include "warpfit/cross_entropy.hpp"
 #include "warpfit/norm.hpp"
 #include "warpfit/rotary.hpp"
 
@@ -131,6 +132,29 @@ void rotary_into(nb::handle out, nb::handle k_out, nb::handle x, nb::handle k, n
   run_into(args, out, k_out, x, k);
 }
 
+void cross_entropy_into(nb::handle losses, nb::handle statistics, nb::handle logits, nb::handle labels,
+                        std::int64_t ignore_index) {
+  Inputs inputs;
+  const CrossEntropyArgs args{.logits = inputs.read(logits, "logits"),
+                              .labels = inputs.read(labels, "labels", Kinds::all),
+                              .losses = view_of(losses, "losses"),
+                              .statistics = view_of(statistics, "statistics"),
+                              .ignore_index = ignore_index};
+  launch(args.logits.device, [&](Stream stream) { cross_entropy(args, stream); });
+}
+
+void cross_entropy_backward_into(nb::handle grad_logits, nb::handle logits, nb::handle labels, nb::handle statistics,
+                                 nb::handle grad_losses, std::int64_t ignore_index) {
+  Inputs inputs;
+  const CrossEntropyGradArgs args{.grad_losses = inputs.read(grad_losses, "grad_losses"),
+                                  .logits = inputs.read(logits, "logits"),
+                                  .labels = inputs.read(labels, "labels", Kinds::all),
+                                  .statistics = inputs.read(statistics, "statistics"),
+                                  .grad_logits = view_of(grad_logits, "grad_logits"),
+                                  .ignore_index = ignore_index};
+  launch(args.logits.device, [&](Stream stream) { cross_entropy_backward(args, stream); });
+}
+
 }  // namespace
 
 void bind_norms(nb::module_& module) {
@@ -142,6 +166,8 @@ void bind_norms(nb::module_& module) {
              given);
   module.def("try_rotary", try_rotary, given, maybe, maybe, maybe, maybe, maybe, maybe, maybe);
   module.def("rotary_into", rotary_into, given, maybe, given, maybe, given, given, maybe, given, given);
+  module.def("cross_entropy_into", cross_entropy_into);
+  module.def("cross_entropy_backward_into", cross_entropy_backward_into);
 }
 
 }  // namespace warpfit::python

@@ -8,6 +8,7 @@ from ._after_import import register_with_dynamo as _register_with_dynamo
 from ._attention import attention
 from ._block_mask import create_block_mask
 from ._checkpoints.load import from_pretrained
+from ._cross_entropy import cross_entropy
 from ._explain import explain, features
 from ._flex import flex_attention
 from ._grouped import grouped_linear
@@ -32,6 +33,7 @@ __all__ = [
     "accelerate",
     "attention",
     "create_block_mask",
+    "cross_entropy",
     "dequantize",
     "dropin",
     "explain",

@@ -33,7 +33,7 @@ def test_padded_batches_match_and_every_call_is_ours(kind, side, device):
     assert calls("grouped_linear") == (4 if has_experts else 0)
     assert calls("rotary") == 2
     assert not skipped()
-    assert "simt" not in {entry.family for entry in warpfit.report().entries if entry.op in ("linear", "attention")}
+    assert "simt" not in {entry.family for entry in warpfit.report().entries}
 
 
 @every_kind
@@ -51,6 +51,24 @@ def test_packed_sequences_match_forward_and_backward(kind, device):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("given", ["labels", "num_items_in_batch", "shift_labels", "ignore_index"])
+def test_the_loss_is_that_of_transformers_by_another_route(given, device):
+    stock, model = pair("llama", device)
+    ids = tokens(device)
+    labels = ids.masked_fill(ids < 20, -100)
+    options = {"labels": labels} | {
+        "num_items_in_batch": {"num_items_in_batch": torch.tensor(7)},
+        "shift_labels": {"shift_labels": labels},
+        "ignore_index": {"labels": ids, "ignore_index": int(ids[0, 3])},
+    }.get(given, {})
+    result = model(ids, **options)
+    expected = stock.loss_function(result.logits, vocab_size=stock.config.vocab_size, **options)
+    torch.testing.assert_close(result.loss, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, result.logits)[0] for loss in (result.loss, expected)))
+    assert "Nll" in expected.grad_fn.name() + str(expected.grad_fn.next_functions)
+    assert "Nll" not in result.loss.grad_fn.name() + str(result.loss.grad_fn.next_functions)
+
+
 def test_sequences_packed_by_offsets_do_not_see_each_other(device):
     stock, model = pair("gemma2", device)
     ids, offsets = tokens(device, 1), torch.tensor([0, 11, 19], dtype=torch.int32, device=device)

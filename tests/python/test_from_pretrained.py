@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import warpfit
 from checkpoint_writer import SCHEMES, each_projection, fp8, tiny, write, written
 
-IDS = torch.arange(3, 27).view(2, 12)
+# With these, no router has a tie so near that float16 could choose another expert.
+IDS = torch.arange(23, 47).view(2, 12)
 RAGGED = {"hidden_size": 160, "intermediate_size": 224}
 CASES = [
     ("llama", "blocks", RAGGED | {"attention_bias": True}),

@@ -5,7 +5,7 @@ Importing them must not import transformers.
 
 from collections.abc import Callable
 
-from . import attention, decoder, encoder, experts, linear, mlp, multihead, norms, quantized
+from . import attention, decoder, encoder, experts, linear, loss, mlp, multihead, norms, quantized
 from .job import Job
 
 # In order: a rewriter sees what those before it made.
@@ -18,5 +18,6 @@ REWRITERS: tuple[Callable[[Job], None], ...] = (
     experts.rewrite,
     attention.rewrite,
     decoder.rewrite,
+    loss.rewrite,
     encoder.rewrite,
 )

@@ -20,7 +20,7 @@ from .mask import Mask
 from .mlp import FusedMlp, add_onto
 from .modules import Extension, extend, fingerprint, has_global_hooks, is_hooked
 from .registry import NAME
-from .rotary import RepeatingEmbedding, halves_for, repeats, takes_repeated_halves
+from .rotary import embedding_for, halves_for, takes_repeated_halves
 
 
 class Variant(NamedTuple):
@@ -160,8 +160,8 @@ def rewrite(job: Job) -> None:
     for module in modules:
         if is_hooked(module):
             continue
-        if repeats(module):
-            extend(module, RepeatingEmbedding)
+        if embedding := embedding_for(module):
+            extend(module, embedding)
         elif isinstance(getattr(module, "self_attn", None), FusedAttention):
             returns_routing = _LAYERS.get(fingerprint(type(module).forward) or "")
             if returns_routing is not None:

@@ -15,6 +15,8 @@ from .modules import Extension, fingerprint
 
 # The `forward` of modules whose cosines and sines are the same half twice: Llama's, Qwen2's and Gemma 3's.
 _REPEATING = ("0ddf60bf2ed0", "17c708e4f9dc", "faa57ec42580")
+# That of gpt-oss, which leaves them transposed.
+_TRANSPOSING = "548c193d7086"
 # `apply_rotary_pos_emb` and its helper, with whether they take such repeated halves.
 _APPLIERS = {
     ("6e071d28b2d6", "rotate_half", "a68a16140f32"): True,  # Llama and most others
@@ -36,6 +38,13 @@ class RepeatingEmbedding(Extension):
         return angles if is_dynamo_compiling() else RepeatedAngles(angles)
 
 
+class TransposingEmbedding(Extension):
+    """Copies the angles once for all layers, since the quick kernel reads them along a head."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return tuple(each.contiguous() for each in super().forward(*args, **kwargs))
+
+
 def halves_for(x: Tensor, angles: Any, repeated: bool) -> Sequence[Tensor] | None:
     """The angles for our kernel, if it is to run. A compiler does better to fuse stock code with the cache's update."""
     if is_dynamo_compiling() or not is_direct(x, *angles):
@@ -47,8 +56,12 @@ def halves_for(x: Tensor, angles: Any, repeated: bool) -> Sequence[Tensor] | Non
     return angles.halves if type(angles) is RepeatedAngles else None
 
 
-def repeats(module: Module) -> bool:
-    return "Rotary" in type(module).__name__ and fingerprint(inspect.unwrap(type(module).forward)) in _REPEATING
+def embedding_for(module: Module) -> type[Extension] | None:
+    """What makes this module's cosines and sines suit the kernel, if it is a rotary embedding that we know."""
+    if "Rotary" not in type(module).__name__:
+        return None
+    code = fingerprint(inspect.unwrap(type(module).forward))
+    return RepeatingEmbedding if code in _REPEATING else TransposingEmbedding if code == _TRANSPOSING else None
 
 
 def takes_repeated_halves(apply: Callable[..., Any]) -> bool | None:

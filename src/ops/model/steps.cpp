@@ -57,7 +57,7 @@ std::optional<Projection> joined(const std::vector<Projection>& layers) {
   };
   if (layers.size() > 1 && !std::ranges::all_of(layers, stacks)) return std::nullopt;
   for (auto layer = std::next(layers.begin()); layer != layers.end(); ++layer) {
-    whole.name += "+" + layer->name.substr(layer->name.rfind('.') + 1);
+    whole.name.append(1, '+').append(layer->name, layer->name.rfind('.') + 1);
     whole.n += layer->n;
   }
   return whole;
@@ -196,7 +196,7 @@ class Walk {
     if (!parts.logits) return;
     calls_.linear(*parts.logits, rows_);
     if (model_.logit_softcap) calls_.unplanned("soft cap of logits", 6 * values(parts.logits->n), 3);
-    if (use_.pass == Pass::train) calls_.unplanned("loss", 9 * values(parts.logits->n), 4);
+    if (use_.pass == Pass::train) calls_.unplanned("loss", (is_decoder ? 1.5 : 9) * values(parts.logits->n), 4);
   }
 
   const Model& model_;

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "kernels/built_in/norm.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/norm/problem.hpp"
+#include "ops/norm/team.hpp"
 #include "ops/row_families.hpp"
 #include "ops/tensor.hpp"
 #include "ops/views.hpp"
@@ -14,20 +14,6 @@ namespace warpfit::ops {
 namespace {
 
 using kernels::kLargestNormTeam;
-using kernels::kWarp;
-
-/// Two pieces a thread keep enough loads in flight; three are worth it where they spare a barrier.
-int team_size_for(std::int64_t columns) {
-  const std::int64_t pieces = divide_up(columns, kVectorColumns);
-  const std::int64_t threads = std::min<std::int64_t>(divide_up(pieces, 2), kLargestNormTeam);
-  if (pieces > std::int64_t{3} * kWarp) return static_cast<int>(round_up(threads, kWarp));
-  return std::min(static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads))), kWarp);
-}
-
-struct Alone {
-  using Sum = double;  ///< One thread adds up a whole row.
-  static double add(double value) { return value; }
-};
 
 class NormCandidate final : public planning::Candidate<NormCall> {
  public:
@@ -35,7 +21,7 @@ class NormCandidate final : public planning::Candidate<NormCall> {
       : problem_(problem),
         code_(code),
         features_(features_for(code, device)),
-        team_size_(team_size_for(problem.columns)),
+        team_size_(team_size_for(divide_up(problem.columns, kVectorColumns))),
         estimated_us_(estimated_us(code, device, bytes_of(problem))) {}
 
   static std::optional<hardware::Refusal> why_not_vectors(const NormProblem& problem) {
@@ -86,11 +72,9 @@ class NormCandidate final : public planning::Candidate<NormCall> {
       for (kernels::u32 index = 0; index < params.teams; ++index) run(params, team, index);
       return;
     }
-    const int threads = kernels::norm_threads(team_size_);
-    kernels.front().launch({.grid = {static_cast<unsigned>(divide_up(call.teams, threads / team_size_)), 1, 1},
-                            .threads = threads,
-                            .dependent = is_dependent(code_, features_)},
-                           &params, stream);
+    jit::LaunchShape shape = launch_of_teams(call.teams, team_size_);
+    shape.dependent = is_dependent(code_, features_);
+    kernels.front().launch(shape, &params, stream);
   }
 
  private:
