@@ -4,12 +4,12 @@ Every side is replayed from a CUDA graph, as mode="reduce-overhead" does, so the
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 import transformers
-from tables import table
+from tables import Row, show
 from timing import HostReplay, Replay, medians_us, replay_of, use_capturable_stream
 
 import warpfit
@@ -79,10 +79,9 @@ def step_of(model: torch.nn.Module, phase: str, compiled: bool, device: str) -> 
     return train
 
 
-def prepared(side: Side, phase: str, layers: int, device: str) -> tuple[Replay | HostReplay, float]:
-    """The side's graph, and how far its first result is from that of the stock model in eager mode."""
+def prepared(side: Side, phase: str, layers: int, device: str, expected: torch.Tensor) -> Replay | HostReplay:
+    """The side's graph, once its first result has been compared with the stock model's in eager mode."""
     model = llama(layers, device)
-    expected = step_of(model, phase, False, device)().float()
     if side.ours:
         warpfit.accelerate(model, force=device == "cpu", quantize=side.quantize)
     step = step_of(model, phase, side.compiled, device)
@@ -90,26 +89,36 @@ def prepared(side: Side, phase: str, layers: int, device: str) -> tuple[Replay |
     # Rounding to FP8 moves each product by about 4%, and random layers pass all of it on.
     if not error < (0.5 if side.quantize else 0.1):
         raise SystemExit(f"{phase} with {side} is {error:.3f} away from the stock model")
-    return replay_of(device, [step], 4 if phase == "decode" else 1), error
+    torch.cuda.empty_cache()  # A graph cannot use what the first call left.
+    return replay_of(device, [step], 4 if phase == "decode" else 1)
+
+
+def rows_of(phase: str, names: Sequence[str], layers: int, device: str) -> Iterator[Row]:
+    torch.compiler.reset()
+    expected = step_of(llama(layers, device), phase, False, device)().float()
+    torch.cuda.empty_cache()
+    names = [name for name in names if phase == "decode" or not SIDES[name].quantize]
+    replays = [prepared(SIDES[name], phase, layers, device, expected) for name in (PEER, *names)]
+    peer_us, *times = medians_us(replays, samples=7)
+    for name, us in zip(names, times, strict=True):
+        yield f"{phase.capitalize()}: {name}", us, peer_us, f"{peer_us / us:.2f}x"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("phases", nargs="*", choices=PHASES, default=None)
     parser.add_argument("--layers", type=int, default=LAYERS, help="fewer compile sooner")
+    parser.add_argument("--uncompiled", action="store_true", help="compile only the stock model")
+    parser.add_argument("--write", action="store_true", help="update docs/speed.md")
     options = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if options.write and (options.phases or options.layers != LAYERS or device == "cpu"):
+        parser.error("--write takes the whole table, timed on a GPU")
     if device == "cuda":
         use_capturable_stream()
-    rows = []
-    for phase in options.phases or PHASES:
-        torch.compiler.reset()
-        sides = {name: side for name, side in SIDES.items() if phase == "decode" or not side.quantize}
-        replays, errors = zip(*(prepared(side, phase, options.layers, device) for side in sides.values()), strict=True)
-        times = dict(zip(sides, medians_us(replays), strict=True))
-        for (name, time), error in zip(times.items(), errors, strict=True):
-            rows.append((phase, name, time, f"{times[PEER] / time:.2f}x", f"{error:.3f}"))
-    print("\n".join(table(("Phase", "Model", "Time, us", "Speed-up", "Error"), rows)))
+    names = [name for name, side in SIDES.items() if side.ours and not (options.uncompiled and side.compiled)]
+    rows = (row for phase in options.phases or PHASES for row in rows_of(phase, names, options.layers, device))
+    show("Llama 1B", ("Step", "warpfit", "Stock, compiled", "Speed-up"), rows, writes=options.write)
 
 
 if __name__ == "__main__":

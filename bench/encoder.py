@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from tables import Row, table, write
+from tables import Row, show
 from timing import Launches, medians_us
 from torch import Tensor
 from transformers import ModernBertConfig, ModernBertModel
@@ -122,16 +122,6 @@ def waiting_rows() -> Iterator[Row]:
         environment = os.environ | {"WARPFIT_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
         for title in ("Empty cache", "Warm disk cache"):
             yield title, float(subprocess.check_output([sys.executable, __file__, "--first-output"], env=environment))
-
-
-def show(title: str, header: Sequence[str], rows: Iterator[Row], *, writes: bool = False) -> None:
-    print(f"\n### {title}\n")
-    lines = []
-    for line in table(header, rows):
-        print(line, flush=True)
-        lines.append(line)
-    if writes:
-        write(title, lines)
 
 
 @torch.inference_mode()

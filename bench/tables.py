@@ -29,3 +29,13 @@ def write(title: str, lines: Sequence[str]) -> None:
         page += f"\n### {title}\n\n"
     old_table = re.compile(rf"(?<=### {re.escape(title)}\n\n)(\|.*\n)*")
     PAGE.write_text(old_table.sub("\n".join([*lines, ""]), page), encoding="utf-8")
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Row], *, writes: bool = False) -> None:
+    print(f"\n### {title}\n")
+    lines = []
+    for line in table(header, rows):
+        print(line, flush=True)
+        lines.append(line)
+    if writes:
+        write(title, lines)

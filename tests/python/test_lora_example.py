@@ -1,13 +1,14 @@
 import runpy
 from pathlib import Path
 
-import peft
 import pytest
 import torch
 import transformers
 
 import warpfit
 from checkpoint_writer import SCHEMES, tiny, write
+
+peft = pytest.importorskip("peft")
 
 EXAMPLE = Path(__file__).parents[2] / "examples/finetune_lora.py"
 
