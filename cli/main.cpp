@@ -70,6 +70,7 @@ CLI::App* add_command(CLI::App& parent, const std::string& name, const std::stri
 
 /// Adds OP SHAPE to the command. The result gives it, if it was there, once the command line is parsed.
 auto add_shape(CLI::App& command, Request& request) {
+  command.require_subcommand(0, 0);  // Any number, so that a second one is refused by name.
   const auto add_operation = [&](const std::string& name, const std::string& description) -> CLI::App& {
     return *add_command(command, name, description, request)->fallthrough();  // The command's own options may follow.
   };

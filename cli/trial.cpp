@@ -95,10 +95,11 @@ Trial check_and_time(const Decision& planned, ops::SampleMemory& memory, const S
 template <class Calls, class ProductShape>
 Trial try_product(const ProductShape& shape, const Venue& venue) {
   const auto args = ops::args_for(shape);
+  double bytes = bytes_in(args.x) + bytes_in(args.weight) + bytes_in(args.out);
+  if constexpr (requires { args.residual; }) bytes += args.residual ? bytes_in(*args.residual) : 0;
+  refuse_too_much_memory(ops::in_words(shape), bytes);
   const Calls calls(args, ops::Purpose::plan);
   const ops::LinearCall described = calls.product(0, calls.quantizes_input(venue.planned));
-  refuse_too_much_memory(ops::in_words(shape), bytes_in(args.x) + bytes_in(args.weight) +
-                                                   (bytes_in(args.out) * (described.residual ? 2 : 1)));
   ops::LinearProblem problem = problem_of(described);
   const auto chosen = planning::Plan::best(ops::linear_request(problem, venue.planned, Toolchain::installed()));
   require_timely(ops::in_words(shape), chosen->decision());

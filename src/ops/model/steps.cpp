@@ -104,7 +104,9 @@ class Walk {
     if (model_.lineage == Lineage::vit) calls_.torch_linear({"patches", model_.hidden, model_.patch_values}, rows_);
     const bool adds_positions = model_.lineage != Lineage::llama && model_.lineage != Lineage::modernbert;
     calls_.unplanned("embeddings and positions", (adds_positions ? 6 : 2) * values(model_.hidden), 12);
-    if (model_.lineage == Lineage::bert || model_.lineage == Lineage::modernbert) norm();
+    if (model_.lineage == Lineage::bert || model_.lineage == Lineage::modernbert) {
+      calls_.unplanned("embeddings' norm", 3 * values(model_.hidden));
+    }
   }
 
   void layer(std::size_t index) {
