@@ -50,7 +50,6 @@ def test_packed_sequences_match_forward_and_backward(kind, device):
     assert calls("attention_backward") == 2
 
 
-@torch.no_grad()
 @pytest.mark.parametrize("given", ["labels", "num_items_in_batch", "shift_labels", "ignore_index"])
 def test_the_loss_is_that_of_transformers_by_another_route(given, device):
     stock, model = pair("llama", device)
@@ -69,6 +68,7 @@ def test_the_loss_is_that_of_transformers_by_another_route(given, device):
     assert "Nll" not in result.loss.grad_fn.name() + str(result.loss.grad_fn.next_functions)
 
 
+@torch.no_grad()
 def test_sequences_packed_by_offsets_do_not_see_each_other(device):
     stock, model = pair("gemma2", device)
     ids, offsets = tokens(device, 1), torch.tensor([0, 11, 19], dtype=torch.int32, device=device)
