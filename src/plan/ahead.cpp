@@ -23,10 +23,10 @@ std::size_t compile_ahead(std::span<const Request> requests) {
     take_from_bundle(requests[i], best);
     if (best.choice.image != ImageKind::compiled) return;
     const hardware::Target target{best.choice.target.value_or("")};
-    for (jit::Source& source : best.configuration->sources()) {
+    for (const jit::Source& source : best.configuration->sources()) {
       std::string key = jit::image_key(source, target);
       const std::scoped_lock lock(mutex);
-      wanted.try_emplace(std::move(key), std::move(source), target);
+      wanted.try_emplace(std::move(key), source, target);
     }
   });
 

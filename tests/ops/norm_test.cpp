@@ -144,7 +144,7 @@ TEST_F(Images, NormsAndRotationsSpillNothing) {
     rotations.expect_clean();
   }
   KernelSet products(with_rotation<wgmma_linear>(), hopper());
-  products.add(rotated(4096, 64, kBf16), "(128x256|64x64), cluster 1x1.*rotating");
+  products.add(rotated(4096, 64, kBf16), "(128x192|64x64), cluster 1x1.*rotating");
   EXPECT_EQ(products.size(), 2);
   products.expect_clean();
 }

@@ -106,7 +106,7 @@ def replace_attention(graph: GraphModule, force: bool) -> None:
                 leave_alone(node, reason)
 
 
-class _Trial(TorchDispatchMode):
+class _Trial(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Notes the call that a replacement comes down to."""
 
     tensors: Tensors | None = None
@@ -133,7 +133,7 @@ def _replace(node: Node, ours: Callable[..., Any], force: bool) -> str | None:
         return reason
     added = {"dtype": result.dtype, "order": sorted(range(result.dim()), key=lambda axis: -_hint(result.stride(axis)))}
     try:
-        with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), _Trial() as trial:
+        with result.fake_mode, enable_python_dispatcher(), torch.no_grad(), _Trial() as trial:  # type: ignore[no-untyped-call]
             ours(*arguments, **options, **added)
         if trial.tensors is None:
             return "it computes the attention weights itself; pass need_weights=False"

@@ -141,17 +141,9 @@ void LinearSample::add_part(const SampleGroups::Span& span, std::int64_t product
   }
 }
 
-void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells) const {
+std::vector<double> LinearSample::exact_sums(const Part& part, std::int64_t row,
+                                             std::span<const std::int64_t> weight_rows) const {
   const std::int64_t group = part.span.group;
-  const std::int64_t row = part.grid.row_of(cells.front());
-  std::vector<std::int64_t> weight_rows;
-  for (const std::int64_t cell : cells) {
-    const std::int64_t first = part.grid.column_of(cell) * (problem_.interleaved ? 2 : 1);
-    weight_rows.push_back(first);
-    if (problem_.gated) weight_rows.push_back(first + (problem_.interleaved ? 1 : out_columns(problem_)));
-    if (problem_.rotation) weight_rows.push_back(partner_of(*problem_.rotation, first));
-  }
-
   std::vector<double> sums(weight_rows.size());
   std::array<double, kScaleBlock> x_block{};
   std::array<double, kScaleBlock> weight_block{};
@@ -165,8 +157,21 @@ void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells)
       sums[i] += std::transform_reduce(x.begin(), x.end(), weight_block.begin(), 0.0);
     }
   }
-
   for (std::size_t i = 0; bias_ && i < sums.size(); ++i) sums[i] += bias_->at(0, weight_rows[i], group);
+  return sums;
+}
+
+void LinearSample::add_expected(Part& part, std::span<const std::int64_t> cells) const {
+  const std::int64_t row = part.grid.row_of(cells.front());
+  std::vector<std::int64_t> weight_rows;
+  for (const std::int64_t cell : cells) {
+    const std::int64_t first = part.grid.column_of(cell) * (problem_.interleaved ? 2 : 1);
+    weight_rows.push_back(first);
+    if (problem_.gated) weight_rows.push_back(first + (problem_.interleaved ? 1 : out_columns(problem_)));
+    if (problem_.rotation) weight_rows.push_back(partner_of(*problem_.rotation, first));
+  }
+
+  std::vector<double> sums = exact_sums(part, row, weight_rows);
   for (std::size_t i = 0; i < sums.size(); i += problem_.gated || problem_.rotation ? 2 : 1) {
     if (problem_.rotation && weight_rows[i] != weight_rows[i + 1]) {
       const std::int64_t pair = weight_rows[i] % (problem_.rotation->head_size / 2);

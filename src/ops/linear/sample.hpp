@@ -43,6 +43,9 @@ class LinearSample {
   };
 
   void add_part(const SampleGroups::Span& span, std::int64_t products);
+  /// With the bias.
+  [[nodiscard]] std::vector<double> exact_sums(const Part& part, std::int64_t row,
+                                               std::span<const std::int64_t> weight_rows) const;
   /// Of some cells of one row.
   void add_expected(Part& part, std::span<const std::int64_t> cells) const;
 

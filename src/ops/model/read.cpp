@@ -140,16 +140,16 @@ Model read_model(const std::filesystem::path& path, const Overrides& overrides) 
   if (std::filesystem::is_directory(file, ignored)) file /= "config.json";
   const std::string text = jit::read_file(file, kLargestConfig);
   const std::filesystem::path other = file.parent_path() / "hf_quant_config.json";
-  std::filesystem::path place = other;
+  const std::filesystem::path* place = &other;
   try {
     std::optional<Config> beside;
     if (std::filesystem::is_regular_file(other, ignored)) {
       beside = Config::parse(jit::read_file(other, kLargestConfig)).with_defaults(R"({"quant_method": "modelopt"})");
     }
-    place = file;
+    place = &file;
     return model_in(Config::parse(text), beside, overrides);
   } catch (const Error& error) {
-    throw Error(ErrorKind::bad_value, fmt::format("{}: {}", place.string(), error.what()));
+    throw Error(ErrorKind::bad_value, fmt::format("{}: {}", place->string(), error.what()));
   }
 }
 

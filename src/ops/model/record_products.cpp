@@ -37,7 +37,7 @@ Job half_of(Job both, std::size_t first) {
 }  // namespace
 
 void Recorder::product(const std::string& name, const LinearArgs& args) {
-  const Tensor& x = std::get<Tensor>(args.x);
+  const auto& x = std::get<Tensor>(args.x);
   const std::int64_t rows = x.shape[0];
   const LinearShape shape{rows,
                           columns_of(args.out) * (args.gated ? 2 : 1),

@@ -136,6 +136,7 @@ Tile fitted(Tile tile, const LinearProblem& problem, const Device& device) {
     tile.blocks_per_sm = 2;
     tile.held_depth = device.features.has(Feature::load_matrix) ? 64 : 32;
   }
+  if (tile.blocks_per_sm == 4 && problem.weight.scaling == Scaling::block_1x32) tile.held_depth = 64;
   // Sums that are scaled in FP32 need room of their own.
   const bool scales_sums =
       problem.weight.scaling == Scaling::block_1x32 && gemm_x_dtype(problem, device.features) == DType::fp16;

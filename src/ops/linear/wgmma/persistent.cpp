@@ -154,6 +154,7 @@ bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 
 /// A tile has whole heads, and their angles wait in registers beside the sums.
 bool can_rotate(const PersistentConfig& c, const RotationProblem& rotation) {
   constexpr int kMostWords = 192;
+  if (c.epilogue.has_bias && c.width > 192) return false;  // It also holds the last tile, and would spill.
   const Layout& angles = rotation.angles;
   const int sums = c.group_rows * (c.width + (c.is_fp8() ? c.mma_width() : 0)) / kernels::kWarpgroup;
   return angles.dtype == DType::fp32 && angles.order == Order::row_major && angles.alignment >= 8 &&
