@@ -15,6 +15,7 @@ from typing import Any
 from sweep import random_shapes
 from workload import Shape
 
+PROGRAM = shutil.which("warpfit") or str(Path(__file__).parents[1] / "build" / "bin" / "warpfit")
 UNFITTED_SEED = 2027
 FEW_SMS = (40, 16)
 SHAPES_ON_FEW_SMS = 30
@@ -24,9 +25,8 @@ type Problem = dict[str, Any]
 
 def command(*words: str, **environment: str) -> list[Problem]:
     """The problems that `warpfit tune` reports. Its results are not kept."""
-    program = shutil.which("warpfit") or str(Path(__file__).parents[1] / "build" / "bin" / "warpfit")
     with tempfile.TemporaryDirectory() as folder:
-        line = [program, "tune", *words, "--json", "-o", f"{folder}/tuning.json"]
+        line = [PROGRAM, "tune", *words, "--json", "-o", f"{folder}/tuning.json"]
         problems: list[Problem] = json.loads(subprocess.check_output(line, env=os.environ | environment))["problems"]
     return problems
 
