@@ -103,7 +103,7 @@ def attend(
         return results
     _check_tensors(tensors)
     check_no_tangents("attention", *tensors, *mods.captured)
-    q, k, v, sinks, mask, alibi_slopes, dropout_state = tensors[:7]
+    q, k, v, sinks, mask, alibi_slopes, dropout_state, *others = tensors
     if (dtype := autocast_dtype(q)) is not None:
         q, k, v = cast(q, dtype), cast(k, dtype), cast(v, dtype)
     dropout_p = _number("dropout_p", settings.dropout_p) or 0.0
@@ -112,9 +112,7 @@ def attend(
     if dropout_p > 0 and dropout_state is None:
         dropout_state = torch.randint(2**62, (2,), device=q.device)
     return run_attention(
-        Tensors(
-            q, k, v, sinks, mask, None if alibi_slopes is None else alibi_slopes.detach(), dropout_state, *tensors[7:]
-        ),
+        Tensors(q, k, v, sinks, mask, None if alibi_slopes is None else alibi_slopes.detach(), dropout_state, *others),
         Settings(
             _number("scale", settings.scale),
             settings.causal,
@@ -126,7 +124,7 @@ def attend(
             _size("longest_q", settings.longest_q),
             _size("longest_kv", settings.longest_kv),
             settings.max_scores,
-            bool(q.stride(1) < q.stride(2)),
+            True if q.stride(1) < q.stride(2) else False,  # noqa: SIM210  Torch 2.6 cannot trace bool() of it.
         ),
         mods,
         deterministic,

@@ -4,7 +4,7 @@ An eager call on ordinary tensors goes straight to the core, because the dispatc
 tracers, modes and tensor subclasses get the same function as an operator in `torch.ops.warpfit`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -46,6 +46,16 @@ def check_tensor(name: str, value: object, expected: str = "a tensor") -> None:
     if value.is_nested or value.layout != torch.strided:
         kind = "is a nested tensor" if value.is_nested else f"has layout {value.layout}"
         raise TypeError(f"{name} {kind}; expected a dense tensor")
+
+
+def aligned_sizes(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:
+    """The pairs that broadcasting matches. The Dynamo of torch 2.6 takes `zip(strict=False)` for strict."""
+    return [(first[-axis], second[-axis]) for axis in range(1, min(len(first), len(second)) + 1)]
+
+
+def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    sizes = aligned_sizes(shape, target)
+    return len(shape) <= len(target) and not any(size != wanted and size != 1 for size, wanted in sizes)
 
 
 def check_devices(**tensors: Tensor | None) -> None:

@@ -17,7 +17,7 @@ class Parts(NamedTuple):
     block: int  # Values of a row that share a scale.
 
 
-# Torch before 2.7 lacks it, and then the core refuses the bytes that stand in.
+# Torch before 2.7 lacks it, and then `check_available` refuses the formats that need it.
 E8M0: torch.dtype = getattr(torch, "float8_e8m0fnu", torch.uint8)
 FORMATS = {
     "fp8": Parts(torch.float8_e4m3fn, torch.float32, 128),
@@ -36,7 +36,16 @@ def format_named(format: str) -> str:
     name = format.strip().lower()
     if name not in FORMATS:
         raise ValueError(f"format is {format!r}; expected 'fp8', 'mxfp8', 'mxfp4' or 'nvfp4'")
+    check_available(name)
     return name
+
+
+def check_available(format: str) -> None:
+    if FORMATS[format].scales == torch.uint8:
+        raise NotImplementedError(
+            f"{format} needs PyTorch 2.7 or later, for float8_e8m0fnu; this is {torch.__version__}. "
+            "Run: pip install --upgrade torch"
+        )
 
 
 def unpacked_shape(data: Tensor) -> list[int]:

@@ -169,9 +169,9 @@ def _check_options(gated: bool, interleaved: object, expected_rows: object, zero
         raise TypeError(f"interleaved is {interleaved!r}; expected True or False")
     if interleaved and not gated:
         raise ValueError("interleaved is True, but gated is False; expected a gate")
-    if not isinstance(expected_rows, int | torch.SymInt | None):
+    if expected_rows is not None and not isinstance(expected_rows, (int, torch.SymInt)):
         raise TypeError(f"expected_rows is {expected_rows!r}; expected None or an integer")
     if isinstance(expected_rows, int) and not 0 <= expected_rows < 2**63:
         raise ValueError(f"expected_rows is {expected_rows}; expected 0 to 2^63 - 1")
-    if not isinstance(zero_padding, bool | None):
+    if zero_padding is not None and not isinstance(zero_padding, bool):
         raise TypeError(f"zero_padding is {zero_padding!r}; expected None, True or False")

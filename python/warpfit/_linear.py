@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
-from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
+from ._dispatch import FLOAT_DTYPES, aligned_sizes, autocast_dtype, cast, check_no_tangents, check_tensor
 from ._formats import Scaling
 from ._linear_operator import out_shape, record, run_linear
 from ._linear_rotary import Rotation, rotated_linear
@@ -119,7 +119,7 @@ def check_options(activation: object, gated: object, quantize_input: object) -> 
 def _fits(residual: Tensor, shape: list[int]) -> bool:
     """Whether `residual` broadcasts to `shape`, and not `shape` to something larger."""
     fits = residual.dim() <= len(shape)
-    for size, wanted in zip(reversed(residual.shape), reversed(shape), strict=False):
+    for size, wanted in aligned_sizes(residual.shape, shape):
         if size != wanted and size != 1:
             if wanted != 1:
                 raise ValueError(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, check_no_tangents, check_tensor, define
+from ._dispatch import broadcasts_to, check_devices, check_no_tangents, check_tensor, define
 from ._formats import Scaling, flat
 from ._linear_operator import operands_of, out_shape
 
@@ -36,16 +36,15 @@ def rotated_linear(
 
 def _checked(rotary: Rotation, x: Tensor) -> Rotation:
     """With the angles expanded to the rows of `x`."""
-    if not isinstance(rotary, tuple | list) or len(rotary) != 3:
+    if not isinstance(rotary, (tuple, list)) or len(rotary) != 3:
         raise TypeError(f"rotary is a {type(rotary).__name__}; expected a tuple of three: (cos, sin, columns)")
     cos, sin, columns = rotary
-    if isinstance(columns, bool) or not isinstance(columns, int | torch.SymInt):
+    if isinstance(columns, bool) or not isinstance(columns, (int, torch.SymInt)):
         raise TypeError(f"rotary's columns is {columns!r}; expected an integer")
     rows = x.shape[:-1]
     for name, angles in (("cos", cos), ("sin", sin)):
         check_tensor(name, angles)
-        sizes = zip(reversed(angles.shape[:-1]), reversed(rows), strict=False)
-        if not 0 < angles.dim() <= x.dim() or any(size != wanted and size != 1 for size, wanted in sizes):
+        if not 0 < angles.dim() <= x.dim() or not broadcasts_to(angles.shape[:-1], rows):
             raise ValueError(
                 f"{name} has shape {list(angles.shape)}; expected [.., D/2] that broadcasts over {list(rows)}"
             )

@@ -99,7 +99,7 @@ def moe_in_steps(
     each_expert = torch.arange(experts, dtype=expert_ids.dtype, device=x.device)
     offsets = torch.searchsorted(sorted_ids, each_expert, right=True, out_int32=True)
 
-    def product(rows: Tensor, matrices: _Matrices, gate: tuple[str | None, bool, bool]) -> Tensor:
+    def product(rows: Tensor, matrices: _Matrices, gate: "tuple[str | None, bool, bool]") -> Tensor:
         values, scaling, bias = matrices
         rounds = None if scaling is None else quantize_input
         return general_grouped_linear(rows, None, values, scaling, offsets, None, bias, *gate, rounds, None, True)

@@ -13,6 +13,7 @@ from ._core import try_norm
 from ._dispatch import (
     FLOAT_DTYPES,
     autocast_dtype,
+    broadcasts_to,
     check_devices,
     check_no_tangents,
     check_tensor,
@@ -121,13 +122,12 @@ def _check(x: Tensor, tensors: dict[str, Tensor | None], numbers: dict[str, floa
     if x.dim() == 0:
         raise ValueError("x has no axes; expected [.., N]")
     for name, number in numbers.items():
-        if isinstance(number, bool) or not isinstance(number, Real | torch.SymFloat):
+        if isinstance(number, bool) or not isinstance(number, (Real, torch.SymFloat)):
             raise TypeError(f"{name} is {number!r}; expected a number")
 
 
 def _expanded(residual: Tensor, x: Tensor) -> Tensor:
-    sizes = zip(reversed(residual.shape), reversed(x.shape), strict=False)
-    if not 0 < residual.dim() <= x.dim() or any(size != wanted and size != 1 for size, wanted in sizes):
+    if residual.dim() == 0 or not broadcasts_to(residual.shape, x.shape):
         raise ValueError(f"residual has shape {list(residual.shape)}; expected one that broadcasts to {list(x.shape)}")
     return residual.expand(x.shape)
 

@@ -45,7 +45,7 @@ class Quantized:
             return
         if self.format != "nvfp4":
             raise ValueError(f"global_scale is given; expected None for format {self.format!r}")
-        if isinstance(self.global_scale, int | float):
+        if isinstance(self.global_scale, (int, float)):
             object.__setattr__(self, "global_scale", self.data.new_full((), self.global_scale, dtype=torch.float32))
         check_tensor("global_scale", self.global_scale)
         if self.global_scale.dtype != torch.float32:
@@ -107,7 +107,7 @@ def quantize(x: Tensor, format: str, *, block: Block | None = None) -> Quantized
         data, scales = run(x.detach(), _scales_shape(list(x.shape), block))
         return Quantized(data, scales, format)
     parts = FORMATS[format]
-    if block is not None and (not isinstance(block, list | tuple) or tuple(block) != (1, parts.block)):
+    if block is not None and (not isinstance(block, (list, tuple)) or tuple(block) != (1, parts.block)):
         raise ValueError(f"block is {block!r}; expected None or (1, {parts.block}) for format {format!r}")
     if parts.data == torch.uint8 and x.shape[-1] % 2:
         raise ValueError(f"x has shape {list(x.shape)}; expected an even last size, since a byte holds two values")
@@ -128,7 +128,7 @@ def count_blocks(size: int) -> int:
 
 def _scales_shape(shape: list[int], block: Block | None) -> list[int]:
     rows, columns = shape[-2:-1], shape[-1]
-    edges = tuple(block) if isinstance(block, list | tuple) else block
+    edges = tuple(block) if isinstance(block, (list, tuple)) else block
     if edges is None or edges == (SCALE_BLOCK, SCALE_BLOCK):
         return [*shape[:-2], *[count_blocks(size) for size in rows], count_blocks(columns)]
     if edges == (1, SCALE_BLOCK):

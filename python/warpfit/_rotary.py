@@ -54,7 +54,7 @@ def rotary(
         interleaved: Pairs are neighbours, and not R/2 apart.
         inplace: Writes into `x` and returns it. For inference only.
     """
-    q, k = _pair(x) if isinstance(x, tuple | list) else (x, None)
+    q, k = _pair(x) if isinstance(x, (tuple, list)) else (x, None)
     results = None if is_dynamo_compiling() else try_rotary(_record, q, k, cos, sin, positions, interleaved, inplace)
     if results is None:
         results = _general(q, k, cos, sin, positions, interleaved, inplace)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._formats import E8M0, FORMATS
+from ._formats import E8M0, FORMATS, check_available
 from ._quantized import SCALE_BLOCK
 
 type Block = tuple[int, int]
@@ -89,6 +89,7 @@ def _one_for_each(blocks: Tensor, run: int) -> Tensor | None:
 
 
 def _in_kernel_dtype(scales: Tensor, format: str) -> Tensor:
+    check_available(format)
     if scales.dtype == torch.uint8:
         return scales.view(torch.float8_e4m3fn if format == "nvfp4" else E8M0)
     if scales.itemsize == 1:

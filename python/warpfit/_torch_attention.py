@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._attention import attend
 from ._attention_operator import Settings, Tensors, try_attention
-from ._dispatch import check_tensor
+from ._dispatch import broadcasts_to, check_tensor
 from ._traced import NO_MODS
 
 
@@ -91,8 +91,7 @@ def _check_mask(mask: Tensor, is_causal: bool, shape: list[int]) -> None:
         raise ValueError("attn_mask is given and is_causal is True; expected only one of them, as torch does")
     if mask.dtype not in (torch.bool, torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"attn_mask has dtype {mask.dtype}; expected bool, float16, bfloat16 or float32")
-    sizes = zip(reversed(mask.shape), reversed(shape), strict=False)
-    if mask.dim() > len(shape) or any(size != wanted and size != 1 for size, wanted in sizes):
+    if not broadcasts_to(mask.shape, shape):
         raise ValueError(f"attn_mask has shape {list(mask.shape)}; expected one that broadcasts to {shape}")
 
 

@@ -165,7 +165,7 @@ def index(target: Any, key: Any) -> Traced:
             break
     if len(items) > len(axes):
         raise Untraceable(f"a tensor of shape {list(tensor.shape)} is given too many indices")
-    for axis, item in zip(axes, items, strict=False):
+    for axis, item in zip(axes[: len(items)], items, strict=True):
         if isinstance(item, slice):
             tensor = tensor[(slice(None),) * axis + (item,)]
         elif isinstance(item, int) and not -tensor.shape[axis] <= item < tensor.shape[axis]:

@@ -8,6 +8,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from reference import E8M0
+
 E4M3 = torch.float8_e4m3fn
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 PROJECTION = re.compile(r"(_proj|\.w[123])\.weight$")
@@ -143,7 +145,7 @@ SCHEMES = {
         each_projection(partial(fp8, block=None, dtype=torch.bfloat16, also=["activation_scale"])),
         _hugging_face(None, activation_scheme="static"),
     ),
-    "ue8m0": (each_projection(partial(fp8, dtype=torch.float8_e8m0fnu)), _hugging_face([128, 128], scale_fmt="ue8m0")),
+    "ue8m0": (each_projection(partial(fp8, dtype=E8M0)), _hugging_face([128, 128], scale_fmt="ue8m0")),
     "mxfp8": (
         each_projection(partial(fp8, block=(1, 32), dtype=torch.uint8)),
         _hugging_face([1, 32], quant_method="mxfp8"),

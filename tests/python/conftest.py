@@ -28,3 +28,14 @@ def device(request):
 def _fresh_start():
     torch.manual_seed(0)
     warpfit.reset_report()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """CI's torch has everything. Under an older one, a test of what it lacks is skipped."""
+    try:
+        return (yield)
+    except NotImplementedError as error:
+        if not hasattr(torch, "float8_e8m0fnu") and "needs PyTorch 2.7" in str(error):
+            pytest.skip(str(error))
+        raise

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 import warpfit
 
 N, K = 256, 384
+E8M0 = getattr(torch, "float8_e8m0fnu", None)  # From torch 2.7 on.
 ACTIVATIONS = {
     None: lambda x: x,
     "gelu": F.gelu,

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch._dynamo.utils import counters
 from torch._inductor import compile_fx, config
 from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
 import warpfit
@@ -190,7 +190,7 @@ def test_sdpa_in_a_checkpoint_keeps_torchs_layout(graphs):
     assert not warpfit.report().skipped
 
 
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.filterwarnings("ignore:flex_attention called without", "ignore:return_lse")
 @pytest.mark.parametrize("masked", [False, True])
 def test_flex_attention(graphs, masked):
     slopes, documents = torch.randn(4), torch.arange(10) // 4
@@ -200,9 +200,8 @@ def test_flex_attention(graphs, masked):
         return score + slopes[h] * (q - kv)
 
     def attend(q, k, v):
-        options = {"enable_gqa": True, "return_aux": AuxRequest(lse=True)}
-        out, aux = flex_attention(q, k, v, score_mod, mask if masked else None, **options)
-        return out + aux.lse[..., None]
+        out, lse = flex_attention(q, k, v, score_mod, mask if masked else None, enable_gqa=True, return_lse=True)
+        return out + lse[..., None]
 
     def dense(q, k, v):
         k, v, places = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1), torch.arange(10)
@@ -279,7 +278,9 @@ def test_inductor_caches_it_and_is_otherwise_unchanged(device, tmp_path, monkeyp
         compiled = forced(layer, options=FORCE | {"post_grad_custom_pre_pass": CountingPass()})
         assert_matches(compiled, layer, *inputs, tolerance=1e-4)
         assert ran() == {"linear", "attention"}
-    assert (counters["aot_autograd"]["autograd_cache_hit"], counters["inductor"]["fxgraph_cache_hit"]) == (1, 1)
+    assert counters["inductor"]["fxgraph_cache_hit"] == 1
+    if hasattr(config, "unsafe_marked_cacheable_functions"):
+        assert counters["aot_autograd"]["autograd_cache_hit"] == 1
     assert config.get_config_copy() == before
     assert CountingPass.runs > 0
 

@@ -83,7 +83,7 @@ def test_accelerated_model_compiles_and_exports(quantize):
     expected = model(x)
     assert torch.equal(traced(model)(x), expected)
     assert sum(entry.calls for entry in warpfit.report().entries if entry.op == "linear") == 2
-    assert_close(torch.export.export(model, (x,)).module()(x), expected)
+    assert_close(torch.export.export(model, (x,), strict=False).module()(x), expected)
 
 
 def test_deep_gemm_writes_in_place():

@@ -6,12 +6,13 @@ import torch
 
 import reference
 import warpfit
-from reference import K, N, assert_best_family, assert_close, assert_gradients, exact, layer, randn
+from reference import E8M0, K, N, assert_best_family, assert_close, assert_gradients, exact, layer, randn
+from warpfit._formats import FORMATS
 
 microscaled = pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
 LAYOUTS = {
-    "mxfp8": (torch.float8_e4m3fn, 1, torch.float8_e8m0fnu, 32),
-    "mxfp4": (torch.uint8, 2, torch.float8_e8m0fnu, 32),
+    "mxfp8": (torch.float8_e4m3fn, 1, E8M0, 32),
+    "mxfp4": (torch.uint8, 2, E8M0, 32),
     "nvfp4": (torch.uint8, 2, torch.float8_e4m3fn, 16),
 }
 
@@ -32,9 +33,15 @@ def test_round_trip(device, format, shape):
     assert ((exact(quantized) - exact(x)).abs() <= most_error).all()
 
 
+def test_a_torch_without_e8m0_is_named(monkeypatch):
+    monkeypatch.setitem(FORMATS, "mxfp4", FORMATS["mxfp4"]._replace(scales=torch.uint8))
+    with pytest.raises(NotImplementedError, match=r"mxfp4 needs PyTorch 2\.7 or later"):
+        warpfit.quantize(torch.ones(2, 32), "mxfp4")
+
+
 def test_a_checkpoints_bytes(device):
     data, scales = torch.tensor([[0x21, 0xF7] * 8], dtype=torch.uint8), torch.tensor([[128]], dtype=torch.uint8)
-    for values in (data, data.view(torch.int8), data.view(torch.float4_e2m1fn_x2)):
+    for values in (data, data.view(torch.int8), data.view(getattr(torch, "float4_e2m1fn_x2", torch.uint8))):
         assert warpfit.Quantized(values, scales, " MXFP4").to(device).dequantize().tolist() == [[1, 2, 12, -12] * 8]
     nvfp4 = warpfit.Quantized(data, torch.tensor([[2, 4]]).to(torch.float8_e4m3fn), "nvfp4", 0.25).to(device)
     assert nvfp4.dequantize().tolist() == [[0.25, 0.5, 3, -3] * 4 + [0.5, 1, 6, -6] * 4]
@@ -58,6 +65,8 @@ def test_every_value_under_every_scale_is_decoded_exactly(device, format, dtype,
     if gpu and (device == "cpu" or torch.cuda.get_device_capability() < (8, 0)):
         pytest.skip("this device cannot rehearse that GPU")
     data_dtype, packed, scales_dtype, block = LAYOUTS[format]
+    if scales_dtype is None:
+        pytest.skip("this torch has no E8M0")
     codes = torch.arange(256, dtype=torch.uint8)
     values = codes.where(codes % 128 != 127, 0) if format == "mxfp8" else codes
     # Larger powers of two would overflow float32. 255 is NaN, in both kinds of scale.

@@ -148,7 +148,7 @@ def _moved(
     if lengths is not None and lengths.device != device:
         lengths = lengths.to(device)
     if mods.captured and mods.captured[0].device != device:
-        mods = Mods([tensor.to(device) for tensor in mods.captured], *mods[1:])
+        mods = Mods([tensor.to(device) for tensor in mods.captured], mods.integers, mods.reals, mods.program)
     return kept, lengths, mods
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from warpfit._formats import E8M0, FORMATS, PACKED_DTYPES, unpacked_shape
+from warpfit._formats import E8M0, FORMATS, PACKED_DTYPES, check_available, unpacked_shape
 from warpfit._quantized import SCALE_BLOCK, Quantized, count_blocks
 
 from ._products import FlatOperand, read_pair
@@ -100,4 +100,6 @@ def _in_format(name: str, data: Tensor, scales: Tensor, width: int) -> tuple[Ten
             f"{name}[1] has dtype {scales.dtype} in blocks of 32, which is not implemented; "
             "expected torch.float8_e8m0fnu, or UE8M0 packed in torch.int32"
         )
-    return data, scales.view(E8M0), None, "mxfp4" if data.dtype == torch.uint8 else "mxfp8"
+    format = "mxfp4" if data.dtype == torch.uint8 else "mxfp8"
+    check_available(format)
+    return data, scales.view(E8M0), None, format

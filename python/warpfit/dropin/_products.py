@@ -13,7 +13,7 @@ type FlatOperand = tuple[Tensor, Tensor | None, Tensor | None, str]  # Values, s
 
 
 def read_pair(name: str, pair: tuple[Tensor, Tensor], axes: int) -> tuple[Tensor, Tensor]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise TypeError(f"{name} is a {type(pair).__name__}; expected a pair (tensor, scales)")
     data, scales = pair
     check_tensor(f"{name}[0]", data)

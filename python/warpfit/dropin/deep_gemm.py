@@ -114,7 +114,7 @@ def m_grouped_fp8_gemm_nt_masked(
         raise ValueError(f"a[0] has shape {list(x[0].shape)}; expected {groups} groups, as b has")
     check_writable("d", d, (groups, x[0].shape[1], n))
     check_bounds("masked_m", masked_m, groups)
-    if not isinstance(expected_m, int | torch.SymInt):
+    if not isinstance(expected_m, (int, torch.SymInt)):
         raise TypeError(f"expected_m is {expected_m!r}; expected an integer")
     grouped_product_into(d, x, weight, masked_m, None, expected_m, False)
 

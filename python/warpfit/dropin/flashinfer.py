@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from warpfit._dispatch import FLOAT_DTYPES, check_tensor
-from warpfit._formats import FORMATS, PACKED_DTYPES, unpacked_shape
+from warpfit._formats import FORMATS, PACKED_DTYPES, check_available, unpacked_shape
 
 from ._products import check_bounds, check_writable, grouped_product_into, read_pair
 
@@ -85,6 +85,7 @@ def grouped_gemm_nt_masked(
             f"ab_dtype, sf_dtype and sf_vec_size are {ab_dtype!r}, {sf_dtype!r} and {sf_vec_size}, which is not "
             f"implemented; expected {' or '.join(map(str, _FORMATS))}"
         )
+    check_available(format)
     (a, a_scales), (b, b_scales) = _operand("lhs", lhs, format), _operand("rhs", rhs, format)
     groups, rows, _ = a.shape
     if (b.shape[0], b.shape[2]) != (groups, a.shape[2]):
