@@ -17,6 +17,8 @@ os.environ.setdefault("WARPFIT_COMPILE_AHEAD", "0")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no GPU")
+    if item.get_closest_marker("traces_transformers") and torch.__version__ < "2.7":
+        pytest.skip("this torch cannot compile transformers' models as one graph")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

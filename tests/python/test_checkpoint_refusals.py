@@ -52,11 +52,25 @@ EXPERT = "model.layers.0.mlp.experts.2.up_proj."
         (lambda tensors: tensors.update({UP + "weight": tensors[UP + "weight"][:128]}), r"expects \[256, 256\]"),
         (lambda tensors: tensors.pop(EXPERT + "weight"), "7 quantised matrices"),
         (lambda tensors: tensors.pop(EXPERT + "weight_scale_inv"), "2 layouts"),
-        (lambda tensors: tensors.update({"model.norm.weight": torch.ones(7)}), "model.norm.weight"),
     ],
 )
 def test_refuses_tensors_that_it_would_misread(change, named, tmp_path):
     written(tmp_path, "qwen3_moe")
     edit_tensors(tmp_path, change)
     with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
+
+
+def test_refuses_a_plain_tensor_of_another_shape(tmp_path):
+    written(tmp_path, "llama")
+    edit_tensors(tmp_path, lambda tensors: tensors.update({"model.norm.weight": torch.ones(7)}))
+    # Later versions of transformers refuse it themselves.
+    with pytest.raises((ValueError, RuntimeError), match=r"model\.norm\.weight|ignore_mismatched_sizes"):
+        warpfit.from_pretrained(tmp_path)
+
+
+def test_refuses_experts_that_the_loader_passed_over(tmp_path, monkeypatch):
+    written(tmp_path, "qwen3_moe")
+    monkeypatch.setattr("warpfit._checkpoints.conversions.Conversions.for_loading", lambda _: [])
+    with pytest.raises(RuntimeError, match=r"did not load model\.layers\.0\.mlp\.experts\.down_proj"):
         warpfit.from_pretrained(tmp_path)

@@ -1,5 +1,7 @@
 """Accelerated decoders against stock transformers. WARPFIT_AS runs them as another GPU."""
 
+from functools import wraps
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -132,12 +134,18 @@ def test_continuous_batching_gives_the_same_tokens():
     prompts = [row[:length] for row, length in zip(tokens("cpu").tolist(), (4, 9, 2), strict=True)]
     batching = ContinuousBatchingConfig(num_blocks=16, block_size=16, max_batch_tokens=32)
     generation = GenerationConfig(max_new_tokens=4, do_sample=False, eos_token_id=-1)
-    made = model.generate_batch(prompts, generation, continuous_batching_config=batching, progress_bar=False)
+    try:
+        made = model.generate_batch(prompts, generation, continuous_batching_config=batching, progress_bar=False)
+    except ValueError as error:
+        if "warpfit is not supported for continuous batching" not in str(error):
+            raise
+        pytest.skip("this transformers batches only with its own attention")
     expected = [stock.generate(torch.tensor([each]), max_new_tokens=4)[0, -4:].tolist() for each in prompts]
     assert [each.generated_tokens for each in made.values()] == expected
     assert calls("attention")
 
 
+@pytest.mark.traces_transformers
 def test_generate_compiles_a_static_cache_as_one_graph_for_all_steps(device):
     stock, model = pair("llama", device, num_hidden_layers=1)
     batch, graphs = padded(tokens(device, 2, 9), "left"), []
@@ -145,9 +153,9 @@ def test_generate_compiles_a_static_cache_as_one_graph_for_all_steps(device):
     expected = model.generate(**batch, **options)
     eager = model.forward
     compiled = torch.compile(eager, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    model.forward = lambda input_ids, attention_mask, position_ids, past_key_values, **rest: (
-        compiled if input_ids.shape[1] == 1 else eager
-    )(input_ids, attention_mask, position_ids, past_key_values, **rest)
+    model.forward = wraps(eager)(
+        lambda input_ids, **rest: (compiled if input_ids.shape[1] == 1 else eager)(input_ids, **rest)
+    )
     assert torch.equal(model.generate(**batch, **options), expected)
     assert len(graphs) == 1
     assert graphs[0].code.count("torch.ops.warpfit.joined_linear") == 2
@@ -168,6 +176,7 @@ def test_generate_with_its_own_compiler_and_cuda_graphs():
     assert_same(torch.stack(made.logits, 1).half(), expected[:, 8:-1].float())
 
 
+@pytest.mark.traces_transformers
 def test_a_compiled_training_step_keeps_sequences_apart(device):
     stock, model = pair("ministral3", device, num_hidden_layers=1)
     ids, positions = tokens(device, 1, 12), (torch.arange(12, device=device) % 9)[None]

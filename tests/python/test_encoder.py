@@ -119,6 +119,13 @@ def test_the_other_inputs(family, device):
         model(attention_mask=plain["attention_mask"])
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_positions_that_start_again_mean_what_they_do_to_transformers(family):
+    model, stock = pair(family)
+    inputs = batch([14, 14], 14, padding=None) | {"position_ids": (torch.arange(14) % 9)[None]}
+    assert_matches(model(**inputs), stock, inputs)
+
+
 @pytest.mark.parametrize("family", [*FAMILIES, "Roberta"])
 @pytest.mark.parametrize("head", ["ForSequenceClassification", "ForMaskedLM", "ForQuestionAnswering"])
 def test_task_heads(family, head):
@@ -268,7 +275,10 @@ def test_copies_pickles_casts_and_saving(family, tmp_path):
     model, stock = pair(family)
     inputs = batch([10, 4], 10)
     model(**inputs)
-    assert list(inspect.signature(model.forward).parameters) == list(inspect.signature(stock.forward).parameters)
+    ours, theirs = (list(inspect.signature(each.forward).parameters) for each in (model, stock))
+    if "cache" in theirs:  # Later versions of transformers have renamed it, and list the old name last.
+        theirs = ["past_key_values" if name == "cache" else name for name in theirs if name != "past_key_values"]
+    assert ours == theirs
     model.save_pretrained(tmp_path)
     loaded = warpfit.accelerate(type(stock).from_pretrained(tmp_path), force=True)
     for each in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), loaded, model.half()):
@@ -277,6 +287,7 @@ def test_copies_pickles_casts_and_saving(family, tmp_path):
         assert ran_fused()
 
 
+@pytest.mark.traces_transformers
 def test_compiles_as_one_graph():
     model, stock = pair("ModernBert", num_hidden_layers=2)
     inputs = batch([10, 4], 10)

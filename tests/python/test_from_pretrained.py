@@ -170,6 +170,7 @@ def test_stock_transformers_reads_what_is_saved(kind, scheme, tmp_path):
     assert error(logits(stock.float()), logits(exact)) < 1e-5
 
 
+@pytest.mark.traces_transformers
 def test_compiles_as_one_graph(tmp_path):
     exact = written(tmp_path, "qwen3_moe", "nvfp4 in its own file")
     model = torch.compile(warpfit.from_pretrained(tmp_path, force=True), fullgraph=True, backend="eager")

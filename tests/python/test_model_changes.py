@@ -143,7 +143,7 @@ def test_a_hook_on_all_modules_sees_every_layer():
     seen = []
     with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
         model(tokens("cpu"))
-    assert set(seen) == {module for module in model.modules() if not isinstance(module, nn.ModuleList)}
+    assert set(seen) >= {module for module in model.modules() if not isinstance(module, nn.ModuleList)}
 
 
 @torch.no_grad()

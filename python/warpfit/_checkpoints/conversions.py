@@ -17,6 +17,9 @@ from transformers.core_model_loading import (
 
 from .._quantized import SCALE_BLOCK
 
+# As "$", which transformers 5.21 and later leave in the names that a pattern gives.
+_END = "(?!.)"
+
 
 class Conversions:
     def __init__(self, stock: list[Any]) -> None:
@@ -64,8 +67,8 @@ class Conversions:
         for leaf, header in piece.items():
             ending = endings.get(leaf, f"_{leaf}")
             rule = WeightConverter(
-                [f"{stem}{re.escape(leaf)}$" for stem in stems],
-                f"{converter.target_patterns[0]}{ending}$",
+                [f"{stem}{re.escape(leaf)}{_END}" for stem in stems],
+                f"{converter.target_patterns[0]}{ending}{_END}",
                 [_Stack(scalar=header.dim() == 0)],
             )
             rule.scope_prefix, rule.base_model_prefix = converter.scope_prefix, converter.base_model_prefix
@@ -78,7 +81,7 @@ class Conversions:
 
     def transpose(self, key: str) -> None:
         """Makes `[E, K, N]` tensors with this ending `[E, N, K]`, in every layer."""
-        ending = ".".join(key.split(".")[-2:]) + "$"
+        ending = ".".join(key.split(".")[-2:]) + _END
         self._added[0, ending] = WeightConverter(ending, ending, [Transpose(1, 2)])
 
 

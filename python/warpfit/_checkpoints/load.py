@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from typing import Any
 
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from .._accelerate import accelerate
+from .._models.revisions import VERSIONS
+from .._quantized_module import QuantizedModule
 from .._report import Skipped, skipped_modules
 
 _OLDEST_TRANSFORMERS = (5, 17)
@@ -92,7 +94,19 @@ def _load(path: str, hub: dict[str, Any], model_class: Any, kwargs: dict[str, An
             path, config=config, output_loading_info=True, **hub, **options | ours, **kwargs
         )
     check_no_scales_lost(model, info["unexpected_keys"])
+    _check_places_filled(model, info["missing_keys"])
     return model if device is None else model.to(device), info
+
+
+def _check_places_filled(model: Any, missing_keys: Iterable[str]) -> None:
+    """Each place was made for a tensor of the checkpoint, and holds arbitrary bytes if the loader passed that over."""
+    modules = dict(model.named_modules())
+    for key in sorted(missing_keys):
+        if isinstance(modules.get(key.rpartition(".")[0]), QuantizedModule) and not key.endswith("bias"):
+            raise RuntimeError(
+                f"transformers {version('transformers')} did not load {key}, which the checkpoint has; "
+                f"warpfit knows the loader of transformers {VERSIONS}"
+            )
 
 
 def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Quantizer(HfQuantizer):
         if plan := model._ep_plan:  # gpt-oss's names the weights as they are when plain.
             model._ep_plan = plan | {f"{name}_blocks": style for name, style in plan.items() if name.endswith("_proj")}
 
-    def update_weight_conversions(self, weight_conversions: list[Any]) -> list[Any]:
+    def update_weight_conversions(self, weight_conversions: list[Any], model: Any = None) -> list[Any]:
         return self._conversions.for_loading()
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:

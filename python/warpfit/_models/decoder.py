@@ -18,7 +18,7 @@ from .job import Job
 from .joined import Joining, join, joined_linear
 from .mask import Mask
 from .mlp import FusedMlp, add_onto
-from .modules import Extension, extend, fingerprint, has_global_hooks, is_hooked
+from .modules import Extension, extend, fingerprint, has_global_hooks, is_hooked, undecorated
 from .registry import NAME
 from .rotary import embedding_for, halves_for, takes_repeated_halves
 
@@ -30,6 +30,7 @@ class Variant(NamedTuple):
     options: tuple[tuple[str, str], ...] = ()  # The attention function's keywords, and the attributes that hold them.
     scales_queries: bool = False
     repeated_angles: bool = True
+    calls_it_cache: bool = False  # And not `past_key_values`. Such a cache also takes the call's other arguments.
 
 
 _WINDOW = ("sliding_window", "sliding_window")
@@ -87,7 +88,10 @@ class FusedAttention(Joining):
             scale_of = sys.modules[type(self).__module__].get_llama_4_attn_scale
             beta, span = rope.get("llama_4_scaling_beta"), rope.get("original_max_position_embeddings")
             q = q * scale_of(kwargs["position_ids"], beta, span).to(q.dtype)
-        if past_key_values is not None:
+        if variant.calls_it_cache:
+            if (cache := kwargs.pop("cache", past_key_values)) is not None:
+                k, v = cache.update(k, v, self.layer_idx, kwargs=kwargs)
+        elif past_key_values is not None:
             k, v = past_key_values.update(k, v, self.layer_idx)
         for keyword, attribute in variant.options:
             # Mistral keeps its window in its configuration.
@@ -163,18 +167,18 @@ def rewrite(job: Job) -> None:
         if embedding := embedding_for(module):
             extend(module, embedding)
         elif isinstance(getattr(module, "self_attn", None), FusedAttention):
-            returns_routing = _LAYERS.get(fingerprint(type(module).forward) or "")
+            returns_routing = _LAYERS.get(fingerprint(undecorated(type(module).forward)) or "")
             if returns_routing is not None:
                 extend(module, FusedLayer)
                 module.warpfit_returns_routing = returns_routing  # type: ignore[assignment]
 
 
 def _variant_of(module: Module) -> Variant | None:
-    forward = type(module).forward
+    forward = undecorated(type(module).forward)
     variant = _VARIANTS.get(fingerprint(forward) or "")
     if variant is None or is_hooked(module) or module.config._attn_implementation != NAME:  # type: ignore[union-attr]
         return None
-    repeated = takes_repeated_halves(forward.__globals__["apply_rotary_pos_emb"])
+    repeated = takes_repeated_halves(undecorated(forward.__globals__["apply_rotary_pos_emb"]))
     if repeated is None or forward.__module__ != type(module).__module__:
         return None
-    return variant._replace(repeated_angles=repeated)
+    return variant._replace(repeated_angles=repeated, calls_it_cache="cache" in forward.__code__.co_varnames)

@@ -18,7 +18,7 @@ from .registry import NAME
 # Each `_apply_gate` that the kernels have.
 _GATES = {"1a9679e0bf15": "plain", "984038ac8349": "gpt-oss", "047f6eb17f71": "fp8"}
 _CLAMPED_SWIGLU = (1.702, 7.0)  # The slope and the limit.
-_REPLACEABLE = (None, "eager", "grouped_mm", "batched_mm", NAME)
+_REPLACEABLE = (None, "auto", "eager", "grouped_mm", "batched_mm", NAME)
 _UNKNOWN_GATE = "its gate is not one that the kernels have"
 
 
@@ -29,8 +29,11 @@ def gate_of(experts: Any) -> tuple[str, bool] | None:
     kind = _gate_kind(type(experts))
     if kind == "gpt-oss":
         return ("clamped_swiglu", True) if (experts.alpha, experts.limit) == _CLAMPED_SWIGLU else None
+    if kind == "fp8" and getattr(experts, "gate_softcap", None) is not None:
+        return None
     if kind == "fp8" and experts.swiglu_alpha is not None:
-        return ("clamped_swiglu", False) if (experts.swiglu_alpha, experts.swiglu_limit) == _CLAMPED_SWIGLU else None
+        limit = getattr(experts, "swiglu_limit", experts.limit)
+        return ("clamped_swiglu", False) if (experts.swiglu_alpha, limit) == _CLAMPED_SWIGLU else None
     if kind == "plain" or (kind == "fp8" and experts.limit is None):
         activation = activation_name(experts.act_fn)
         return None if activation is None else (activation, False)

@@ -12,7 +12,10 @@ import torch
 from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
+from .revisions import ORIGINALS
+
 HOOKED = "it has hooks, or its forward was replaced"
+_HARMLESS_WRAPPERS = ("transformers.utils.deprecation", "kernels.")  # The modules that define them.
 
 is_transformed = torch._C._are_functorch_transforms_active  # By torch.func, which the operations do not support.
 
@@ -40,7 +43,10 @@ def has_global_hooks() -> bool:
 
 
 def fingerprint(function: object) -> str | None:
-    """Names a function by its code, without its name, decorators, annotations, comments and layout."""
+    """Names a function by its code, without its name, decorators, annotations, comments and layout.
+
+    A later version of one of transformers' functions keeps the first one's name, if `revisions.py` lists it.
+    """
     code = getattr(function, "__code__", None)
     return None if code is None else _fingerprint(code)
 
@@ -51,7 +57,19 @@ def _fingerprint(code: CodeType) -> str | None:
     if definition is None:
         return None
     text = "\n".join(ast.unparse(node) for node in (definition.args, *definition.body))
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    return ORIGINALS.get(digest, digest)
+
+
+def undecorated(function: Any) -> Any:
+    """Without the wrappers by which transformers accepts an argument's old name, or offers the Hub's kernels."""
+    if isinstance(function, Module) and _only_passes_on(type(function).forward):
+        return inspect.getclosurevars(type(function).forward).nonlocals.get("func")
+    return inspect.unwrap(function, stop=lambda wrapper: not _only_passes_on(wrapper))
+
+
+def _only_passes_on(wrapper: object) -> bool:
+    return str(getattr(wrapper, "__globals__", {}).get("__name__")).startswith(_HARMLESS_WRAPPERS)
 
 
 def definition_of(function: object) -> ast.FunctionDef | None:

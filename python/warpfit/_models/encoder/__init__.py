@@ -7,6 +7,7 @@ from ..._layers import Linear
 from ..attention import USUAL_SHAPE
 from ..job import Job
 from ..modules import HOOKED, extend
+from ..revisions import VERSIONS
 from . import bert, modernbert
 from .parts import stock_fingerprint
 
@@ -23,7 +24,7 @@ def rewrite(job: Job) -> None:
         if code in (modernbert.MODEL, bert.MODEL):
             reason = None if getattr(module.config, "is_decoder", False) else _rewrite(job, name, module, code)
         elif type(module).__name__ in _STOCK_NAMES:
-            reason = "its code is not that of transformers 5.17"
+            reason = f"its code is not that of transformers {VERSIONS}"
         else:
             continue
         if reason is not None:

@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Callable
+from inspect import signature
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
@@ -176,9 +177,10 @@ class FastBert(FastEncoder):
         options = kwargs | {
             "encoder_hidden_states": encoder_hidden_states,
             "encoder_attention_mask": encoder_attention_mask,
-            "past_key_values": past_key_values,
             "use_cache": use_cache,
         }
+        if past_key_values is not None:  # Later versions warn of this name.
+            options["past_key_values"] = past_key_values
         pooler: Any = self.pooler
         hidden, is_clear = self._encode(given, attention_mask, options, pooler is not None) or (None, False)
         if hidden is None:
@@ -187,3 +189,12 @@ class FastBert(FastEncoder):
             pooled = None if pooler is None else pooler(hidden)
             output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=hidden, pooler_output=pooled)
         return self._finished(output, None if is_clear else attention_mask, return_dict)
+
+    def _runner_for(
+        self, tokens: Tensor, axes: int, mask: Tensor | None, positions: Tensor | None, options: dict[str, Any]
+    ) -> Runner | None:
+        # In later versions of transformers, positions that start again separate sequences, unless there is a mask.
+        make_masks: Any = self._create_attention_masks
+        if positions is not None and mask is None and "position_ids" in signature(make_masks).parameters:
+            return None
+        return super()._runner_for(tokens, axes, mask, positions, options)

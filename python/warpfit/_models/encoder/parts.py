@@ -19,6 +19,7 @@ from ..._quantized_layers import Fp8Linear, QuantizedLinear
 from ..activations import activation_name
 from ..adjacent import whole_of
 from ..modules import Extension, fingerprint
+from ..revisions import VERSIONS
 from .watch import Watch
 
 
@@ -91,7 +92,7 @@ class Reader:
 
     def known(self, module: Module, code: str, method: str = "forward") -> Any:
         if stock_fingerprint(module, method) != code:
-            raise Unsupported(f"the code of its {type(module).__name__} is not that of transformers 5.17")
+            raise Unsupported(f"the code of its {type(module).__name__} is not that of transformers {VERSIONS}")
         return module
 
     def projection(self, parent: Module, name: str) -> Projection:
