@@ -22,13 +22,16 @@ def table(header: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
         yield f"| {' | '.join(map(cell, row))} |"
 
 
+def table_under(title: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<=### {re.escape(title)}\n\n)(\|.*\n)*")
+
+
 def write(title: str, lines: Sequence[str]) -> None:
     """Replaces the table under the title, or adds both at the page's end."""
     page = PAGE.read_text(encoding="utf-8")
     if f"### {title}\n\n" not in page:
         page += f"\n### {title}\n\n"
-    old_table = re.compile(rf"(?<=### {re.escape(title)}\n\n)(\|.*\n)*")
-    PAGE.write_text(old_table.sub("\n".join([*lines, ""]), page), encoding="utf-8")
+    PAGE.write_text(table_under(title).sub("\n".join([*lines, ""]), page), encoding="utf-8")
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Row], *, writes: bool = False) -> None:
@@ -39,3 +42,10 @@ def show(title: str, header: Sequence[str], rows: Iterable[Row], *, writes: bool
         lines.append(line)
     if writes:
         write(title, lines)
+
+
+def read(title: str) -> list[dict[str, str]]:
+    """The rows of the table under the title, by column. There are none if the page lacks it."""
+    found = table_under(title).search(PAGE.read_text(encoding="utf-8"))
+    lines = [[text.strip() for text in line.split("|")[1:-1]] for line in found[0].splitlines()] if found else []
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
