@@ -52,7 +52,8 @@ def test_files_that_the_manual_names_exist():
 
 def test_every_public_name_is_in_the_manual():
     code = " ".join(part for text in PAGES.values() for part in re.findall(r"`[^`\n]+`|^    .+", text, re.M))
-    assert not set(public_names(warpfit)) - set(re.findall(r"\w+", code))
+    missing = set(public_names(warpfit)) - set(re.findall(r"\w+", code))
+    assert not missing
 
 
 def test_examples_call_what_exists_with_arguments_that_it_takes():
