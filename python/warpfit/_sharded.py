@@ -27,6 +27,8 @@ def shard_of(data: Any) -> Shard:
     """Which values of a quantised DTensor this rank holds. Nothing is communicated."""
     from torch.distributed.tensor import Replicate, distribute_tensor
 
+    if torch.__version__ < "2.7":
+        raise NotImplementedError(f"sharding quantised weights needs PyTorch 2.7 or later; this is {torch.__version__}")
     indices = []
     for axis, size in enumerate(data.shape):
         along = [each if _axis(each, data) == axis else Replicate() for each in data.placements]

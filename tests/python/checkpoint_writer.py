@@ -4,6 +4,7 @@ import json
 import re
 from functools import partial
 
+import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -58,6 +59,8 @@ def block_maxima(weight, block):
 
 def fp8(weight, block=(128, 128), dtype=torch.float32, name="weight_scale_inv", also=(), powers=False):
     """The tensors to store, by their names beside `weight`, and the values that they stand for."""
+    if dtype is None:
+        pytest.skip("this torch has no E8M0")
     maxima, spread = block_maxima(weight, block)
     scales = maxima / 448
     scales = scales.log2().ceil().exp2() if powers or dtype.itemsize == 1 else scales.to(dtype).float()

@@ -2,12 +2,16 @@
 
 import json
 import socket
+from inspect import signature
 
 import pytest
+import torch
 
 import two_ranks
 from checkpoint_writer import SCHEMES, tiny, write
 from reference import run_python
+
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="transformers cannot shard under this torch")
 
 CHECKPOINTS = {
     "plain": ("llama", None, {"attention_bias": True, "mlp_bias": True}),
@@ -42,6 +46,8 @@ def failures(tmp_path_factory):
 
 @pytest.mark.parametrize("case", two_ranks.CASES)
 def test_two_ranks(case, failures):
+    if case.startswith("transformers_plan") and "tp_plan" in signature(two_ranks.apply_tensor_parallelism).parameters:
+        pytest.skip("this transformers shards only while it loads")
     for of_rank in failures:
         if of_rank[case] is not None:
             pytest.fail(of_rank[case], pytrace=False)

@@ -132,7 +132,7 @@ class FusedLayer(Extension):
         mask = kwargs.get("attention_mask")
         if type(mask) is Mask and mask.is_outside_its_blocks():
             with entered(mask.blocks):
-                return self.forward(hidden_states, *args, **kwargs)
+                return FusedLayer.forward(self, hidden_states, *args, **kwargs)  # Not through a checkpoint again.
         parts: dict[str, Any] = self._modules
         attention, mlp = parts["self_attn"], parts["mlp"]
         if args or not _is_bare(attention, FusedAttention) or not attention.is_fused() or has_global_hooks():

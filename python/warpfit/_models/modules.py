@@ -15,7 +15,8 @@ from torch.nn.modules import module as torch_module
 from .revisions import ORIGINALS
 
 HOOKED = "it has hooks, or its forward was replaced"
-_HARMLESS_WRAPPERS = ("transformers.utils.deprecation", "kernels.")  # The modules that define them.
+# By the modules that define them. A layer's checkpointing is wrapped around each subclass's `forward`, ours too.
+_HARMLESS_WRAPPERS = ("transformers.utils.deprecation", "transformers.modeling_layers", "kernels.")
 
 is_transformed = torch._C._are_functorch_transforms_active  # By torch.func, which the operations do not support.
 
@@ -62,7 +63,7 @@ def _fingerprint(code: CodeType) -> str | None:
 
 
 def undecorated(function: Any) -> Any:
-    """Without the wrappers by which transformers accepts an argument's old name, or offers the Hub's kernels."""
+    """Without the wrappers by which transformers accepts old arguments, checkpoints, or offers the Hub's kernels."""
     if isinstance(function, Module) and _only_passes_on(type(function).forward):
         return inspect.getclosurevars(type(function).forward).nonlocals.get("func")
     return inspect.unwrap(function, stop=lambda wrapper: not _only_passes_on(wrapper))
