@@ -100,6 +100,23 @@ def test_moving_the_model_frees_its_memory_and_stays_right():
         model.cuda()
 
 
+def test_a_replay_waits_for_the_last_one_on_another_stream():
+    model, _ = pair("ModernBert", "cuda")
+    inputs = batch(*SHAPES[0], device="cuda")
+    for _ in range(3):
+        model(**inputs)
+    torch.cuda.synchronize()
+    slow, quick = torch.cuda.Stream(), torch.cuda.Stream()
+    with torch.cuda.stream(slow):
+        torch.cuda._sleep(2 * 10**8)
+        awake = slow.record_event()
+        model(**inputs)
+    with torch.cuda.stream(quick):
+        model(**inputs)
+    quick.synchronize()
+    assert awake.query()
+
+
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_threads_and_streams(is_warm):
     model, stock = pair("ModernBert", "cuda")

@@ -101,7 +101,7 @@ class Graphs:
 
     def _replay(self, graph: _Graph, inputs: Sequence[Tensor]) -> Tensor:
         stream = torch.cuda.current_stream(self._device)
-        if stream != self._stream:
+        if self._stream is None or stream != self._stream:  # torch says that no stream differs from None.
             stream.wait_event(self._replayed)
             for buffer in self._buffers:
                 buffer.record_stream(stream)

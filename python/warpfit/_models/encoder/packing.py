@@ -1,51 +1,65 @@
 """Taking a batch's padding out, and putting it back."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-class Packing:
-    """Worked out on the host, which needs the count of real tokens anyway, sooner than it could launch kernels."""
+def even_offsets(batch: int, length: int, device: torch.device) -> Tensor:
+    """Where each sequence starts in the flat batch. Empty ones bring the batch up to a power of two."""
+    offsets = torch.arange(0, (power_of_two(batch) + 1) * length, length, dtype=torch.int32, device=device)
+    return offsets if batch == power_of_two(batch) else offsets.clamp_(max=batch * length)
 
-    def __init__(self, mask: Tensor) -> None:
-        self._real: NDArray[np.bool_] = mask.cpu().bool().numpy()
-        self._lengths = np.count_nonzero(self._real, axis=1)
-        self.tokens = int(self._lengths.sum())
-        self.is_full = self.tokens == self._real.size
-        self.longest = int(self._lengths.max())
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """What the host must know of a mask before it can launch the layers."""
+
+    real: NDArray[np.bool_]
+    lengths: NDArray[np.int32]
 
     def has_holes(self) -> bool:
         """Whether padding lies between two tokens of a sequence."""
-        real = self._real
+        real = self.real
         runs = np.count_nonzero(real[:, 0]) + np.count_nonzero(real[:, 1:] > real[:, :-1])
-        return bool(runs > np.count_nonzero(self._lengths))
+        return bool(runs > np.count_nonzero(self.lengths))
 
     def pads_first(self) -> bool:
-        return not self._real[:, 0].all()
+        return not self.real[:, 0].all()
 
-    def indices(self, rows: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        """The offsets, the position in the flat batch that each of `rows` packed rows holds, and each position's row.
 
-        `rows` leaves at least one spare. Spare rows hold position 0, padding's row is the last, and empty
-        sequences bring the batch up to a power of two.
-        """
-        sizes = power_of_two(len(self._lengths)) + 1, rows, self._real.size
-        # One copy to the device, in parts that start 16 bytes apart.
-        starts = np.cumsum([0, *(-(-size // 4) * 4 for size in sizes)]).tolist()
-        parts = [slice(start, start + size) for start, size in zip(starts, sizes, strict=False)]
-        joined = np.zeros(starts[-1], np.int32)
-        offsets, sources, places = (joined[part] for part in parts)
-        offsets[1:] = self.tokens
-        np.cumsum(self._lengths, out=offsets[1 : len(self._lengths) + 1])
-        real = np.flatnonzero(self._real)
-        sources[: self.tokens] = real
-        places[:] = rows - 1
-        places[real] = np.arange(self.tokens, dtype=np.int32)
-        copied = torch.from_numpy(joined).to(device, non_blocking=True)
-        return copied[parts[0]], copied[parts[1]], copied[parts[2]]
+class Packing:
+    """Only `census` waits. The GPU idles from then until the next launch, so all else is queued before it."""
+
+    def __init__(self, mask: Tensor, rows: int, device: torch.device) -> None:
+        """`rows` is the most packed rows that may be wanted. Those past the real tokens hold the last position."""
+        real = mask.to(torch.bool, copy=mask.is_cpu)  # The caller may reuse pinned memory before the GPU has read it.
+        self._on_host = real.to("cpu", non_blocking=True)
+        self._copied = torch.cuda.current_stream(real.device).record_event() if real.is_cuda else None
+        self._real = real.to(device, non_blocking=True).flatten()
+        self._counts = self._real.cumsum(0, dtype=torch.int32)  # Of real tokens, up to and with each position.
+        self.offsets = pad(self._counts, (1, 0)).index_select(0, even_offsets(*mask.shape, device))
+        ranks = torch.arange(1, rows + 1, dtype=torch.int32, device=device)
+        self._sources = torch.searchsorted(self._counts[:-1], ranks, out_int32=True)
+
+    def pack(self, flat: Tensor) -> Tensor:
+        return flat.index_select(0, self._sources)
+
+    def census(self) -> Census:
+        if self._copied is not None:
+            self._copied.synchronize()
+        real = self._on_host.numpy()
+        return Census(real, real.view(np.uint8).sum(axis=1, dtype=np.int32))
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        """With zeros for padding. The last row must be a spare one, and is cleared."""
+        rows[-1].zero_()
+        return rows.index_select(0, torch.where(self._real, self._counts - 1, len(rows) - 1))

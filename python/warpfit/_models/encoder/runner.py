@@ -12,7 +12,7 @@ from ..._linear import linear
 from ..._scope import scope
 from .ahead import compile_for_all_shapes
 from .graphs import Graphs, graph_policy
-from .packing import Packing, power_of_two
+from .packing import Packing, even_offsets, power_of_two
 from .parts import Reader, Unsupported
 from .sequences import Sequences
 from .watch import Watch
@@ -81,13 +81,8 @@ class Runner:
             return self._padded_in_graph(graphs, x, mask, positions), mask is None
         if mask is None:
             return self._whole(graphs, x, positions), True
-        if not is_captured:
-            packing = Packing(mask)
-            if packing.is_full:
-                return self._whole(graphs, x, positions), True
-            # A window counts the holes, which packing would close.
-            if not (self._layers.has_window and packing.has_holes()) and not (reads_first and packing.pads_first()):
-                return self._without_padding(graphs, x, packing, positions), True
+        if not is_captured and (result := self._without_padding(graphs, x, mask, positions, reads_first)) is not None:
+            return result, True
         return self._padded(x, mask.to(self.device), positions), False
 
     def _is_captured(self) -> bool:
@@ -125,21 +120,30 @@ class Runner:
         """A batch with no padding."""
         batch, length, _ = x.shape
         tokens = batch * length
-        offsets = torch.arange(0, (power_of_two(batch) + 1) * length, length, dtype=torch.int32, device=self.device)
-        if batch != power_of_two(batch):
-            offsets.clamp_(max=tokens)
         rows, flat = x.flatten(0, 1), self._positions(x, positions)
         if spare := self._rows_for(graphs, tokens) - tokens:
             rows, flat = pad(rows, (0, 0, 0, spare)), None if flat is None else pad(flat, (0, spare))
-        return self._run_packed(graphs, rows, offsets, length, flat)[:tokens].view(x.shape)
+        return self._run_packed(graphs, rows, even_offsets(batch, length, self.device), length, flat)[:tokens].view(
+            x.shape
+        )
 
-    def _without_padding(self, graphs: Graphs | None, x: Tensor, packing: Packing, positions: Tensor | None) -> Tensor:
-        offsets, sources, places = packing.indices(self._rows_for(graphs, packing.tokens + 1), self.device)
-        flat = self._positions(x, positions)
-        rows, flat = x.flatten(0, 1).index_select(0, sources), None if flat is None else flat.index_select(0, sources)
-        rows = self._run_packed(graphs, rows, offsets, packing.longest, flat)
-        rows[-1].zero_()
-        return rows.index_select(0, places).view(x.shape)
+    def _without_padding(
+        self, graphs: Graphs | None, x: Tensor, mask: Tensor, positions: Tensor | None, reads_first: bool
+    ) -> Tensor | None:
+        """None if the padding must stay."""
+        places = mask.numel()
+        packing = Packing(mask, self._rows_for(graphs, places), self.device)
+        rows, flat = packing.pack(x.flatten(0, 1)), self._positions(x, positions)
+        flat = None if flat is None else packing.pack(flat)
+        census = packing.census()
+        tokens = int(census.lengths.sum())
+        is_full = tokens == places
+        # A window counts the holes, which packing would close.
+        if not is_full and ((self._layers.has_window and census.has_holes()) or (reads_first and census.pads_first())):
+            return None
+        count, longest = self._rows_for(graphs, tokens if is_full else tokens + 1), int(census.lengths.max())
+        rows = self._run_packed(graphs, rows[:count], packing.offsets, longest, None if flat is None else flat[:count])
+        return (rows[:tokens] if is_full else packing.unpack(rows)).view(x.shape)
 
     def _rows_for(self, graphs: Graphs | None, tokens: int) -> int:
         return bucket(tokens) if graphs is not None and tokens <= MOST_GRAPH_ROWS else tokens
