@@ -50,7 +50,11 @@ class LossRow {
       }
     });
     const float largest = crew.largest(own_largest);
-    const float log_sum = log2f(static_cast<float>(crew.add(sum * exp2f((own_largest - largest) * kLog2OfE))));
+    sum *= exp2f((own_largest - largest) * kLog2OfE);
+    // Added one by one to the largest logit's share, those of a confident row's other threads would all be lost.
+    const bool leads = own_largest == largest;
+    const auto others = crew.add(leads ? 0 : sum);
+    const float log_sum = log2f(static_cast<float>(crew.add(leads ? sum : 0) + others));
     const float chosen = is_class() ? load(logits_, {0, label_, 1}).at[0] : not_a_number();
     store((largest - chosen) + (log_sum / kLog2OfE), largest, log_sum);
   }
