@@ -70,7 +70,11 @@ class Layer {
     return call;
   }
 
-  [[nodiscard]] LinearCall down() const { return product({hidden_}, experts_.down, args_.down_bias, results_); }
+  [[nodiscard]] LinearCall down() const {
+    LinearCall call = product({hidden_}, experts_.down, args_.down_bias, results_);
+    call.row_groups = routing_.unsorted_groups();
+    return call;
+  }
 
  private:
   [[nodiscard]] int device() const { return args_.x.device; }
@@ -89,8 +93,7 @@ class Layer {
             .quantize_input = x.scaling == Scaling::none && quantizes(weight),
             .device = device(),
             .groups = routing_.groups(),
-            .expected_rows = expected_rows_,
-            .row_groups = routing_.unsorted_groups()};
+            .expected_rows = expected_rows_};
   }
 
   const MoeArgs& args_;
