@@ -57,10 +57,12 @@ UNTOUCHED = {f"WARPFIT_{name}": "off" for name in ("CACHE_DIR", "TUNING")} | {
     f"WARPFIT_{name}": "" for name in ("AS", "CUTLASS", "DISABLE")
 }
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
-SHARDS = 3
+CPP_TESTS = "Family/*:-*/cpu:*/cublaslt:*/cudnn:*/cutlass"
+SHARDS = 4
 LONGEST_SECONDS = 1800
 
 type Record = dict[str, Any]
+type Started = list[Future[Counter[str]]]
 
 
 def sources_hash() -> str:
@@ -122,19 +124,19 @@ def python_tests(build: Path) -> list[str]:
     return [line for line in listing.stdout.splitlines() if "::" in line]
 
 
-def start_tests(
-    pool: ThreadPoolExecutor, build: Path, gpu: str, in_python: list[str], share: int
-) -> list[Future[Counter[str]]]:
+def start_python_tests(pool: ThreadPoolExecutor, build: Path, gpu: str, tests: list[str], share: int) -> Started:
     """One test in each `share`. Neighbouring GPUs take different ones."""
-    first = GPUS.index(gpu) % share
-    cpp = [str(build / "bin" / "warpfit_tests"), "--gtest_brief=1", "--gtest_filter=Family/*:-*/cpu:*/cublaslt:*/cudnn"]
-    python = [*PYTEST, *in_python[first::share]]
+    own = tests[GPUS.index(gpu) % share :: share]
+    environment = {"WARPFIT_AS": gpu, "PYTHONPATH": str(build / "python")}
+    return [pool.submit(count_tests, [*PYTEST, *own[half::2]], "--junitxml=", **environment) for half in range(2)]
+
+
+def start_cpp_tests(pool: ThreadPoolExecutor, build: Path, gpu: str, share: int) -> Started:
+    command = [str(build / "bin" / "warpfit_tests"), "--gtest_brief=1", f"--gtest_filter={CPP_TESTS}"]
     total = SHARDS * share
-    shards = [{"GTEST_TOTAL_SHARDS": str(total), "GTEST_SHARD_INDEX": str(i)} for i in range(first, total, share)]
-    return [
-        pool.submit(count_tests, python, "--junitxml=", WARPFIT_AS=gpu, PYTHONPATH=str(build / "python")),
-        *(pool.submit(count_tests, cpp, "--gtest_output=xml:", WARPFIT_AS=gpu, **shard) for shard in shards),
-    ]
+    indices = range(GPUS.index(gpu) % share, total, share)
+    shards = [{"GTEST_TOTAL_SHARDS": str(total), "GTEST_SHARD_INDEX": str(index)} for index in indices]
+    return [pool.submit(count_tests, command, "--gtest_output=xml:", WARPFIT_AS=gpu, **shard) for shard in shards]
 
 
 def rehearse(build: Path, share: int) -> Record:
@@ -143,8 +145,11 @@ def rehearse(build: Path, share: int) -> Record:
     in_python = python_tests(build)
     rehearsals = []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        started = [(start_tests(pool, build, gpu, in_python, share), pool.submit(what_ran, build, gpu)) for gpu in GPUS]
-        for tests, ran in started:
+        # The longest jobs start first.
+        started = {gpu: start_python_tests(pool, build, gpu, in_python, share) for gpu in GPUS}
+        for gpu in GPUS:
+            started[gpu] += start_cpp_tests(pool, build, gpu, share)
+        for tests, ran in [(started[gpu], pool.submit(what_ran, build, gpu)) for gpu in GPUS]:
             counts = sum((test.result() for test in tests), Counter[str]())
             rehearsals.append(ran.result() | {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")})
             print(json.dumps(rehearsals[-1]), flush=True)
@@ -206,7 +211,7 @@ def main() -> int:
         "--draw", action="store_true", help="only write the page again, from the record and the planner"
     )
     parser.add_argument(
-        "--share", type=int, choices=range(1, 10), default=1, help="run one test in so many on each GPU"
+        "--share", type=int, choices=range(1, 20), default=1, help="run one test in so many on each GPU"
     )
     arguments = parser.parse_args()
     if arguments.check:

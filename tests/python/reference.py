@@ -103,6 +103,10 @@ def families():
 def best_families(work, features, vendor):
     """Those that may run a linear call on a GPU with `features`, where a vendor library is or is not a candidate."""
     dtype = "e4m3" if work["quantize_input"] else work["x"]["dtype"]
+    scalings = work["x"]["scaling"], work["weight"]["scaling"]
+    if (work["quantize_input"] or scalings[0] != "none") and {"1x32", "1x16"} & set(scalings):
+        # Such an x is decoded, and fp16 holds only what came from fp16 or has NVFP4's narrow scales.
+        dtype = "fp16" if work["x"]["dtype"] == "fp16" or scalings[0] == "1x16" else "bf16"
     if "wgmma" in features and dtype != "fp32":
         return {"wgmma"}
     needs = "bf16_tensor_cores" if dtype == "bf16" else "fp16_tensor_cores"

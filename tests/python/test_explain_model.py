@@ -117,7 +117,8 @@ def work_of_step(model, step, batch, seq):
 def test_the_steps_are_the_calls_of_the_accelerated_model(device, kind, step, format):
     config = transformers.AutoConfig.for_model(kind, **TINY | OPTIONS[kind])
     auto = transformers.AutoModel if kind in ENCODERS else transformers.AutoModelForCausalLM
-    model = auto.from_config(config, dtype=torch.bfloat16).to(device).eval()
+    dtype = torch.bfloat16 if device == "cpu" else torch.float16
+    model = auto.from_config(config, dtype=dtype).to(device).eval()
     warpfit.accelerate(model, force=device == "cpu", quantize=format)
     # On the CPU an encoder has no graphs to round its sizes for.
     batch, seq = {"vit": (3, 17), "bert": (8, 96), "modernbert": (8, 96)}.get(kind, (3, 40))
