@@ -92,12 +92,13 @@ Trial check_and_time(const Decision& planned, ops::SampleMemory& memory, const S
   return trial;
 }
 
+double output_bytes(const LinearArgs& args) { return bytes_in(args.out) * (args.residual ? 2 : 1); }
+double output_bytes(const GroupedLinearArgs& args) { return bytes_in(args.out); }
+
 template <class Calls, class ProductShape>
 Trial try_product(const ProductShape& shape, const Venue& venue) {
   const auto args = ops::args_for(shape);
-  double bytes = bytes_in(args.x) + bytes_in(args.weight) + bytes_in(args.out);
-  if constexpr (requires { args.residual; }) bytes += args.residual ? bytes_in(*args.residual) : 0;
-  refuse_too_much_memory(ops::in_words(shape), bytes);
+  refuse_too_much_memory(ops::in_words(shape), bytes_in(args.x) + bytes_in(args.weight) + output_bytes(args));
   const Calls calls(args, ops::Purpose::plan);
   const ops::LinearCall described = calls.product(0, calls.quantizes_input(venue.planned));
   ops::LinearProblem problem = problem_of(described);

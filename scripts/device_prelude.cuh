@@ -31,6 +31,7 @@ __device__ int __syncthreads_or(int);
 __device__ float erfcf(float);
 __device__ float erff(float);
 __device__ float exp2f(float);
+__device__ float log2f(float);
 __device__ float expf(float);
 __device__ float copysignf(float, float);
 __device__ float fabsf(float);

@@ -34,7 +34,10 @@ class LossRow {
 
   template <class Crew>
   WARPFIT_PORTABLE void measure(Crew& crew) const {
-    if (is_ignored()) return store(0, 0, 0);
+    if (is_ignored()) {
+      store(0, 0, 0);
+      return;
+    }
     float own_largest = -kLargestFloat;  // Not infinite, so that a masked logit's distance from it is no NaN.
     typename Crew::Sum sum = 0;
     for_each_batch([&](const Quad(&quads)[kLossQuads], u32 /*first*/) {
