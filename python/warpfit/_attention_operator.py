@@ -8,7 +8,15 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from . import _core
-from ._dispatch import check_devices, define, is_direct, library, unobserved
+from ._dispatch import (
+    check_devices,
+    check_first_derivative,
+    define,
+    define_gradient,
+    direct_apply,
+    is_direct,
+    unobserved,
+)
 from ._scope import entered, scope
 from ._traced import Mods
 
@@ -162,8 +170,7 @@ def _save(ctx: Any, results: Results, tensors: Tensors, settings: Settings, mods
 
 def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, needs: list[bool]) -> list[Any]:
     """For the differentiable tensors, and then the captured ones."""
-    if torch.is_grad_enabled():
-        raise NotImplementedError("warpfit.attention has no second derivative, which create_graph=True asks for")
+    check_first_derivative("attention")
     out, lse, *saved = ctx.saved_tensors
     tensors, captured = saved[:_SETTINGS_AT], saved[_SETTINGS_AT:]
     grad_out = torch.zeros_like(out) if grad_out is None else grad_out
@@ -188,8 +195,7 @@ class WarpfitAttention(torch.autograd.Function):
         return None, *_differentiate(ctx, grads[0], grads[1], list(ctx.needs_input_grad[1:]))
 
 
-# Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
-_record: Callable[..., Results] = super(torch.autograd.Function, WarpfitAttention).apply
+_record: Callable[..., Results] = direct_apply(WarpfitAttention)
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, bool], output: Results) -> None:
@@ -222,6 +228,4 @@ _backward_operator = define(
     _backward,
     _fake_backward,
 )
-torch.library.register_autograd(
-    "warpfit::attention", _differentiate_operator, setup_context=_save_operator, lib=library
-)
+define_gradient("attention", _differentiate_operator, _save_operator)

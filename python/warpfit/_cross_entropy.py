@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import FLOAT_DTYPES, check_devices, check_no_tangents, check_tensor, define, library
+from ._dispatch import (
+    FLOAT_DTYPES,
+    check_devices,
+    check_first_derivative,
+    check_no_tangents,
+    check_tensor,
+    define,
+    define_gradient,
+)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, *, ignore_index: int = -100, reduction: str = "mean") -> Tensor:
@@ -65,8 +73,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _differentiate(ctx: Any, grad_losses: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
-    if torch.is_grad_enabled():
-        raise NotImplementedError("warpfit.cross_entropy has no second derivative, which create_graph=True asks for")
+    check_first_derivative("cross_entropy")
     return _backward_operator(*ctx.saved_tensors, grad_losses, ctx.ignore_index), None, None
 
 
@@ -79,4 +86,4 @@ _backward_operator = define(
     _backward,
     _allocate_gradient,
 )
-torch.library.register_autograd("warpfit::cross_entropy", _differentiate, setup_context=_save, lib=library)
+define_gradient("cross_entropy", _differentiate, _save)

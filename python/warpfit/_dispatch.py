@@ -29,6 +29,16 @@ def define[**P, R](schema: str, run: Callable[P, R], fake: Callable[..., Any]) -
     return operator
 
 
+def define_gradient(name: str, differentiate: Callable[..., Any], save: Callable[..., None] | None = None) -> None:
+    torch.library.register_autograd(f"warpfit::{name}", differentiate, setup_context=save, lib=library)
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, less its slow look for torch.func's transforms: no call under those is direct."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
 def is_direct(first: Tensor, *others: Tensor | None) -> bool:
     """Whether a call on these tensors may skip the dispatcher."""
     return not is_dynamo_compiling() and _core.is_direct(first, *others) and not first.is_meta
@@ -73,6 +83,12 @@ def check_no_tangents(op: str, *tensors: Tensor | None) -> None:
         for tensor in tensors
     ):
         raise NotImplementedError(f"warpfit.{op} has no forward-mode derivative; use backward()")
+
+
+def check_first_derivative(op: str) -> None:
+    """For a backward pass that autograd cannot record."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError(f"warpfit.{op} has no second derivative, which create_graph=True asks for")
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:

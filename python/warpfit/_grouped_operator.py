@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, define, is_direct, library
+from ._dispatch import check_devices, check_first_derivative, define, define_gradient, is_direct
 from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
 from ._scope import entered, scope
 
@@ -104,8 +104,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        raise NotImplementedError("warpfit.grouped_linear has no second derivative, which create_graph=True asks for")
+    check_first_derivative("grouped_linear")
     if not ctx.is_plain:
         raise NotImplementedError("this warpfit.grouped_linear was traced for inference; trace it with gradients on")
     saved = ctx.saved_tensors
@@ -144,4 +143,4 @@ _backward_operator = define(
     _backward,
     _allocate_gradients,
 )
-torch.library.register_autograd("warpfit::grouped_linear", _differentiate, setup_context=_save, lib=library)
+define_gradient("grouped_linear", _differentiate, _save)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, define, is_direct, library
+from ._dispatch import check_devices, check_first_derivative, define, define_gradient, direct_apply, is_direct
 from ._formats import Scaling, flat, scaling_of, unpacked_shape
 from ._scope import entered, scope
 
@@ -149,8 +149,7 @@ def _save_operator(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) 
 
 
 def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        raise NotImplementedError("warpfit.linear has no second derivative, which create_graph=True asks for")
+    check_first_derivative("linear")
     x, x_scales, weight, weight_scales, pre_activation, x_global_scale, weight_global_scale = ctx.saved_tensors
     saved = (x, x_scales, weight, weight_scales, pre_activation)
     activation, gated, bias_dtype, state, x_format, weight_format = ctx.options
@@ -185,8 +184,7 @@ class WarpfitLinear(torch.autograd.Function):
         return _differentiate(ctx, grads[0])
 
 
-# Function.apply first looks for torch.func's transforms, slowly, and calls under those never come here.
-record: Callable[..., Tensor] = super(torch.autograd.Function, WarpfitLinear).apply
+record: Callable[..., Tensor] = direct_apply(WarpfitLinear)
 
 # `families` carries `scope.state`. Exported programs hold the argument by that name.
 _OPERANDS = "Tensor x, Tensor? x_scales, Tensor weight, Tensor? weight_scales"
@@ -203,9 +201,4 @@ _backward_operator = define(
     _backward,
     _fake_backward,
 )
-torch.library.register_autograd(
-    "warpfit::linear",
-    lambda ctx, grads: _differentiate(ctx, grads[0]),
-    setup_context=_save_operator,
-    lib=library,
-)
+define_gradient("linear", lambda ctx, grads: _differentiate(ctx, grads[0]), _save_operator)

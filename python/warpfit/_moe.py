@@ -17,8 +17,8 @@ from ._dispatch import (
     check_no_tangents,
     check_tensor,
     define,
+    define_gradient,
     is_direct,
-    library,
 )
 from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
 from ._grouped import general_grouped_linear, wants_gradient
@@ -179,4 +179,4 @@ _operator = define(
     _forward,
     _allocate,
 )
-torch.library.register_autograd("warpfit::moe", _refuse_gradient, lib=library)
+define_gradient("moe", _refuse_gradient)

@@ -15,11 +15,13 @@ from ._dispatch import (
     autocast_dtype,
     broadcasts_to,
     check_devices,
+    check_first_derivative,
     check_no_tangents,
     check_tensor,
     define,
+    define_gradient,
+    direct_apply,
     is_direct,
-    library,
 )
 from ._scope import entered, scope
 
@@ -179,9 +181,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: s
 
 
 def _differentiate(ctx: Any, grad_out: Tensor | None, grad_sum: Tensor | None = None) -> tuple[Tensor | None, ...]:
-    if torch.is_grad_enabled():
-        name = _name(ctx.options[0])
-        raise NotImplementedError(f"warpfit.{name} has no second derivative, which create_graph=True asks for")
+    check_first_derivative(_name(ctx.options[0]))
     needs_x, needs_weight, needs_bias, needs_residual = ctx.needs_input_grad[:4]
     grad_x, grad_weight, grad_bias = grad_sum, None, None
     if grad_out is not None:
@@ -212,7 +212,7 @@ class WarpfitNorm(torch.autograd.Function):
         return _differentiate(ctx, *grads)
 
 
-_record: Callable[..., Results] = super(torch.autograd.Function, WarpfitNorm).apply
+_record: Callable[..., Results] = direct_apply(WarpfitNorm)
 
 _OPTIONS = "bool centered, float eps, float weight_offset"
 _forward_operator = define(
@@ -226,9 +226,8 @@ _backward_operator = define(
     _backward,
     _fake_backward,
 )
-torch.library.register_autograd(
-    "warpfit::norm",
+define_gradient(
+    "norm",
     lambda ctx, grads: _differentiate(ctx, *grads),
-    setup_context=lambda ctx, inputs, output: _save(ctx, inputs, output, inputs[8]),
-    lib=library,
+    lambda ctx, inputs, output: _save(ctx, inputs, output, inputs[8]),
 )

@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import _core
 from ._core import try_rotary
-from ._dispatch import check_devices, check_no_tangents, check_tensor, define, is_direct, library
+from ._dispatch import check_devices, check_no_tangents, check_tensor, define, define_gradient, direct_apply, is_direct
 from ._scope import entered, scope
 
 
@@ -144,7 +144,7 @@ class WarpfitRotary(torch.autograd.Function):
         return _differentiate(ctx, *grads)
 
 
-_record: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, WarpfitRotary).apply
+_record: Callable[..., Sequence[Tensor]] = direct_apply(WarpfitRotary)
 
 _ANGLES = "Tensor cos, Tensor sin, Tensor? positions, bool interleaved"
 # `state` carries `scope.state` to the backward pass, which `inherits` it.
@@ -152,9 +152,6 @@ _operator = define(
     f"rotary(Tensor x, Tensor? k, {_ANGLES}, bool inverse, str state, bool inherits) -> Tensor[]", _rotate, _allocate
 )
 _inplace_operator = define(f"rotary_(Tensor(a!) x, Tensor(b!)? k, {_ANGLES}) -> ()", _rotate_in_place, _fake_in_place)
-torch.library.register_autograd(
-    "warpfit::rotary",
-    lambda ctx, grads: _differentiate(ctx, *grads),
-    setup_context=lambda ctx, inputs, output: _save(ctx, inputs, inputs[7]),
-    lib=library,
+define_gradient(
+    "rotary", lambda ctx, grads: _differentiate(ctx, *grads), lambda ctx, inputs, output: _save(ctx, inputs, inputs[7])
 )
