@@ -13,8 +13,9 @@ import torch
 from attention_race import OUR_ROUTES, Plans, Timed, Track
 from attention_rows import PEER_TITLES, Subject, Table, tables
 from attention_waiting import Waiting
-from tables import Row, table, write
-from timing import use_capturable_stream
+from options import check_choices, names
+from tables import Row, print_table, write
+from timing import print_machine, use_capturable_stream
 
 DIRECTIONS = ("forward", "backward")
 LIVE_PEERS = ("cudnn", "fa2", "sdpa", "triton")
@@ -100,9 +101,6 @@ class Scoreboard:
 
 
 def parse() -> tuple[argparse.Namespace, dict[str, Table]]:
-    def names(text: str) -> list[str]:
-        return [name.strip() for name in text.lower().split(",") if name.strip()]
-
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("tables", nargs="*", help=f"any of {', '.join(tables(0, 0))}, {WAITING}; the default is all")
@@ -123,9 +121,7 @@ def parse() -> tuple[argparse.Namespace, dict[str, Table]]:
     arguments.tables = arguments.tables or [*known, WAITING]
     rows = dict.fromkeys(subject.name for each in known.values() for subject in each.subjects)
     expected = {"tables": [*known, WAITING], "rows": rows, "gpus": ("a100", "t4"), "directions": DIRECTIONS}
-    for option, choices in (expected | {"peers": (*LIVE_PEERS, "none")}).items():
-        if unknown := set(getattr(arguments, option)) - set(choices):
-            parser.error(f"{option} has {', '.join(sorted(unknown))}; expected any of {', '.join(choices)}")
+    check_choices(parser, arguments, expected | {"peers": (*LIVE_PEERS, "none")})
     is_partial = arguments.rows or arguments.gpus or arguments.candidates or len(arguments.directions) < 2
     if arguments.write and (is_partial or arguments.cpu or "cudnn" not in arguments.peers):
         parser.error("--write takes whole tables, timed on a GPU beside cuDNN")
@@ -145,26 +141,23 @@ def main() -> int:
     waiting = Waiting(device) if WAITING in arguments.tables else None
     if device == "cuda":
         use_capturable_stream()
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
+        print_machine()
 
     start = time.perf_counter()
     work = [(known[name], heats_of(known[name], arguments)) for name in arguments.tables if name != WAITING]
     get_ready(track, work, arguments.candidates)
 
-    def show(title: str, lines: Iterator[str], board: Scoreboard | None = None) -> None:
-        print(f"\n### {title} (from {time.perf_counter() - start:.1f} s)\n")
-        shown = []
-        for line in lines:
-            print(line + (board.remark if board else ""), flush=True)
-            shown.append(line)
+    def show(title: str, header: Sequence[str], rows: Iterator[Row], board: Scoreboard | None = None) -> None:
+        heading = f"{title} (from {time.perf_counter() - start:.1f} s)"
+        lines = print_table(heading, header, rows, lambda: board.remark if board else "")
         if arguments.write and (not board or board.is_right):
-            write(title, shown)
+            write(title, lines)
 
     boards = [(Scoreboard(chosen, track), heats) for chosen, heats in work if heats]
     for board, heats in boards:
-        show(board.chosen.title, table(board.header(), board.rows(heats)), board)
+        show(board.chosen.title, board.header(), board.rows(heats), board)
     if waiting:
-        show("Waiting for attention", table(("What", "warpfit", "torch"), waiting.rows()))
+        show("Waiting for attention", ("What", "warpfit", "torch"), waiting.rows())
     return 0 if all(board.is_right for board, _ in boards) else 1
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from tables import Row, show
-from timing import Launches, medians_us
+from timing import Launches, medians_us, print_machine
 from torch import Tensor
 from transformers import ModernBertConfig, ModernBertModel
 
@@ -139,7 +139,7 @@ def main() -> None:
         print(time_first_output())
         return
 
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
+    print_machine()
     stock = stock_model()
     model = warpfit.accelerate(copy.deepcopy(stock))
     peer = torch.compile(stock, dynamic=False, mode="reduce-overhead") if arguments.peer else None

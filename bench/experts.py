@@ -17,8 +17,9 @@ from functools import cache
 import torch
 from experts_rows import MASKED, Subject, Table, tables
 from experts_workload import Call, Layer, LayerWork, Product, ProductWork
-from tables import Row, table, write
-from timing import HostReplay, Replay, kernels_of, medians_us, replay_of, use_capturable_stream
+from options import check_choices, names
+from tables import Row, print_table, write
+from timing import HostReplay, Replay, kernels_of, medians_us, print_machine, replay_of, use_capturable_stream
 
 import warpfit
 from warpfit import _core
@@ -145,9 +146,6 @@ class Track:
 
 
 def parse() -> tuple[argparse.Namespace, list[Table]]:
-    def names(text: str) -> list[str]:
-        return [name.strip() for name in text.lower().split(",") if name.strip()]
-
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("tables", nargs="*", help=f"any of {', '.join(tables(hinted=False))}; the default is all")
@@ -166,9 +164,7 @@ def parse() -> tuple[argparse.Namespace, list[Table]]:
     known = tables(hinted=options.hint)
     subjects = [subject for each in known.values() for subject in each.subjects]
     rows, formats = dict.fromkeys(each.name for each in subjects), dict.fromkeys(each.case.format for each in subjects)
-    for option, choices in {"tables": known, "rows": rows, "formats": formats}.items():
-        if unknown := set(getattr(options, option)) - set(choices):
-            parser.error(f"{option} has {', '.join(sorted(unknown))}; expected any of {', '.join(choices)}")
+    check_choices(parser, options, {"tables": known, "rows": rows, "formats": formats})
     if options.write and (options.rows or options.formats or options.candidates or options.cpu):
         parser.error("--write takes whole tables, timed on a GPU")
     if not options.cpu and not torch.cuda.is_available():
@@ -182,7 +178,7 @@ def main() -> int:
     track = Track(options, "cpu" if options.cpu else "cuda")
     if not options.cpu:
         use_capturable_stream()
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
+        print_machine()
 
     def is_wanted(subject: Subject) -> bool:
         wanted = ((subject.name, options.rows), (subject.case.format, options.formats))
@@ -192,13 +188,11 @@ def main() -> int:
     work = [(each, subjects) for each in chosen if (subjects := list(filter(is_wanted, each.subjects)))]
     track.get_ready([subject for _, subjects in work for subject in subjects])
     for each, subjects in work:
-        print(f"\n### {each.title} (from {time.perf_counter() - start:.1f} s)\n")
-        track.remark, earlier_faults, shown = "", track.faults, []
-        for line in table(track.header(each), track.rows(each, subjects)):
-            print(line + track.remark, flush=True)
-            shown.append(line)
+        heading = f"{each.title} (from {time.perf_counter() - start:.1f} s)"
+        track.remark, earlier_faults = "", track.faults
+        lines = print_table(heading, track.header(each), track.rows(each, subjects), lambda: track.remark)
         if options.write and track.faults == earlier_faults:
-            write(each.title, shown)
+            write(each.title, lines)
     return 1 if track.faults else 0
 
 

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 import tuning
 import waiting
-from tables import Row, table, write
-from timing import Replay, medians_us, use_capturable_stream
+from tables import Row, print_table, write
+from timing import Replay, medians_us, print_machine, use_capturable_stream
 from workload import BYTES_PER_US, MOST_ERROR, Shape, Workload, exact, random_matrix, relative_error, round_rows
 
 import warpfit
@@ -182,14 +182,10 @@ def main() -> None:
         parser.error("this needs a GPU")
     os.environ["WARPFIT_TUNING"] = "off"
     use_capturable_stream()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
+    print_machine()
     for name in arguments.tables or TABLES:
         title, family, header, rows = TABLES[name]
-        print(f"\n### {title}\n")
-        lines = []
-        for line in table(header, rows()):
-            print(line, flush=True)
-            lines.append(line)
+        lines = print_table(title, header, rows())
         if family:
             require_family(family)
         if arguments.write:

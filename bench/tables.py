@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
@@ -34,12 +34,18 @@ def write(title: str, lines: Sequence[str]) -> None:
     PAGE.write_text(table_under(title).sub("\n".join([*lines, ""]), page), encoding="utf-8")
 
 
-def show(title: str, header: Sequence[str], rows: Iterable[Row], *, writes: bool = False) -> None:
-    print(f"\n### {title}\n")
+def print_table(heading: str, header: Sequence[str], rows: Iterable[Row], remark: Callable[[], str] = str) -> list[str]:
+    """Prints each row as it is measured, with the remark of that moment. Returns the lines without remarks."""
+    print(f"\n### {heading}\n")
     lines = []
     for line in table(header, rows):
-        print(line, flush=True)
+        print(line + remark(), flush=True)
         lines.append(line)
+    return lines
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Row], *, writes: bool = False) -> None:
+    lines = print_table(title, header, rows)
     if writes:
         write(title, lines)
 

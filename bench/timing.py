@@ -93,3 +93,7 @@ def kernels_of(gpu: str | None, families: Sequence[str]) -> Iterator[None]:
 
 def use_capturable_stream() -> None:
     torch.cuda.set_stream(torch.cuda.Stream())
+
+
+def print_machine() -> None:
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}. Times are in microseconds.")
