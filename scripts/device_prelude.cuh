@@ -13,7 +13,6 @@
 #define __forceinline__ __inline__ __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
-#define __cluster_dims__(...) __attribute__((cluster_dims(__VA_ARGS__)))
 
 // threadIdx, blockIdx, blockDim and gridDim. Clang itself has __syncthreads.
 #include <__clang_cuda_builtin_vars.h>
@@ -29,7 +28,6 @@ WARPFIT_VECTORS(uint, unsigned)
 
 __device__ int __syncthreads_or(int);
 __device__ float erfcf(float);
-__device__ float erff(float);
 __device__ float exp2f(float);
 __device__ float log2f(float);
 __device__ float expf(float);
@@ -42,9 +40,7 @@ __device__ float fminf(float, float);
 __device__ float rintf(float);
 __device__ float tanhf(float);
 __device__ float __fdividef(float, float);
-__device__ float __frcp_rn(float);
 __device__ float __fmul_rn(float, float);
-__device__ float __fmaf_rn(float, float, float);
 __device__ float atan(float), ceil(float), cos(float), erf(float), exp(float), exp2(float), expm1(float), fabs(float),
     floor(float), fmod(float, float), log(float), log1p(float), log2(float), pow(float, float), rint(float), sin(float),
     sqrt(float), tanh(float), trunc(float);
@@ -68,10 +64,7 @@ __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 __device__ float logf(float);
 __device__ double __longlong_as_double(long long);
 __device__ long long __double2ll_rn(double);
-__device__ int __syncthreads_or(int);
 __device__ unsigned atomicMax(unsigned*, unsigned);
-__device__ void __threadfence();
-__device__ void __nanosleep(unsigned);
 
 template <class T>
 __device__ T min(T, T);
@@ -79,8 +72,6 @@ template <class T>
 __device__ T max(T, T);
 template <class T>
 __device__ T __ldg(const T*);
-template <class T>
-__device__ T __ldcg(const T*);
 template <class T>
 __device__ T __shfl_sync(unsigned mask, T value, int lane, int width = 32);
 template <class T>

@@ -51,8 +51,6 @@ FamilySet families_in_variable(const char* name) {
 
 }  // namespace
 
-std::vector<std::string_view> family_names() { return {kFamilies.begin(), kFamilies.end()}; }
-
 FamilySet family_named(std::string_view name, std::string_view source) {
   const auto* found = std::ranges::find(kFamilies, cleaned(name));
   if (found == kFamilies.end()) {

@@ -2,15 +2,12 @@
 
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 namespace warpfit::planning {
 
 /// A bit for each family name.
 using FamilySet = std::uint32_t;
 inline constexpr FamilySet kEveryFamily = ~FamilySet{0};
-
-[[nodiscard]] std::vector<std::string_view> family_names();
 
 /// Ignores case and spaces. Throws `Error`, naming `source`, for a name that no family has.
 [[nodiscard]] FamilySet family_named(std::string_view name, std::string_view source = "a family");
