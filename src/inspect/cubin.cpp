@@ -1,6 +1,5 @@
 #include "inspect/cubin.hpp"
 
-#include <algorithm>
 #include <cstddef>
 #include <unordered_map>
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "ops/refusals.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -130,18 +131,13 @@ void Checker::add(std::string_view name, const Tensor& tensor, Access access, in
 }
 
 void Checker::add_floats(std::string_view name, const Tensor& tensor, Access access) {
-  if (!is_float(tensor.dtype)) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype {}; expected fp16, bf16 or fp32", name, name_of(tensor.dtype)));
-  }
+  require_floats(name, tensor);
   add(name, tensor, access);
 }
 
 void Checker::add_floats(std::string_view name, const Tensor& tensor, Access access, Shape expected) {
   add_floats(name, tensor, access);
-  if (!std::ranges::equal(shape_of(tensor), expected)) {
-    refuse("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), in_words(expected));
-  }
+  require_shape(name, tensor, expected);
 }
 
 void Checker::check_overlaps() const {

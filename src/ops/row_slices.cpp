@@ -99,6 +99,11 @@ ScaledMatrix matrix_of(const ScaledTensor& tensor) {
   return scaled(tensor, matrix_of(tensor.values), tensor.scales.data, tensor.global_scale.data, 0);
 }
 
+Tensor tensor_of(const Matrix& matrix, int device) {
+  return {
+      matrix.data, matrix.dtype, device, 2, {matrix.rows, matrix.columns}, {matrix.row_stride, matrix.column_stride}};
+}
+
 Matrix matrices_of(const Tensor& tensor) {
   return with_tidy_strides({tensor.data, tensor.dtype, tensor.rank == 3 ? tensor.shape[1] : 1, columns_of(tensor),
                             tensor.strides[1], tensor.strides[tensor.rank - 1],

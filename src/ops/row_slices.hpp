@@ -30,9 +30,14 @@ class RowSlices {
   std::int64_t count_ = 1;
 };
 
+[[nodiscard]] inline const Tensor* pointer_to(const std::optional<Tensor>& tensor) {
+  return tensor ? &*tensor : nullptr;
+}
+
 /// Of a tensor of rank 1, which is one row, or 2.
 [[nodiscard]] Matrix matrix_of(const Tensor& tensor);
 [[nodiscard]] ScaledMatrix matrix_of(const ScaledTensor& tensor);
+[[nodiscard]] Tensor tensor_of(const Matrix& matrix, int device);
 
 /// The first matrix of a tensor of rank 3, with the stride to the next. In a tensor of rank 2, each row is a matrix.
 [[nodiscard]] Matrix matrices_of(const Tensor& tensor);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
 
+#include "ops/refusals.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -28,8 +28,7 @@ Tensor shaped_for(const Tensor& data, const Form& form) {
 
 void check_dtype(std::string_view name, const Tensor& tensor, DType expected, Format format) {
   if (tensor.dtype == expected) return;
-  throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected {} for {}", name, name_of(tensor.dtype),
-                                               name_of(expected), parts_of(format).name));
+  refuse_dtype(name, tensor.dtype, fmt::format("{} for {}", name_of(expected), parts_of(format).name));
 }
 
 void check_dtypes(QuantizedNames names, const Quantized& quantized) {
@@ -42,8 +41,7 @@ void check_dtypes(QuantizedNames names, const Quantized& quantized) {
   if (format != Format::fp8) {
     check_dtype(names.scales, quantized.scales, parts_of(format).scales, format);
   } else if (quantized.scales.dtype != DType::fp32 && quantized.scales.dtype != DType::e8m0) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype {}; expected fp32 or e8m0", names.scales, name_of(quantized.scales.dtype)));
+    refuse_dtype(names.scales, quantized.scales.dtype, "fp32 or e8m0");
   }
   if (!quantized.global_scale) return;
   if (format != Format::nvfp4) {
@@ -67,9 +65,7 @@ void set_global_scale(ScaledTensor& scaled, std::string_view name, const Tensor&
   const Shape matrices = shape_of(data).first(std::max(data.rank - 2, 0));
   if (!std::ranges::equal(shape_of(given), matrices) &&
       !std::ranges::equal(shape_of(given), shape_of(shaped_for(data, {Scaling::per_tensor, 1, 1, true})))) {
-    throw Error(ErrorKind::bad_value,
-                fmt::format("{} has shape {}; expected one element{}", name, in_words(shape_of(given)),
-                            matrices.empty() ? "" : ", or " + in_words(matrices)));
+    refuse_shape(name, given, matrices.empty() ? "one element" : "one element, or " + in_words(matrices));
   }
   std::copy_n(given.strides.begin(), matrices.size(), scaled.global_scale.strides.begin());
   scaled.by_matrix = true;

@@ -5,7 +5,6 @@
 #include "hardware/architecture.hpp"
 #include "hardware/process.hpp"
 #include "warpfit/device.hpp"
-#include "warpfit/error.hpp"
 
 namespace warpfit::hardware {
 namespace {

@@ -9,7 +9,6 @@
 #include "jit/bundle_file.hpp"
 #include "jit/source_hash.hpp"
 #include "jit/sources.hpp"
-#include "warpfit/error.hpp"
 
 namespace warpfit::jit {
 namespace {

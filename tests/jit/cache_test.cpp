@@ -11,7 +11,6 @@
 #include "hardware/process.hpp"
 #include "jit/digest.hpp"
 #include "jit/disk_cache.hpp"
-#include "jit/embedded.hpp"
 #include "jit/image.hpp"
 #include "jit/nvrtc.hpp"
 #include "jit/sources.hpp"

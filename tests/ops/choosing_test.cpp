@@ -1,12 +1,11 @@
 // Which kernel linear gets on the GPUs and toolchains that have broken other libraries. The GPUs are only described.
 #include <gmock/gmock.h>
 
-#include <algorithm>
-
 #include "hardware/process.hpp"
 #include "jit/bundle.hpp"
 #include "jit/image.hpp"
 #include "ops/linear/work.hpp"
+#include "support/rejection.hpp"
 #include "warpfit/report.hpp"
 
 namespace warpfit::testing {
@@ -31,11 +30,6 @@ Decision decided(const LinearShape& shape, const Device& device, const Toolchain
 
 Choice chosen(const LinearShape& shape, std::string_view gpu, const Toolchain& toolchain = kCurrent) {
   return decided(shape, Device::named(gpu), toolchain).chosen.value();
-}
-
-Rejection against_mma(const Decision& decision) {
-  const auto found = std::ranges::find(decision.rejected, "mma", &Rejection::family);
-  return found == decision.rejected.end() ? Rejection{} : *found;
 }
 
 std::vector<planning::Option> options_for(const LinearShape& shape, std::string_view gpu, const Toolchain& toolchain) {
@@ -83,8 +77,8 @@ TEST(Choosing, AV100WithOnlyNvrtc13RunsBuiltInKernelsAndSaysWhatIsFaster) {
     set_variable("WARPFIT_BUNDLE", "off");
     const Decision decision = decided(kFp8, Device::named("v100"));
     EXPECT_EQ(decision.chosen.value().family, "simt");
-    EXPECT_THAT(against_mma(decision).reason, HasSubstr("NVRTC 13.0 no longer compiles"));
-    EXPECT_THAT(against_mma(decision).remedy, HasSubstr("NVRTC 12 would be faster"));
+    EXPECT_THAT(rejection_of(decision, "mma").reason, HasSubstr("NVRTC 13.0 no longer compiles"));
+    EXPECT_THAT(rejection_of(decision, "mma").remedy, HasSubstr("NVRTC 12 would be faster"));
     EXPECT_EQ(chosen(kFp8, "v100", {.nvrtc = Version{12, 9}}).target, "sm_70");
   });
 }
@@ -114,15 +108,15 @@ TEST(Choosing, Fp8WeightsRunOnTensorCoresWithoutFp8AndSayWhatIsEmulated) {
 TEST(Choosing, Bf16OnAT4IsNotSqueezedIntoFp16) {
   const Decision decision = decided({.m = 512, .n = 1024, .k = 512}, Device::named("t4"));
   EXPECT_EQ(decision.chosen.value().family, "simt");
-  EXPECT_THAT(against_mma(decision).reason, HasSubstr("bf16"));
-  EXPECT_EQ(against_mma(decision).remedy, "use fp16");
+  EXPECT_THAT(rejection_of(decision, "mma").reason, HasSubstr("bf16"));
+  EXPECT_EQ(rejection_of(decision, "mma").remedy, "use fp16");
 }
 
 TEST(Choosing, AGtx1660IsNotGivenTheSpeedOfTensorCores) {
   const Device device = Device::named("GTX 1660");
   const Decision decision = decided(kGated, device);
   EXPECT_EQ(decision.chosen.value().family, "simt");
-  EXPECT_THAT(against_mma(decision).reason, HasSubstr("fp16_tensor_cores"));
+  EXPECT_THAT(rejection_of(decision, "mma").reason, HasSubstr("fp16_tensor_cores"));
   const double flops_per_us = device.sms * device.fp32_flops_per_clock * device.clock_ghz * 1e3;
   EXPECT_GE(decision.chosen->estimated_us, 2.0 * kGated.m * kGated.n * kGated.k / flops_per_us);
 }

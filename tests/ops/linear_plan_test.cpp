@@ -2,13 +2,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <fstream>
 #include <sstream>
 
 #include "hardware/fake_driver.hpp"
 #include "hardware/process.hpp"
 #include "support/families.hpp"
+#include "support/rejection.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -30,11 +30,6 @@ LinearArgs sized(std::int64_t m, DType dtype = DType::fp16, bool fp8 = false) {
 
 Decision decided(const LinearArgs& args, std::string_view gpu, const Toolchain& toolchain = kCurrent) {
   return plan(args, Device::named(gpu), toolchain).decision();
-}
-
-Rejection rejection_of(const Decision& decision, std::string_view family) {
-  const auto found = std::ranges::find(decision.rejected, family, &Rejection::family);
-  return found == decision.rejected.end() ? Rejection{} : *found;
 }
 
 TEST(LinearPlans, EveryGpuRunsEveryKindOfCallEvenWithNoCompiler) {

@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "plan/cost.hpp"
 #include "plan/toy.hpp"
+#include "support/rejection.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -25,21 +25,16 @@ planning::Request request_on(std::string_view gpu, const Toolchain& toolchain = 
   return planner.request(problem, Device::named(gpu), toolchain);
 }
 
-std::string reason_against(const Decision& decision, std::string_view family) {
-  const auto found = std::ranges::find(decision.rejected, family, &Rejection::family);
-  return found == decision.rejected.end() ? "" : found->reason;
-}
-
 TEST(Ranking, OurProvenFamilyGoesBeforeAVendorsLibrary) {
   const Decision decision = Plan::best(request_on("h100"))->decision();
   EXPECT_EQ(decision.chosen->family, "wgmma");
   EXPECT_EQ(decision.chosen->config, "30 us");
   EXPECT_EQ(decision.chosen->target, "sm_90a");
   EXPECT_EQ(decision.chosen->evidence, Evidence::proven);
-  EXPECT_THAT(reason_against(decision, "cublaslt"), HasSubstr("not loaded"));
-  EXPECT_EQ(reason_against(decision, "simt"), "slower: estimated 90.0 us against 30.0");
-  EXPECT_THAT(reason_against(decision, "mma"), HasSubstr("shared memory"));
-  EXPECT_EQ(reason_against(decision, "cpu"), "the tensors are on a GPU");
+  EXPECT_THAT(rejection_of(decision, "cublaslt").reason, HasSubstr("not loaded"));
+  EXPECT_EQ(rejection_of(decision, "simt").reason, "slower: estimated 90.0 us against 30.0");
+  EXPECT_THAT(rejection_of(decision, "mma").reason, HasSubstr("shared memory"));
+  EXPECT_EQ(rejection_of(decision, "cpu").reason, "the tensors are on a GPU");
 }
 
 TEST(Ranking, ElsewhereTheVendorGoesFirstOnCondition) {
@@ -48,7 +43,7 @@ TEST(Ranking, ElsewhereTheVendorGoesFirstOnCondition) {
     EXPECT_EQ(decision.chosen->evidence, Evidence::vendor);
     EXPECT_EQ(decision.chosen->target, std::nullopt);
     EXPECT_THAT(decision.chosen->notes, Contains(HasSubstr("conditional on cublaslt loading; our runner-up is simt")));
-    EXPECT_THAT(reason_against(decision, "wgmma"), HasSubstr("lacks wgmma"));
+    EXPECT_THAT(rejection_of(decision, "wgmma").reason, HasSubstr("lacks wgmma"));
   }
 }
 
@@ -56,7 +51,7 @@ TEST(Ranking, AMissingCompilerIsAFallback) {
   const Decision decision = Plan::best(request_on("h100", {}))->decision();
   EXPECT_EQ(decision.chosen->family, "cublaslt");
   EXPECT_THAT(decision.chosen->notes, Contains("a fallback from wgmma"));
-  EXPECT_THAT(reason_against(decision, "wgmma"), HasSubstr("NVRTC"));
+  EXPECT_THAT(rejection_of(decision, "wgmma").reason, HasSubstr("NVRTC"));
 }
 
 TEST(Ranking, ListsEveryConfigurationInOrder) {
@@ -75,7 +70,7 @@ TEST(Ranking, MeasuredOptionsGoFirstAcrossTiers) {
   const Decision decision = Plan::best(request)->decision();
   EXPECT_EQ(nlohmann::json::parse(decision.json())["chosen"]["measured_us"], 8);
   EXPECT_THAT(decision.explanation(), HasSubstr("measured 8.0 us by tuning"));
-  EXPECT_EQ(reason_against(decision, "cublaslt"), "slower: measured 9.0 us against 8.0");
+  EXPECT_EQ(rejection_of(decision, "cublaslt").reason, "slower: measured 9.0 us against 8.0");
 
   request.switches.disabled = planning::family_named("simt");
   EXPECT_EQ(Plan::best(request)->decision().chosen->family, "cublaslt");

@@ -13,6 +13,7 @@
 #include "plan/images.hpp"
 #include "plan/machine.hpp"
 #include "plan/options.hpp"
+#include "support/rejection.hpp"
 
 namespace warpfit::testing {
 namespace {
@@ -38,10 +39,7 @@ planning::Request request_for(const Shape& shape, const Device& device, const To
 
 Decision decision_for(planning::Request request) { return planning::Plan::best(std::move(request))->decision(); }
 
-Rejection against(const Decision& decision, std::string_view family = "cutlass") {
-  const auto found = std::ranges::find(decision.rejected, family, &Rejection::family);
-  return found == decision.rejected.end() ? Rejection{} : *found;
-}
+Rejection against_cutlass(const Decision& decision) { return rejection_of(decision, "cutlass"); }
 
 /// Gives each of the family's images that selftest checks this verdict.
 void record_selftest(const Device& device, Outcome outcome) {
@@ -93,7 +91,7 @@ TEST(CutlassPlans, TheFoundingShapesGetTheFamilysImageOnlyAfterAPass) {
       for (const planning::Request& request : requests) {
         const Decision decision = decision_for(request);
         EXPECT_EQ(decision.chosen->family, "mma") << decision.explanation();
-        EXPECT_EQ(against(decision).remedy, planning::kSelftestRemedy) << decision.explanation();
+        EXPECT_EQ(against_cutlass(decision).remedy, planning::kSelftestRemedy) << decision.explanation();
         EXPECT_FALSE(decision.fell_back_from);
       }
       record_selftest(device, Outcome::passed);
@@ -107,7 +105,7 @@ TEST(CutlassPlans, TheFoundingShapesGetTheFamilysImageOnlyAfterAPass) {
       for (const planning::Request& request : requests) {
         const Decision decision = decision_for(request);
         EXPECT_EQ(decision.chosen->family, "mma") << decision.explanation();
-        EXPECT_THAT(against(decision).reason, HasSubstr("failed in selftest: as the test says"));
+        EXPECT_THAT(against_cutlass(decision).reason, HasSubstr("failed in selftest: as the test says"));
       }
     }
   });
@@ -123,9 +121,9 @@ TEST(CutlassPlans, APassChangesNeitherPrecisionNorAnotherGpusPlan) {
 
     ops::LinearShape decoding = kFp8Batch;
     decoding.m = 12;
-    EXPECT_THAT(against(decision_for(request_for(decoding, b200))).reason, HasSubstr("x stays in bf16"));
+    EXPECT_THAT(against_cutlass(decision_for(request_for(decoding, b200))).reason, HasSubstr("x stays in bf16"));
     const Toolchain old_driver{.nvrtc = Version{12, 9}, .driver = Version{12, 9}};
-    EXPECT_THAT(against(decision_for(request_for(kFp8Batch, b200, old_driver))).reason,
+    EXPECT_THAT(against_cutlass(decision_for(request_for(kFp8Batch, b200, old_driver))).reason,
                 HasSubstr("built with CUDA 13.0"));
 
     planning::Request tuned = request_for(kFp8Batch, b200);
@@ -196,7 +194,7 @@ TEST(CutlassModule, OneThatCannotBeUsedIsAReasonAndNotAnError) {
       set_variable("WARPFIT_CUTLASS", name);
       const Decision decision = decision_for(request_for(kFp8Batch, Device::named("b200")));
       EXPECT_EQ(decision.chosen->family, "mma");
-      EXPECT_THAT(against(decision).reason, HasSubstr(reason));
+      EXPECT_THAT(against_cutlass(decision).reason, HasSubstr(reason));
     }
   });
 }
@@ -206,9 +204,10 @@ TEST(CublasLtPlans, MicroscaledProductsGoToItWhereTheChipScalesBlocks) {
   for (const char* gpu : {"b200", "rubin", "rtx5090"}) {
     EXPECT_EQ(decision_for(request_for(shape, Device::named(gpu))).chosen->family, "cublaslt");
   }
-  EXPECT_THAT(against(decision_for(request_for(shape, Device::named("h100"))), "cublaslt").reason, HasSubstr("lacks"));
+  EXPECT_THAT(rejection_of(decision_for(request_for(shape, Device::named("h100"))), "cublaslt").reason,
+              HasSubstr("lacks"));
   shape.format = Format::nvfp4;
-  EXPECT_EQ(against(decision_for(request_for(shape, Device::named("b200"))), "cublaslt").remedy,
+  EXPECT_EQ(rejection_of(decision_for(request_for(shape, Device::named("b200"))), "cublaslt").remedy,
             "quantise x to nvfp4 first");
 }
 

@@ -20,10 +20,8 @@ void read_operands(GridReader& reader, const AttentionArgs& args, AttentionCall&
   call.k = reader.operand("k", args.k, "[B, KV heads, Lkv, D]");
   call.v = reader.operand("v", args.v, "[B, KV heads, Lkv, Dv]");
   const auto& [q, k, v] = std::tie(call.q, call.k, call.v);
-  if (k.dtype != q.dtype && k.dtype != DType::e4m3) {
-    refuse_dtype("k", k.dtype, fmt::format("that of q, {}", name_of(q.dtype)));
-  }
-  if (v.dtype != k.dtype) refuse_dtype("v", v.dtype, fmt::format("that of k, {}", name_of(k.dtype)));
+  if (k.dtype != DType::e4m3) require_same_dtype("k", k.dtype, "q", q.dtype);
+  require_same_dtype("v", v.dtype, "k", k.dtype);
   for (const auto& [name, tensor] : {std::pair{"q", &args.q}, std::pair{"v", &args.v}}) {
     if (columns_of(*tensor) < 1 || columns_of(*tensor) > kLargestHeadSize) {
       refuse_shape(name, *tensor, fmt::format("a head size of 1 to {}", kLargestHeadSize));

@@ -4,33 +4,6 @@
 #include <utility>
 
 namespace warpfit::ops {
-namespace {
-
-void require_rank(std::string_view name, const Tensor& tensor) {
-  if (tensor.rank < 0 || tensor.rank > kMaxRank) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} has rank {}; expected 0 to {}", name, tensor.rank, kMaxRank));
-  }
-}
-
-void require_floats(std::string_view name, const Tensor& tensor) {
-  if (!is_float(tensor.dtype)) refuse_dtype(name, tensor.dtype, "fp16, bf16 or fp32");
-}
-
-void require_shape(std::string_view name, const Tensor& tensor, Shape shape) {
-  if (!std::ranges::equal(shape_of(tensor), shape)) refuse_shape(name, tensor, in_words(shape));
-}
-
-}  // namespace
-
-void refuse_dtype(std::string_view name, DType dtype, std::string_view expected) {
-  throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected {}", name, name_of(dtype), expected));
-}
-
-void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view expected) {
-  require_rank(name, tensor);
-  throw Error(ErrorKind::bad_value,
-              fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
-}
 
 HeadGrid GridReader::operand(std::string_view name, const Tensor& tensor, std::string_view axes) {
   if (!is_float(tensor.dtype) && tensor.dtype != DType::e4m3) {
@@ -54,9 +27,7 @@ std::optional<HeadGrid> GridReader::floats(std::string_view name, const std::opt
 
 std::optional<HeadGrid> GridReader::indices(std::string_view name, const std::optional<Tensor>& tensor, Shape shape) {
   if (!tensor) return std::nullopt;
-  if (tensor->dtype != DType::int32 && tensor->dtype != DType::int64) {
-    refuse_dtype(name, tensor->dtype, "int32 or int64");
-  }
+  require_indices(name, *tensor);
   checker_.add(name, *tensor, Access::read, 0);
   require_shape(name, *tensor, shape);
   return grid_of(*tensor, tensor->rank - 1);

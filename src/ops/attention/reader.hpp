@@ -8,12 +8,10 @@
 
 #include "ops/attention/grid.hpp"
 #include "ops/checks.hpp"
+#include "ops/refusals.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
-
-[[noreturn]] void refuse_dtype(std::string_view name, DType dtype, std::string_view expected);
-[[noreturn]] void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view expected);
 
 template <class Number>
 [[noreturn]] void refuse_value(std::string_view name, Number value, std::string_view expected) {

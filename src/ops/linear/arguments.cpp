@@ -8,6 +8,7 @@
 
 #include "ops/linear/epilogue.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/refusals.hpp"
 #include "ops/views.hpp"
 #include "warpfit/error.hpp"
 
@@ -24,10 +25,7 @@ void check_rotary(Checker& checker, const LinearArgs& args) {
   const Tensor like_angles = with_columns(args.out, pairs);
   checker.add_floats("cos", cos, Access::read, shape_of(like_angles));
   checker.add_floats("sin", sin, Access::read, shape_of(like_angles));
-  if (sin.dtype != cos.dtype) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("sin has dtype {}; expected that of cos, {}", name_of(sin.dtype), name_of(cos.dtype)));
-  }
+  require_same_dtype("sin", sin.dtype, "cos", cos.dtype);
   if (pairs == 0 || columns < 0 || columns > columns_of(args.out) || columns % (2 * pairs) != 0) {
     throw Error(ErrorKind::bad_value,
                 fmt::format("rotary's columns is {}; expected whole heads of {}, twice the last axis of cos, up to {}",
@@ -52,8 +50,6 @@ Operands check(const LinearArgs& args, Purpose purpose) {
   checker.check_overlaps();
   return operands;
 }
-
-const Tensor* pointer_to(const std::optional<Tensor>& tensor) { return tensor ? &*tensor : nullptr; }
 
 }  // namespace
 
@@ -89,10 +85,7 @@ Operands::Operands(Checker& checker, const Operand& x_argument, const Operand& w
                 fmt::format("x is quantised, but weight is plain {}; expected a quantised weight, or a plain x",
                             name_of(weight.values.dtype)));
   }
-  if (weight.scaling == Scaling::none && weight.values.dtype != x.values.dtype) {
-    throw Error(ErrorKind::bad_type, fmt::format("weight has dtype {}; expected that of x, {}",
-                                                 name_of(weight.values.dtype), name_of(x.values.dtype)));
-  }
+  if (weight.scaling == Scaling::none) require_same_dtype("weight", weight.values.dtype, "x", x.values.dtype);
   if (x.scaling != Scaling::none && is_microscaled(x.scaling) != is_microscaled(weight.scaling)) {
     throw Error(ErrorKind::bad_type,
                 fmt::format("x is {} and weight is {}; expected both or neither to be fp8, or a plain x",

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 
+#include "ops/refusals.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
@@ -38,15 +38,12 @@ kernels::GroupParams check_groups(Checker& checker, const Groups& given, const T
     throw Error(ErrorKind::bad_value, fmt::format("x has shape {}; with {} expected [{}M, K]", in_words(shape_of(x)),
                                                   name, kind == Grouping::counts ? fmt::format("{}, ", groups) : ""));
   }
-  if (tensor.dtype != DType::int32) {
-    throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected int32", name, name_of(tensor.dtype)));
-  }
+  if (tensor.dtype != DType::int32) refuse_dtype(name, tensor.dtype, "int32");
   checker.add(name, tensor, Access::read);
   const bool by_row = kind == Grouping::segments;
   if (const std::int64_t length = by_row ? x.shape[0] : groups; tensor.rank != 1 || tensor.shape[0] != length) {
-    throw Error(ErrorKind::bad_value,
-                fmt::format("{} has shape {}; expected [{}], one for each {}", name, in_words(shape_of(tensor)), length,
-                            by_row ? "row of x" : "matrix of the weight"));
+    refuse_shape(name, tensor,
+                 fmt::format("[{}], one for each {}", length, by_row ? "row of x" : "matrix of the weight"));
   }
   return params_of(given, groups);
 }

@@ -1,6 +1,5 @@
 #include "warpfit/linear.hpp"
 
-#include <algorithm>
 #include <cstdint>
 #include <utility>
 

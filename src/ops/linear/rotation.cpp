@@ -5,6 +5,7 @@
 
 #include "ops/linear/wgmma/gemm.hpp"
 #include "ops/rotary/problem.hpp"
+#include "ops/row_slices.hpp"
 
 namespace warpfit::ops {
 namespace {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <string>
-#include <utility>
 
 #include "kernels/built_in/linear.hpp"
 #include "ops/arena.hpp"

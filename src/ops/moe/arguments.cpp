@@ -7,32 +7,22 @@
 #include <string_view>
 
 #include "ops/linear/grouped_arguments.hpp"
+#include "ops/refusals.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::ops {
 namespace {
 
-[[noreturn]] void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view expected) {
-  throw Error(ErrorKind::bad_value,
-              fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
-}
-
 ScaledTensor check_weight(Checker& checker, std::string_view name, QuantizedNames parts, const Operand& operand,
                           DType x) {
   const ScaledTensor weight = check_operand(checker, name, parts, operand);
-  if (weight.scaling == Scaling::none && weight.values.dtype != x) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("{} has dtype {}; expected that of x, {}", name, name_of(weight.values.dtype), name_of(x)));
-  }
+  if (weight.scaling == Scaling::none) require_same_dtype(name, weight.values.dtype, "x", x);
   return weight;
 }
 
 void check_routing(Checker& checker, const MoeArgs& args) {
   const Tensor& ids = args.expert_ids;
-  if (ids.dtype != DType::int32 && ids.dtype != DType::int64) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("expert_ids has dtype {}; expected int32 or int64", name_of(ids.dtype)));
-  }
+  require_indices("expert_ids", ids);
   checker.add("expert_ids", ids, Access::read);
   if (ids.rank != 2 || ids.shape[0] != args.x.shape[0] || ids.shape[1] > kMostExpertsPerToken) {
     refuse_shape("expert_ids", ids, fmt::format("[{}, k], with k at most {}", args.x.shape[0], kMostExpertsPerToken));

@@ -7,6 +7,7 @@
 #include "ops/moe/arguments.hpp"
 #include "ops/moe/routing.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/row_slices.hpp"
 #include "plan/scratch.hpp"
 
 namespace warpfit {
@@ -20,10 +21,6 @@ Tensor some_rows(Tensor tensor, std::int64_t first, std::int64_t count) {
   tensor.data = static_cast<std::byte*>(tensor.data) + (first * tensor.strides[0] * size_of(tensor.dtype));
   tensor.shape[0] = count;
   return tensor;
-}
-
-Tensor tensor_of(const Matrix& m, int device) {
-  return {m.data, m.dtype, device, 2, {m.rows, m.columns}, {m.row_stride, m.column_stride}};
 }
 
 /// Some tokens' way through the experts.

@@ -1,8 +1,5 @@
 #include "warpfit/cross_entropy.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -11,9 +8,9 @@
 #include "kernels/built_in/cross_entropy.hpp"
 #include "ops/checks.hpp"
 #include "ops/norm/team.hpp"
+#include "ops/refusals.hpp"
 #include "ops/row_slices.hpp"
 #include "ops/views.hpp"
-#include "warpfit/error.hpp"
 
 namespace warpfit::ops {
 namespace {
@@ -23,9 +20,7 @@ kernels::View by_row(const Tensor& tensor) {
 }
 
 void add_fp32(Checker& checker, std::string_view name, const Tensor& tensor, Access access, Shape shape) {
-  if (tensor.dtype != DType::fp32) {
-    throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected fp32", name, name_of(tensor.dtype)));
-  }
+  if (tensor.dtype != DType::fp32) refuse_dtype(name, tensor.dtype, "fp32");
   checker.add_floats(name, tensor, access, shape);
 }
 
@@ -36,21 +31,12 @@ kernels::CrossEntropyParams checked_params(Checker& checker, const Args& args, s
   const Tensor& logits = args.logits;
   const Tensor& labels = args.labels;
   checker.add_floats("logits", logits, Access::read);
-  if (logits.rank != 2 || logits.shape[1] == 0) {
-    throw Error(ErrorKind::bad_value, fmt::format("logits has shape {}; expected [rows, classes] with a class or more",
-                                                  in_words(shape_of(logits))));
-  }
+  if (logits.rank != 2 || logits.shape[1] == 0) refuse_shape("logits", logits, "[rows, classes] with a class or more");
   const std::array<std::int64_t, 2> pairs{logits.shape[0], 2};
   const Shape rows = Shape(pairs).first(1);
-  if (labels.dtype != DType::int32 && labels.dtype != DType::int64) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("labels has dtype {}; expected int32 or int64", name_of(labels.dtype)));
-  }
+  require_indices("labels", labels);
   checker.add("labels", labels, Access::read);
-  if (!std::ranges::equal(shape_of(labels), rows)) {
-    throw Error(ErrorKind::bad_value,
-                fmt::format("labels has shape {}; expected {}", in_words(shape_of(labels)), in_words(rows)));
-  }
+  require_shape("labels", labels, rows);
   add_fp32(checker, losses_name, losses, access, rows);
   add_fp32(checker, "statistics", args.statistics, access, pairs);
   return {.logits = typed_view(matrix_of(logits)),

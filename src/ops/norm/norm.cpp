@@ -17,8 +17,6 @@ namespace {
 
 using namespace norm_slot;
 
-const Tensor* given(const std::optional<Tensor>& tensor) { return tensor ? &*tensor : nullptr; }
-
 /// The tensors of one call, which have the shape of `x` or of one of its rows.
 class NormChecker {
  public:
@@ -80,7 +78,7 @@ void normalize(NormKind kind, const NormArgs& args, Stream stream) {
   NormCall call = call_with(kind, args.x, args.weight, args.eps, args.weight_offset);
   if (is_empty(args.x)) return;
   if (args.bias) call.at[kBias] = matrix_of(*args.bias);
-  const RowSlices slices({args.x}, {&args.out, given(args.residual), given(args.sum)});
+  const RowSlices slices({args.x}, {&args.out, pointer_to(args.residual), pointer_to(args.sum)});
   for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
     call.teams = call.at[kX].emplace(slices.matrix(args.x, slice)).rows;
     call.at[kOut] = slices.matrix(args.out, slice);
@@ -95,9 +93,9 @@ void normalize(NormKind kind, const NormArgs& args, Stream stream) {
 void check(const NormGradArgs& args) {
   NormChecker checker(args.x);
   checker.add_rows("grad_out", &args.grad_out, Access::read);
-  checker.add_rows("grad_sum", given(args.grad_sum), Access::read);
+  checker.add_rows("grad_sum", pointer_to(args.grad_sum), Access::read);
   checker.add_row("weight", args.weight, Access::read);
-  checker.add_rows("grad_x", given(args.grad_x), Access::write);
+  checker.add_rows("grad_x", pointer_to(args.grad_x), Access::write);
   checker.add_row("grad_weight", args.grad_weight, Access::write);
   checker.add_row("grad_bias", args.grad_bias, Access::write);
   checker.check_overlaps();
@@ -140,7 +138,7 @@ void differentiate(NormKind kind, const NormGradArgs& args, Stream stream) {
     if (args.grad_bias) fill_with_zeros(*args.grad_bias, stream);
     return;
   }
-  const RowSlices slices({args.x}, {&args.grad_out, given(args.grad_sum), given(args.grad_x)});
+  const RowSlices slices({args.x}, {&args.grad_out, pointer_to(args.grad_sum), pointer_to(args.grad_x)});
   const std::int64_t rows = rows_of(args.x) / slices.count();
   call.teams = has_totals ? teams_with_totals(rows, columns_of(args.x)) : rows;
   const ColumnGradient weight(args.grad_weight, call.teams * slices.count(), stream);

@@ -6,7 +6,6 @@
 
 #include "hardware/venue.hpp"
 #include "ops/norm/problem.hpp"
-#include "warpfit/error.hpp"
 
 namespace warpfit::ops {
 namespace {

@@ -38,10 +38,6 @@ struct RotaryProblem {
   bool operator==(const RotaryProblem&) const = default;
 };
 
-[[nodiscard]] inline Tensor tensor_of(const Matrix& m, int device) {
-  return {m.data, m.dtype, device, 2, {m.rows, m.columns}, {m.row_stride, m.column_stride}};
-}
-
 /// Of checked arguments.
 [[nodiscard]] RotaryCall call_of(const RotaryArgs& args);
 [[nodiscard]] RotaryProblem problem_of(const RotaryArgs& args, const RotaryCall& call);

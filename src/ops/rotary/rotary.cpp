@@ -6,6 +6,7 @@
 #include <array>
 
 #include "ops/checks.hpp"
+#include "ops/refusals.hpp"
 #include "ops/rotary/problem.hpp"
 #include "ops/views.hpp"
 #include "warpfit/error.hpp"
@@ -20,17 +21,6 @@ using kernels::u32;
 Shape tokens_of(const Tensor& x) { return shape_of(x).first(x.rank - 2); }
 std::int64_t heads_of(const Tensor& x) { return x.shape[x.rank - 2]; }
 
-[[noreturn]] void refuse_shape(std::string_view name, const Tensor& tensor, std::string_view expected) {
-  throw Error(ErrorKind::bad_value,
-              fmt::format("{} has shape {}; expected {}", name, in_words(shape_of(tensor)), expected));
-}
-
-void check_dtype(std::string_view name, const Tensor& tensor, std::string_view other_name, const Tensor& other) {
-  if (tensor.dtype == other.dtype) return;
-  throw Error(ErrorKind::bad_type, fmt::format("{} has dtype {}; expected that of {}, {}", name, name_of(tensor.dtype),
-                                               other_name, name_of(other.dtype)));
-}
-
 bool broadcasts(Shape shape, Shape to) {
   return shape.size() <= to.size() && std::ranges::equal(shape, to.last(shape.size()), [](auto size, auto wanted) {
            return size == wanted || size == 1;
@@ -44,7 +34,7 @@ void check_heads(Checker& checker, std::string_view name, const Tensor& x, std::
   if (x.rank < 2) refuse_shape(name, x, "[.., heads, D]");
   if (in_place) return;
   checker.add_floats(out_name, out, Access::write, shape_of(x));
-  check_dtype(out_name, out, name, x);
+  require_same_dtype(out_name, out.dtype, name, x.dtype);
 }
 
 void check_angles(Checker& checker, const RotaryArgs& args) {
@@ -52,7 +42,7 @@ void check_angles(Checker& checker, const RotaryArgs& args) {
   const Shape tokens = tokens_of(args.x);
   checker.add_floats("cos", cos, Access::read);
   checker.add_floats("sin", args.sin, Access::read, shape_of(cos));
-  check_dtype("sin", args.sin, "cos", cos);
+  require_same_dtype("sin", args.sin.dtype, "cos", cos.dtype);
   if (2 * columns_of(cos) > columns_of(args.x)) {
     refuse_shape("cos", cos,
                  fmt::format("an angle for each pair, so at most {} along its last axis", columns_of(args.x) / 2));
@@ -65,10 +55,7 @@ void check_angles(Checker& checker, const RotaryArgs& args) {
     return;
   }
   const Tensor& positions = *args.positions;
-  if (positions.dtype != DType::int32 && positions.dtype != DType::int64) {
-    throw Error(ErrorKind::bad_type,
-                fmt::format("positions has dtype {}; expected int32 or int64", name_of(positions.dtype)));
-  }
+  require_indices("positions", positions);
   checker.add("positions", positions, Access::read, 0);
   if (!broadcasts(shape_of(positions), tokens))
     refuse_shape("positions", positions, "one that broadcasts " + over_tokens());
@@ -85,7 +72,7 @@ void check(const RotaryArgs& args) {
   }
   if (args.k) {
     check_heads(checker, "k", *args.k, "k_out", *args.k_out);
-    check_dtype("k", *args.k, "x", args.x);
+    require_same_dtype("k", args.k->dtype, "x", args.x.dtype);
     if (!std::ranges::equal(tokens_of(*args.k), tokens_of(args.x)) || columns_of(*args.k) != columns_of(args.x)) {
       refuse_shape("k", *args.k, fmt::format("that of x, {}, but for the heads", in_words(shape_of(args.x))));
     }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/rotary/problem.hpp"
+#include "ops/row_slices.hpp"
 #include "ops/sample/call_sample.hpp"
 #include "ops/sample/lines.hpp"
 

@@ -13,17 +13,16 @@
 namespace warpfit::ops {
 namespace {
 
-using kernels::Access;
 using kernels::kOctet;
 using Kind = Pass::Kind;
 
-constexpr Access kSums{true, kernels::Type::fp32};
+constexpr kernels::Access kSums{true, kernels::Type::fp32};
 
-Access access_to(const Layout& layout, std::int64_t columns) {
+kernels::Access access_to(const Layout& layout, std::int64_t columns) {
   const int alignment = std::min(kOctet * size_of(layout.dtype), kernels::kVectorBytes);
   const bool vectors =
       layout.order == Order::row_major && std::cmp_greater_equal(layout.alignment, alignment) && columns % kOctet == 0;
-  return vectors ? Access{true, type_of(layout.dtype)} : Access{};
+  return vectors ? kernels::Access{true, type_of(layout.dtype)} : kernels::Access{};
 }
 
 kernels::AttentionParams stage_params(const AttentionPlacement& placed, int splits) {

@@ -1,7 +1,5 @@
 #include "ops/attention/sample/sample.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
