@@ -136,7 +136,7 @@ ScalingParts::ScalingParts(nb::handle tuple)
 
 Tensor Inputs::admit(nb::handle tensor, const Tensor& view) {
   // The core launches once for each slice of axes that do not fold into rows, so one copy is cheaper.
-  if ((view.rank <= strided_rank_ || ops::folded(view)) && !Torch::get().is_negated_view(tensor)) return view;
+  if ((view.rank <= strided_rank_ || ops::flattened(view)) && !Torch::get().is_negated_view(tensor)) return view;
   copies_.push_back(tensor.attr("resolve_neg")().attr("contiguous")());
   return view_of(copies_.back(), "a copy", view.dtype == DType::e2m1x2 ? Kinds::quantized : Kinds::all);
 }

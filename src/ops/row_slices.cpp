@@ -117,7 +117,7 @@ ScaledMatrix matrices_of(const ScaledTensor& tensor) {
   return first;
 }
 
-std::optional<Tensor> folded(const Tensor& tensor) {
+std::optional<Tensor> flattened(const Tensor& tensor) {
   const RowSlices slices({tensor}, {});
   if (slices.count() != 1) return std::nullopt;
   const Matrix matrix = slices.matrix(tensor, 0);

@@ -44,6 +44,6 @@ class RowSlices {
 [[nodiscard]] ScaledMatrix matrices_of(const ScaledTensor& tensor);
 
 /// The same memory with rank 2, if the leading axes fold.
-[[nodiscard]] std::optional<Tensor> folded(const Tensor& tensor);
+[[nodiscard]] std::optional<Tensor> flattened(const Tensor& tensor);
 
 }  // namespace warpfit::ops

@@ -36,7 +36,7 @@ Operands check(const LinearGradArgs& args) {
 
 /// Whether the tensor is one matrix that families read at full speed in either direction.
 bool is_regular(const Tensor& tensor) {
-  const std::optional<Tensor> matrix = folded(tensor);
+  const std::optional<Tensor> matrix = flattened(tensor);
   return matrix && layout_of(matrix_of(*matrix)).order != Order::strided;
 }
 
@@ -67,9 +67,9 @@ void compute_grad_x(const LinearGradArgs& args, const Tensor& grad_sums, Stream 
 void compute_grad_weight(const LinearGradArgs& args, const Tensor& grad_sums, Stream stream) {
   const auto& x = std::get<Tensor>(args.x);
   std::optional<Temporary> gathered;
-  if (!folded(x)) copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
-  linear({.x = transposed(*folded(grad_sums)),
-          .weight = transposed(*folded(gathered ? gathered->tensor() : x)),
+  if (!flattened(x)) copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
+  linear({.x = transposed(*flattened(grad_sums)),
+          .weight = transposed(*flattened(gathered ? gathered->tensor() : x)),
           .out = *args.grad_weight},
          stream);
 }
@@ -98,7 +98,7 @@ void backward(const LinearGradArgs& args, Stream stream) {
 
   if (args.grad_x) compute_grad_x(args, grad_sums, stream);
   if (args.grad_weight) compute_grad_weight(args, grad_sums, stream);
-  if (args.grad_bias) sum_rows(*folded(is_grad_out ? args.grad_out : grad_sums), *args.grad_bias, stream);
+  if (args.grad_bias) sum_rows(*flattened(is_grad_out ? args.grad_out : grad_sums), *args.grad_bias, stream);
 }
 
 }  // namespace

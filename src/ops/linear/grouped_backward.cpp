@@ -42,7 +42,7 @@ void decode_columns(ScaledTensor weight, std::int64_t first, const Tensor& out, 
   weight.values = columns_from(weight.values, first / packed, columns_of(out) / packed);
   weight.scales = columns_from(weight.scales, first / block_columns(weight.scaling), 0);
   const kernels::CopyGroupsParams params{.input = scaled_view(matrices_of(weight)),
-                                         .out = typed_view(matrix_of(*folded(out))),
+                                         .out = typed_view(matrix_of(*flattened(out))),
                                          .rows = out.shape[1],
                                          .columns = columns_of(out),
                                          .counts = {.count = static_cast<int>(out.shape[0])}};
@@ -75,7 +75,7 @@ void compute_grad_x(const GroupedLinearGradArgs& args, const ScaledTensor& weigh
 /// Moves the valid rows of each matrix together, and returns them as one matrix.
 Tensor pack(const Tensor& matrices, const kernels::GroupParams& counts, const Temporary& into, int* ends,
             Stream stream) {
-  const Tensor rows = *folded(into.tensor());
+  const Tensor rows = *flattened(into.tensor());
   const kernels::CopyGroupsParams params{.input = scaled_view({matrices_of(matrices)}),
                                          .out = typed_view(matrix_of(rows)),
                                          .rows = matrices.shape[1],

@@ -100,10 +100,10 @@ void quantize(const Tensor& x, const Quantized& out, Stream stream) {
     throw Error(
         ErrorKind::bad_value,
         fmt::format("{} has leading axes that do not fold into rows; with one scale, expected evenly spaced rows",
-                    ops::folded(out.data) ? "out.scales" : "out.data"));
+                    ops::flattened(out.data) ? "out.scales" : "out.data"));
   }
   std::optional<ops::Temporary> gathered;
-  if (one_scale && !ops::folded(x)) ops::copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
+  if (one_scale && !ops::flattened(x)) ops::copy(x, gathered.emplace(x, x.dtype, stream).tensor(), stream);
   ops::run_slices(ops::quantize_planner(), gathered ? gathered->tensor() : x, quantized, stream);
 }
 
