@@ -5,6 +5,7 @@ if(NOT python_for_units)
 endif()
 # By name: with a path in the compiler's command, choosing another Python would rebuild everything.
 set(units_script python3 ${PROJECT_SOURCE_DIR}/scripts/units.py)
+set(units_launcher ${units_script} compile ${CMAKE_CXX_COMPILER_LAUNCHER})
 
 function(warpfit_compile_in_units target)
   get_target_property(folder ${target} SOURCE_DIR)
@@ -33,7 +34,7 @@ function(warpfit_compile_in_units target)
   endforeach()
   # A unit includes its files in the order of the target's sources, where each counts at its first place.
   set_target_properties(${target} PROPERTIES SOURCES "${ordered};${sources}" UNITY_BUILD ON UNITY_BUILD_MODE GROUP
-                        CXX_COMPILER_LAUNCHER "${units_script};compile;${CMAKE_CXX_COMPILER_LAUNCHER}")
+                        CXX_COMPILER_LAUNCHER "${units_launcher}")
   # GCC takes an included file for a header, and collects garbage too eagerly for units of this size.
   target_compile_options(${target} PRIVATE
                          $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage --param=ggc-min-heapsize=400000>)
