@@ -248,6 +248,17 @@ def test_asking_for_the_scores_gives_them_and_the_report_says_why_it_was_slow():
     assert "output_attentions" in skipped()["Gemma2Attention"]
 
 
+@torch.no_grad()
+def test_a_subclass_in_another_file_keeps_its_scores_and_its_soft_cap():
+    stock, model = pair("gemma2", "cpu")
+    attention = model.model.layers[0].self_attn
+    attention.__class__ = type("Mine", (type(attention),), {})
+    ids = tokens("cpu")
+    ours, theirs = [each(ids, output_attentions=True) for each in (model, stock)]
+    assert_same(ours.logits, theirs.logits)
+    torch.testing.assert_close(ours.attentions, theirs.attentions, rtol=0, atol=1e-4)
+
+
 def test_on_the_cpu_nothing_changes_and_the_report_says_so():
     model = warpfit.accelerate(stock_decoder("qwen3_moe"))
     model(tokens("cpu"))

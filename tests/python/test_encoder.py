@@ -1,8 +1,10 @@
 """The fast path of ModernBERT and BERT, and all that must leave it."""
 
 import copy
+import gc
 import inspect
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -133,7 +135,7 @@ def test_task_heads(family, head):
     for padding in ("right", "left"):
         inputs = batch([9, 7], 9, padding)
         logits, expected = model(**inputs)[0], stock(**inputs)[0]
-        if head != "ForSequenceClassification":
+        if head == "ForMaskedLM":
             real = inputs["attention_mask"].bool()
             logits, expected = logits[real], expected[real]
         assert error_of(logits, expected) <= TOLERANCES[torch.float32]
@@ -266,8 +268,32 @@ def test_a_full_mask_and_causality_go_to_the_modules():
     ids = batch([6], 6, None)["input_ids"]
     mask = torch.ones(1, 1, 6, 6).tril().bool()
     assert error_of(model(ids, mask)[0], stock(ids, mask)[0]) <= TOLERANCES[torch.float32]
-    model(ids, is_causal=True)
     assert not ran_fused()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("length", [3, 9])  # Inside ModernBERT's window, and past it.
+def test_is_causal_means_what_it_does_to_sdpa(family, length):
+    model, stock = pair(family)
+    for padding in (None, "right"):
+        inputs = batch([length, 2], length, padding) | {"is_causal": True}
+        assert_matches(model(**inputs), stock, inputs)
+
+
+def test_a_ready_mask_of_none_hides_nothing():
+    model, stock = pair("ModernBert")
+    ids, masks = batch([12], 12, None)["input_ids"], dict.fromkeys(("full_attention", "sliding_attention"))
+    assert error_of(model(ids, masks)[0], stock(ids, masks)[0]) <= TOLERANCES[torch.float32]
+
+
+def test_a_model_that_its_layers_hook_refers_to_is_freed():
+    model, _ = pair("Bert")
+    first_layer(model).register_forward_hook(lambda *_, owner=model: None)
+    model(**batch([3], 3))
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
 
 
 @pytest.mark.parametrize("family", FAMILIES)

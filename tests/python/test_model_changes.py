@@ -222,7 +222,22 @@ class Branching(Mlp):
         return self.w2(hidden if self.training else -hidden)
 
 
-@pytest.mark.parametrize("kind", [SwiGlu, Chunked, Ungated, GateSecond, Shifted, Squared, InPlace, Branching])
+class OneGate(SwiGlu):
+    def __init__(self):
+        super().__init__()
+        self.w1, self.w3, self.w2 = nn.Linear(8, 1), nn.Linear(8, 15), nn.Identity()
+
+
+class Aliased(Mlp):
+    first = property(lambda self: self.w1)
+
+    def forward(self, x):
+        return self.w2(F.relu(self.first(x)))
+
+
+@pytest.mark.parametrize(
+    "kind", [SwiGlu, Chunked, Ungated, GateSecond, Shifted, Squared, InPlace, Branching, OneGate, Aliased]
+)
 @torch.no_grad()
 def test_plain_mlps_are_fused_only_if_that_is_what_they_compute(kind):
     stock, x = kind(), torch.randn(5, 8)

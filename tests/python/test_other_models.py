@@ -42,6 +42,18 @@ def test_decoders(kind, device):
     assert calls("attention") == 2
 
 
+@pytest.mark.parametrize("implementation", ["warpfit", "warpfit_autocast"])
+def test_scores_of_a_model_that_does_not_pass_the_option_on(implementation):
+    stock, model = pair("gpt2", "cpu")
+    model.config._attn_implementation = implementation
+    ids = tokens("cpu")
+    ours, theirs = [each(ids, output_attentions=True).attentions for each in (model, stock)]
+    torch.testing.assert_close(ours, theirs)
+    steps = {"max_new_tokens": 2, "output_attentions": True, "return_dict_in_generate": True}
+    ours, theirs = [each.generate(ids, **steps).attentions for each in (model, stock)]
+    torch.testing.assert_close(ours, theirs)
+
+
 @pytest.mark.parametrize("kind", OTHERS)
 @torch.no_grad()
 def test_encoders_and_cross_attention(kind, device):

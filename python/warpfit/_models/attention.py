@@ -12,7 +12,6 @@ from .architecture import ADDITIVE, BY_NAME, masks_of
 from .job import Job
 
 _REPLACEABLE = (None, "eager", "sdpa", "flex_attention", registry.UNDER_AUTOCAST)
-USUAL_SHAPE = {"heads": 8, "seq": 1024, "head_dim": 64}
 
 
 def rewrite(job: Job) -> None:
@@ -34,7 +33,7 @@ def _switch(job: Job, module: Module) -> str | None:
     weight = next(job.model.parameters(), None) if weight is None else weight
     reason = why_unregistered() or _why_unsuited(config) or (None if weight is None else job.why_not_here(weight))
     if reason is None:
-        is_slow = isinstance(weight, Tensor) and job.is_off_tensor_cores(weight, "attention", **USUAL_SHAPE)
+        is_slow = isinstance(weight, Tensor) and job.is_off_tensor_cores(weight, "attention")
         config._attn_implementation_internal = registry.UNDER_AUTOCAST if is_slow else registry.NAME
     return reason
 

@@ -1,6 +1,5 @@
 """The attention function that transformers calls in each layer."""
 
-import sys
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from .._scope import entered
 from .._traced import NO_MODS, Mods
 from .architecture import supports_sdpa
 from .mask import Mask, additive
-from .modules import is_transformed
+from .modules import defined_beside, is_transformed
 
 type _Result = tuple[Tensor, Tensor | None]
 
@@ -33,7 +32,7 @@ def attention_forward(
     **options: Any,
 ) -> _Result:
     """Takes `[B, H, L, D]` and gives `[B, L, H, D]`. Where there is a mask, it alone says which keys are kept."""
-    if (reason := _why_not(query, options)) is not None:
+    if (reason := _why_not(query, attention_mask, options)) is not None:
         return _stock(reason, False, module, query, key, value, attention_mask, dropout, scaling, options)
 
     kept, lengths, mods = None, None, NO_MODS
@@ -47,8 +46,11 @@ def attention_forward(
         left, right = attention_mask.left, attention_mask.right
         if kept is not None or lengths is not None or mods.captured:
             kept, lengths, mods = _moved(kept, lengths, mods, query.device)
+        if not causal and options.get("is_causal") and _is_band(kept, lengths, mods):
+            # `sdpa` drops a mask that hides nothing, and then follows this option.
+            causal = top_left = query.shape[2] > 1 and (left is None or key.shape[2] < left)
     elif attention_mask is None:
-        causal, top_left, left, right = _implied_band(module, query.shape[2], options)
+        causal = top_left = _is_causal_without_mask(module, query, options)
     elif isinstance(attention_mask, Tensor):
         is_served = attention_mask.dtype == torch.bool or attention_mask.dtype in FLOAT_DTYPES
         kept = attention_mask if is_served else attention_mask.float()
@@ -86,7 +88,8 @@ def attention_forward_under_autocast(
         f"in {query.dtype} attention would run on simt, which is slower than torch; "
         "use float16 (or bfloat16, from Ampere on) or autocast, or accelerate with force=True"
     )
-    fused = supports_sdpa(type(module.config)) and not options.get("output_attentions") and not options.get("softcap")
+    needs_eager = _wants_scores(attention_mask, options) or options.get("softcap")
+    fused = supports_sdpa(type(module.config)) and not needs_eager
     return _stock(reason, fused, module, query, key, value, attention_mask, dropout, scaling, options)
 
 
@@ -112,23 +115,22 @@ def paged_attention_forward(
     return out.transpose(1, 2).contiguous(), None
 
 
-def _why_not(query: Tensor, options: dict[str, Any]) -> str | None:
-    if options.get("output_attentions"):
+def _wants_scores(mask: Any, options: dict[str, Any]) -> bool:
+    return bool(options.get("output_attentions")) or (type(mask) is Mask and mask.wants_scores)
+
+
+def _why_not(query: Tensor, mask: Any, options: dict[str, Any]) -> str | None:
+    if _wants_scores(mask, options):
         return "output_attentions=True asks for the scores, which fused attention never stores"
     if query.dtype not in FLOAT_DTYPES or not (query.is_cuda or query.is_cpu):
         return f"it was called with {query.dtype} on {query.device.type}, which warpfit does not serve"
     return "it was called under a torch.func transform" if is_transformed() else None
 
 
-def _implied_band(module: Module, queries: int, options: dict[str, Any]) -> tuple[bool, bool, int | None, int | None]:
-    """With no mask, a prompt starts at the first key of what may be a static cache, and one query is at the last."""
+def _is_causal_without_mask(module: Module, query: Tensor, options: dict[str, Any]) -> bool:
+    """As in `sdpa`: a prompt starts at the first key of what may be a static cache, and one query sees every key."""
     causal = options.get("is_causal")
-    causal = bool(getattr(module, "is_causal", True) if causal is None else causal)
-    window = options.get("sliding_window")
-    reach = None if window is None else window - 1
-    if causal and queries > 1:
-        return True, True, reach, None
-    return causal, False, reach, reach
+    return bool(query.shape[2] > 1 and (getattr(module, "is_causal", True) if causal is None else causal))
 
 
 def _is_band(kept: Tensor | None, lengths: Tensor | None, mods: Mods) -> bool:
@@ -170,9 +172,9 @@ def _stock(
     if not is_dynamo_compiling():
         skipped_modules[Skipped(type(module).__name__, reason)] = None
     mask = mask.dense() if isinstance(mask, Mask) else mask
-    function = None if fused else getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+    function = None if fused else defined_beside(type(module), "eager_attention_forward")
     if function is not None:
-        if mask is None and _implied_band(module, query.shape[2], options)[1]:
+        if mask is None and _is_causal_without_mask(module, query, options):
             mask = query.new_ones((1, 1, query.shape[2], key.shape[2]), dtype=torch.bool).tril()
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, torch.finfo(query.dtype).min)

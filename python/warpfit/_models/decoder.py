@@ -3,7 +3,6 @@
 They are known by their exact code. Any other keeps its own `forward`, and still calls our layers and attention.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from .job import Job
 from .joined import Joining, join, joined_linear
 from .mask import Mask
 from .mlp import FusedMlp, add_onto
-from .modules import Extension, extend, fingerprint, has_global_hooks, is_hooked, undecorated
+from .modules import Extension, defined_beside, extend, fingerprint, has_global_hooks, is_hooked, undecorated
 from .registry import NAME
 from .rotary import embedding_for, halves_for, takes_repeated_halves
 
@@ -85,7 +84,7 @@ class FusedAttention(Joining):
         q, k, v = self._project(hidden_states, position_embeddings)
         if variant.scales_queries:
             rope = self.config.rope_parameters
-            scale_of = sys.modules[type(self).__module__].get_llama_4_attn_scale
+            scale_of = defined_beside(type(self), "get_llama_4_attn_scale")
             beta, span = rope.get("llama_4_scaling_beta"), rope.get("original_max_position_embeddings")
             q = q * scale_of(kwargs["position_ids"], beta, span).to(q.dtype)
         if variant.calls_it_cache:
@@ -119,7 +118,7 @@ class FusedAttention(Joining):
         elif norms == 1:
             q, k = self.q_norm(q.transpose(1, 2)).transpose(1, 2), self.k_norm(k.transpose(1, 2)).transpose(1, 2)
         if halves is None or q.dtype != k.dtype or not is_direct(q, k):
-            apply = sys.modules[type(self).__module__].apply_rotary_pos_emb
+            apply = defined_beside(type(self), "apply_rotary_pos_emb")
             return *apply(q.transpose(1, 2), k.transpose(1, 2), *angles), v.transpose(1, 2)
         q, k = rotary((q, k), halves[0], halves[1])
         return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)

@@ -108,8 +108,4 @@ def _why_not(job: Job, experts: Any) -> str | None:
     weight = experts.gate_up_proj
     if not weight.is_floating_point() or weight.itemsize not in (2, 4):
         return f"its weights are {weight.dtype}, in a layout that warpfit does not know"
-    if chosen != NAME and job.is_off_tensor_cores(weight, "grouped_linear", groups=8, m=1024, n=1024, k=1024):
-        return (
-            f"in {weight.dtype} it would run on simt, which is slower than torch; pass force=True to change it anyway"
-        )
-    return None if chosen == NAME else job.why_not_here(weight)
+    return None if chosen == NAME else job.why_slower(weight, "grouped_linear")

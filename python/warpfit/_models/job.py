@@ -15,6 +15,11 @@ from .._report import Skipped, skipped_modules
 
 # Decoding, a short prompt, and a batch.
 _USUAL_ROW_COUNTS = (1, 128, 4096)
+_USUAL_SHAPES = {
+    "attention": {"heads": 8, "seq": 1024, "head_dim": 64},
+    "grouped_linear": {"groups": 8, "m": 1024, "n": 1024, "k": 1024},
+}
+_ON_SIMT = "it would run on simt, which is slower than torch; pass force=True to change it anyway"
 
 
 class Job:
@@ -53,17 +58,24 @@ class Job:
         if None in families:
             return "no family can run it here; see explain()"
         if "simt" in families:
-            return "it would run on simt, which is slower than torch; pass force=True to change it anyway"
+            return _ON_SIMT
         if families == {"cublaslt"}:
             return (
                 f"in {weight.dtype} it would run on cublaslt, as it does in torch; pass force=True to change it anyway"
             )
         return None
 
-    def is_off_tensor_cores(self, weight: Tensor, op: str, **shape: int) -> bool:
+    def why_slower(self, weight: Tensor, op: str) -> str | None:
+        """The same for attention or experts, on this weight's device and in its dtype."""
+        if self.is_off_tensor_cores(weight, op):
+            return f"in {weight.dtype} {_ON_SIMT}"
+        return self.why_not_here(weight)
+
+    def is_off_tensor_cores(self, weight: Tensor, op: str) -> bool:
         """Whether `op` would run on simt, or not at all, on this weight's GPU and in its dtype. Never under `force`."""
         if self.force or not weight.is_cuda:
             return False
+        shape = _USUAL_SHAPES[op]
         plans = self._explained(op, dtype=weight.dtype, **shape)["plans"] if weight.dtype in FLOAT_DTYPES else []
         chosen = plans[min(weight.get_device(), len(plans) - 1)]["chosen"] if plans else None
         return chosen is None or chosen["family"] == "simt"

@@ -26,6 +26,7 @@ class Mask:
         self.kv_lengths: Tensor | None = None
         self.kept: Tensor | None = None  # Boolean or additive. It has a row for each query only as a last resort.
         self.mods: Mods = NO_MODS
+        self.wants_scores = False  # GPT-2 and OPT do not pass `output_attentions` on to the attention function.
         self.blocks = scope.state
 
     def is_outside_its_blocks(self) -> bool:

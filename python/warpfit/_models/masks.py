@@ -1,5 +1,6 @@
 """The mask function that transformers calls once in a forward pass, for each kind of layer."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,10 +39,18 @@ def make_mask(**request: Any) -> Any:
 
 
 def make_mask_under_autocast(**request: Any) -> Any:
-    if isinstance(request.get("attention_mask"), Mask) or torch.is_autocast_enabled("cuda"):
+    if isinstance(request.get("attention_mask"), Mask) or torch.is_autocast_enabled("cuda") or _collects_scores():
         return make_mask(**request)
     stock = masking_utils.sdpa_mask if supports_sdpa(type(request.get("config"))) else masking_utils.eager_mask
     return stock(**request)
+
+
+def _collects_scores() -> bool:
+    """Whether transformers is gathering the attention weights of this forward pass."""
+    if is_dynamo_compiling():
+        return False
+    collector = getattr(sys.modules.get("transformers.utils.output_capturing"), "_active_collector", None)
+    return collector is not None and "attentions" in (collector.get() or ())
 
 
 def _describe(request: dict[str, Any]) -> Mask:
@@ -50,6 +59,7 @@ def _describe(request: dict[str, Any]) -> Mask:
     if isinstance(q_offset, Tensor):
         q_offset = q_offset.clone()  # A static cache counts on in this tensor while the layers run.
     mask = Mask(partial(masking_utils.sdpa_mask, **{**request, **_SKIPS, "q_offset": q_offset}))
+    mask.wants_scores = _collects_scores()
     function = request.get("mask_function", masking_utils.causal_mask_function)
     first = q_offset - kv_offset if kv_offset else q_offset  # The first query's place among the keys.
 

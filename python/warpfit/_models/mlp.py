@@ -60,14 +60,16 @@ def rewrite(job: Job) -> None:
 
 def _fuse(module: Module) -> str | None:
     form = module.warpfit_form if isinstance(module, FusedMlp) else form_of(type(module).forward)
-    if form is None or not all(isinstance(getattr(module, each, None), Module) for each in form.inputs):
+    if form is None or any(module._modules.get(each) is None for each in form.inputs):
         return "its forward is not one that warpfit recognises"
+    layers = [getattr(module, each) for each in form.inputs]
+    if len({layer.out_features for layer in layers if hasattr(layer, "out_features")}) > 1:
+        return f"{' and '.join(form.inputs)} differ in width"
     if form.is_attribute and activation_name(getattr(module, form.activation, None)) is None:
         return f"its {form.activation} has hooks, or is no activation that the kernels have"
     if is_hooked(module):
         return HOOKED
     extend(module, FusedMlp)
     module.warpfit_form = form  # type: ignore[assignment]
-    layers = [getattr(module, each) for each in form.inputs]
     join(layers)
     return None if all(map(is_ours, layers)) else f"an adapter, a hook or another type holds {' or '.join(form.inputs)}"

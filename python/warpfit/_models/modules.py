@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import sys
 import textwrap
 from functools import cache
 from types import CodeType
@@ -71,6 +72,14 @@ def undecorated(function: Any) -> Any:
 
 def _only_passes_on(wrapper: object) -> bool:
     return str(getattr(wrapper, "__globals__", {}).get("__name__")).startswith(_HARMLESS_WRAPPERS)
+
+
+def defined_beside(module_class: type, name: str) -> Any:
+    """A global of the file that defines this class or, for users' subclasses and FSDP's, its nearest base. Or None."""
+    for each in module_class.__mro__:
+        if (found := getattr(sys.modules.get(each.__module__), name, None)) is not None:
+            return found
+    return None
 
 
 def definition_of(function: object) -> ast.FunctionDef | None:

@@ -10,7 +10,6 @@ from .._attention import attention
 from .._linear import linear
 from .._report import Skipped, skipped_modules
 from ..nn import can_hold
-from .attention import USUAL_SHAPE
 from .job import Job
 from .mask import additive
 from .modules import HOOKED, Extension, extend, is_hooked, is_transformed
@@ -116,8 +115,4 @@ def _why_not(job: Job, module: torch.nn.MultiheadAttention) -> str | None:
         return "it adds keys of its own, by add_bias_kv or add_zero_attn"
     if not can_hold(weight):
         return f"its weights are {weight.dtype}; expected dense float16, bfloat16 or float32"
-    if job.is_off_tensor_cores(weight, "attention", **USUAL_SHAPE):
-        return (
-            f"in {weight.dtype} it would run on simt, which is slower than torch; pass force=True to change it anyway"
-        )
-    return job.why_not_here(weight)
+    return job.why_slower(weight, "attention")

@@ -1,10 +1,8 @@
 """ModernBERT and BERT as a whole: no padding, fused layers, and graphs for small batches."""
 
-import torch
 from torch.nn import Module
 
 from ..._layers import Linear
-from ..attention import USUAL_SHAPE
 from ..job import Job
 from ..modules import HOOKED, extend
 from ..revisions import VERSIONS
@@ -13,7 +11,8 @@ from .parts import stock_fingerprint
 
 _STOCK_NAMES = ("ModernBertModel", "BertModel")
 # Their results depend on the first position or on all, padded or not, and they never show the last hidden state.
-_HEADS_THAT_READ_PADDING = ("ForSequenceClassification", "ForMultipleChoice", "ForQuestionAnswering")
+_HEAD_THAT_READS_ALL = "ForQuestionAnswering"
+_HEADS_THAT_READ_PADDING = ("ForSequenceClassification", "ForMultipleChoice", _HEAD_THAT_READS_ALL)
 
 
 def rewrite(job: Job) -> None:
@@ -34,7 +33,7 @@ def rewrite(job: Job) -> None:
 def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None:
     from .models import FastBert, FastEncoder, FastModernBert  # They need NumPy, which comes with transformers.
 
-    if (reason := _why_no_faster(job, next(model.parameters()))) is not None:
+    if (reason := job.why_slower(next(model.parameters()), "attention")) is not None:
         return reason
     if "forward" in vars(model):
         return HOOKED
@@ -44,6 +43,7 @@ def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None
     parent = job.model.get_submodule(name.rpartition(".")[0])
     is_task = parent is not model and getattr(parent, "base_model", None) is model
     model.warpfit_head_reads_padding = is_task and type(parent).__name__.endswith(_HEADS_THAT_READ_PADDING)
+    model.warpfit_head_reads_all = is_task and type(parent).__name__.endswith(_HEAD_THAT_READS_ALL)
     layers = {
         layer
         for part in ("layers", "encoder")
@@ -55,9 +55,3 @@ def _rewrite(job: Job, name: str, model: Module, code: str | None) -> str | None
     # What stands in the way now, such as an adapter, may be gone by the time of a call.
     runner = model.warpfit_runner()
     return runner.refusal or ("some of its modules have hooks" if runner.watch.finds_hooks() else None)
-
-
-def _why_no_faster(job: Job, weight: torch.Tensor) -> str | None:
-    if job.is_off_tensor_cores(weight, "attention", **USUAL_SHAPE):
-        return f"in {weight.dtype} it would not run on this GPU's tensor cores; use float16, or pass force=True"
-    return job.why_not_here(weight)

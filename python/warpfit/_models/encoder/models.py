@@ -4,7 +4,7 @@ import atexit
 from collections.abc import Callable
 from inspect import signature
 from typing import Any, ClassVar, Self
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -22,9 +22,16 @@ _ATTENTIONS = (NAME, UNDER_AUTOCAST, "sdpa", "eager", "flex_attention")
 _RECORDED = ("output_hidden_states", "output_attentions")
 _IGNORED = ("return_dict", "token_type_ids", "use_cache", "num_items_in_batch")
 
-# Outside the models, so that copies and pickles hold no graphs.
-_runners: WeakKeyDictionary[Module, Runner] = WeakKeyDictionary()
-atexit.register(_runners.clear)
+# A model holds its own runner. One in a global table would keep alive any model that a layer's hook refers to.
+_RUNNER = "_warpfit_runner"
+_with_runners: WeakSet[Module] = WeakSet()
+
+
+@atexit.register
+def _drop_runners() -> None:
+    """Frees the graphs while CUDA and the core are still loaded."""
+    for model in _with_runners:
+        vars(model).pop(_RUNNER, None)
 
 
 class FastEncoder(Extension):
@@ -32,16 +39,23 @@ class FastEncoder(Extension):
     # What `accelerate` saw around the encoder.
     warpfit_heads: tuple[LinearShape, ...] = ()
     warpfit_head_reads_padding = False
+    warpfit_head_reads_all = False
 
     def warpfit_runner(self) -> Runner:
-        runner = _runners.get(self)
+        runner: Runner | None = vars(self).get(_RUNNER)
         if runner is None or not runner.watch.holds():
-            runner = _runners[self] = Runner(self._layers_type, self, self.warpfit_heads)
+            runner = vars(self)[_RUNNER] = Runner(self._layers_type, self, self.warpfit_heads)
+            _with_runners.add(self)
         return runner
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles hold no graphs."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {name: value for name, value in state.items() if name != _RUNNER}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Frees the graphs' memory as soon as the model moves."""
-        _runners.pop(self, None)
+        vars(self).pop(_RUNNER, None)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -70,7 +84,8 @@ class FastEncoder(Extension):
         with unobserved(True):
             if x.requires_grad or (x.dtype, x.device) != (runner.dtype, runner.device):
                 return None
-            return runner.run(x.contiguous(), mask, positions, has_pooler or self.warpfit_head_reads_padding)
+            reads_first = has_pooler or self.warpfit_head_reads_padding
+            return runner.run(x.contiguous(), mask, positions, reads_first, self.warpfit_head_reads_all)
 
     def _embed(self, given: dict[str, Any]) -> Tensor:
         x: Tensor = self._modules["embeddings"](**given)  # type: ignore[misc]

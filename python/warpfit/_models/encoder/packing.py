@@ -45,7 +45,7 @@ class Packing:
         real = mask.to(torch.bool, copy=mask.is_cpu)  # The caller may reuse pinned memory before the GPU has read it.
         self._on_host = real.to("cpu", non_blocking=True)
         self._copied = torch.cuda.current_stream(real.device).record_event() if real.is_cuda else None
-        self._real = real.to(device, non_blocking=True).flatten()
+        self._real = real.to(device, non_blocking=device.type == "cuda").flatten()
         self._counts = self._real.cumsum(0, dtype=torch.int32)  # Of real tokens, up to and with each position.
         self.offsets = pad(self._counts, (1, 0)).index_select(0, even_offsets(batch, length, device))
         ranks = torch.arange(1, rows + 1, dtype=torch.int32, device=device)

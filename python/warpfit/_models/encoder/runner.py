@@ -40,7 +40,7 @@ def bucket(size: int) -> int:
 
 
 class Runner:
-    """Serves one model for as long as `watch` holds. It does not refer to the model itself."""
+    """Serves one model for as long as `watch` holds."""
 
     def __init__(self, read_layers: Callable[[Any, Reader], Layers], model: Any, heads: Sequence[LinearShape]) -> None:
         self.watch = Watch()
@@ -69,10 +69,13 @@ class Runner:
             compile_for_all_shapes(self._make_each_call, self.device.index)
             self._compiled_in.add(scope.state)
 
-    def run(self, x: Tensor, mask: Tensor | None, positions: Tensor | None, reads_first: bool) -> tuple[Tensor, bool]:
+    def run(
+        self, x: Tensor, mask: Tensor | None, positions: Tensor | None, reads_first: bool, reads_all: bool
+    ) -> tuple[Tensor, bool]:
         """The layers' result for embeddings `[B, S, H]`, and whether it has zeros at any padded positions.
 
-        If not, it has what transformers computes there. With `reads_first`, so it is if the first position is padded.
+        If not, it has what transformers computes there. So it is with `reads_all`, and with `reads_first` if the first
+        position is padded.
         """
         batch, length, _ = x.shape
         is_captured = self._is_captured()
@@ -81,7 +84,8 @@ class Runner:
             return self._padded_in_graph(graphs, x, mask, positions), mask is None
         if mask is None:
             return self._whole(graphs, x, positions), True
-        if not is_captured and (result := self._without_padding(graphs, x, mask, positions, reads_first)) is not None:
+        may_pack = not is_captured and not reads_all
+        if may_pack and (result := self._without_padding(graphs, x, mask, positions, reads_first)) is not None:
             return result, True
         return self._padded(x, mask.to(self.device), positions), False
 
@@ -123,9 +127,8 @@ class Runner:
         rows, flat = x.flatten(0, 1), self._positions(x, positions)
         if spare := self._rows_for(graphs, tokens) - tokens:
             rows, flat = pad(rows, (0, 0, 0, spare)), None if flat is None else pad(flat, (0, spare))
-        return self._run_packed(graphs, rows, even_offsets(batch, length, self.device), length, flat)[:tokens].view(
-            x.shape
-        )
+        offsets = even_offsets(batch, length, self.device)
+        return self._run_packed(graphs, rows, offsets, length, flat)[:tokens].view(x.shape)
 
     def _without_padding(
         self, graphs: Graphs | None, x: Tensor, mask: Tensor, positions: Tensor | None, reads_first: bool
