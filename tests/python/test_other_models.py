@@ -72,6 +72,18 @@ def test_encoders_and_cross_attention(kind, device):
 
 
 @torch.no_grad()
+def test_an_eager_model_that_waits_for_autocast_stays_eager_without_it(monkeypatch):
+    """In transformers 5.17, UMT5's decoder is not causal under `sdpa`."""
+    monkeypatch.setattr("warpfit._models.job.Job.is_off_tensor_cores", lambda *_: True)
+    config = transformers.AutoConfig.for_model("umt5", **OTHERS["t5"])
+    stock = transformers.AutoModel.from_config(config, attn_implementation="eager").eval()
+    model = warpfit.accelerate(copy.deepcopy(stock), force=True)
+    inputs = padded(tokens("cpu"), "right") | {"decoder_input_ids": tokens("cpu", 3, 7)}
+    assert_same(model(**inputs).last_hidden_state, stock(**inputs).last_hidden_state)
+    assert "simt" in skipped()["UMT5Attention"]
+
+
+@torch.no_grad()
 def test_attention_of_its_own_is_listed_and_gets_the_mask_it_expects():
     config = transformers.AutoConfig.for_model("bloom", vocab_size=96, hidden_size=32, n_layer=1, n_head=2)
     stock, batch = transformers.AutoModel.from_config(config).eval(), padded(tokens("cpu"), "left")

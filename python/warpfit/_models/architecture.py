@@ -5,8 +5,10 @@ import re
 import sys
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 from .modules import constant_when_compiled
+from .registry import EAGER_UNDER_AUTOCAST
 
 OPAQUE = "opaque"  # It hands masks on to the attention function, so they may be anything.
 BOOLEAN = "boolean"  # It may read them, as those of `sdpa`.
@@ -22,8 +24,13 @@ def masks_of(config_class: type) -> str:
     return _masks_of(config_class)
 
 
+def falls_back_to_sdpa(config: Any) -> bool:
+    """Whether a model that takes our attention only under autocast takes `sdpa` otherwise, and not `eager`."""
+    return _supports_sdpa(type(config)) and config._attn_implementation != EAGER_UNDER_AUTOCAST
+
+
 @constant_when_compiled
-def supports_sdpa(config_class: type) -> bool:
+def _supports_sdpa(config_class: type) -> bool:
     return any(getattr(model, "_supports_sdpa", False) for model in _models_in(_modeling_of(config_class)))
 
 
@@ -40,7 +47,7 @@ def _masks_of(config_class: type) -> str:
     flags = ("_supports_flex_attn", "_supports_flash_attn")
     if any(getattr(model, flag, False) for model in _models_in(modeling) for flag in flags):
         return OPAQUE
-    return BOOLEAN if supports_sdpa(config_class) else ADDITIVE
+    return BOOLEAN if _supports_sdpa(config_class) else ADDITIVE
 
 
 @cache

@@ -11,7 +11,7 @@ from . import registry
 from .architecture import ADDITIVE, BY_NAME, masks_of
 from .job import Job
 
-_REPLACEABLE = (None, "eager", "sdpa", "flex_attention", registry.UNDER_AUTOCAST)
+_REPLACEABLE = (None, "eager", "sdpa", "flex_attention", *registry.AUTOCAST_NAMES)
 
 
 def rewrite(job: Job) -> None:
@@ -34,7 +34,9 @@ def _switch(job: Job, module: Module) -> str | None:
     reason = why_unregistered() or _why_unsuited(config) or (None if weight is None else job.why_not_here(weight))
     if reason is None:
         is_slow = isinstance(weight, Tensor) and job.is_off_tensor_cores(weight, "attention")
-        config._attn_implementation_internal = registry.UNDER_AUTOCAST if is_slow else registry.NAME
+        was_eager = config._attn_implementation in ("eager", registry.EAGER_UNDER_AUTOCAST)
+        autocast_name = registry.EAGER_UNDER_AUTOCAST if was_eager else registry.UNDER_AUTOCAST
+        config._attn_implementation_internal = autocast_name if is_slow else registry.NAME
     return reason
 
 

@@ -14,7 +14,7 @@ from .._dispatch import FLOAT_DTYPES
 from .._report import Skipped, skipped_modules
 from .._scope import entered
 from .._traced import NO_MODS, Mods
-from .architecture import supports_sdpa
+from .architecture import falls_back_to_sdpa
 from .mask import Mask, additive
 from .modules import defined_beside, is_transformed
 
@@ -89,7 +89,7 @@ def attention_forward_under_autocast(
         "use float16 (or bfloat16, from Ampere on) or autocast, or accelerate with force=True"
     )
     needs_eager = _wants_scores(attention_mask, options) or options.get("softcap")
-    fused = supports_sdpa(type(module.config)) and not needs_eager
+    fused = falls_back_to_sdpa(module.config) and not needs_eager
     return _stock(reason, fused, module, query, key, value, attention_mask, dropout, scaling, options)
 
 

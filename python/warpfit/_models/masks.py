@@ -13,7 +13,7 @@ from transformers.utils.import_utils import is_tracing
 
 from .._dispatch import FLOAT_DTYPES
 from .._trace import trace
-from .architecture import ADDITIVE, BOOLEAN, BY_NAME, masks_of, supports_sdpa
+from .architecture import ADDITIVE, BOOLEAN, BY_NAME, falls_back_to_sdpa, masks_of
 from .mask import Mask, additive
 
 _SKIPS = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
@@ -41,7 +41,7 @@ def make_mask(**request: Any) -> Any:
 def make_mask_under_autocast(**request: Any) -> Any:
     if isinstance(request.get("attention_mask"), Mask) or torch.is_autocast_enabled("cuda") or _collects_scores():
         return make_mask(**request)
-    stock = masking_utils.sdpa_mask if supports_sdpa(type(request.get("config"))) else masking_utils.eager_mask
+    stock = masking_utils.sdpa_mask if falls_back_to_sdpa(request.get("config")) else masking_utils.eager_mask
     return stock(**request)
 
 

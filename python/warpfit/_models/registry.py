@@ -7,6 +7,9 @@ from .._after_import import after_import
 NAME = "warpfit"
 # What `accelerate` gives a model whose own dtype has no tensor cores, but which may yet run under autocast.
 UNDER_AUTOCAST = "warpfit_autocast"
+# The same for one that was loaded with `eager`, and goes back to that: some models' `sdpa` computes something else.
+EAGER_UNDER_AUTOCAST = "warpfit_autocast_eager"
+AUTOCAST_NAMES = (UNDER_AUTOCAST, EAGER_UNDER_AUTOCAST)
 _REGISTRIES = "transformers.modeling_utils"
 
 
@@ -30,11 +33,12 @@ def register() -> None:
 
     attention_interface = sys.modules[_REGISTRIES].AttentionInterface
     attention_interface.register(NAME, attention_function.attention_forward)
-    attention_interface.register(UNDER_AUTOCAST, attention_function.attention_forward_under_autocast)
-    for name in (NAME, UNDER_AUTOCAST):
-        attention_interface.register(f"paged|{name}", attention_function.paged_attention_forward)
     AttentionMaskInterface.register(NAME, masks.make_mask)
-    AttentionMaskInterface.register(UNDER_AUTOCAST, masks.make_mask_under_autocast)
+    for name in AUTOCAST_NAMES:
+        attention_interface.register(name, attention_function.attention_forward_under_autocast)
+        AttentionMaskInterface.register(name, masks.make_mask_under_autocast)
+    for name in (NAME, *AUTOCAST_NAMES):
+        attention_interface.register(f"paged|{name}", attention_function.paged_attention_forward)
     ExpertsInterface.register(NAME, experts.experts_forward)
     FP8ExpertsInterface.register(NAME, experts.fp8_experts_forward)
 

@@ -12,13 +12,13 @@ from torch.nn import Module
 
 from ..._dispatch import is_direct, unobserved
 from ..modules import Extension, has_global_hooks
-from ..registry import NAME, UNDER_AUTOCAST
+from ..registry import AUTOCAST_NAMES, NAME
 from .bert import BertLayers
 from .modernbert import ModernBertLayers
 from .runner import LinearShape, Runner
 
 # Any other may compute something else: FlashAttention reads `position_ids` as the bounds of sequences.
-_ATTENTIONS = (NAME, UNDER_AUTOCAST, "sdpa", "eager", "flex_attention")
+_ATTENTIONS = (NAME, *AUTOCAST_NAMES, "sdpa", "eager", "flex_attention")
 _RECORDED = ("output_hidden_states", "output_attentions")
 _IGNORED = ("return_dict", "token_type_ids", "use_cache", "num_items_in_batch")
 
