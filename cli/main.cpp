@@ -17,6 +17,7 @@
 #include "cli/model_options.hpp"
 #include "cli/product_options.hpp"
 #include "cli/selftest.hpp"
+#include "cli/size_option.hpp"
 #include "ops/linear/work.hpp"
 #include "warpfit/error.hpp"
 
@@ -79,8 +80,7 @@ auto add_shape(CLI::App& command, Request& request) {
       *add_operation("grouped-linear", "linear with a weight for each group of rows").alias("grouped_linear"),
       request.grouped);
   add_moe_shape(add_operation("moe", "A layer of experts; the default sizes are Qwen3-30B-A3B's"), request.moe);
-  add_attention_shape(add_operation("attention", "softmax(q @ k^T / sqrt(head size)) @ v"), request.attention,
-                      size_from);
+  add_attention_shape(add_operation("attention", "softmax(q @ k^T / sqrt(head size)) @ v"), request.attention);
   return [&request, &command]() -> std::optional<Shape> {
     const std::vector<CLI::App*> given = command.get_subcommands();
     if (given.empty()) return std::nullopt;
@@ -128,6 +128,12 @@ void add_rehearsal(CLI::App& command, Request& request) {
       ->type_name("COUNT");
 }
 
+void add_driver(CLI::App& command, std::optional<std::string>& driver) {
+  command.add_option("--driver", "The driver's CUDA version; the default is this machine's, or the newest")
+      ->each([&driver](const std::string& version) { driver = version; })
+      ->type_name("VERSION");
+}
+
 void add_machines(CLI::App& command, ops::Machines& machines) {
   command.add_option("--gpu", "Names or capabilities, such as t4,a10,10.7; the default is this machine's best device")
       ->each([&machines](const std::string& name) { machines.gpus.push_back(name); })
@@ -137,9 +143,7 @@ void add_machines(CLI::App& command, ops::Machines& machines) {
   command.add_option("--nvrtc", "The compiler's version, or none; the default is this machine's, or a current one")
       ->each([&machines](const std::string& version) { machines.nvrtc = version; })
       ->type_name("VERSION");
-  command.add_option("--driver", "The driver's CUDA version; the default is this machine's, or the newest")
-      ->each([&machines](const std::string& version) { machines.driver = version; })
-      ->type_name("VERSION");
+  add_driver(command, machines.driver);
 }
 
 void add_inspect(CLI::App& app, Request& request) {
@@ -153,9 +157,7 @@ void add_inspect(CLI::App& app, Request& request) {
   };
   CLI::Option* gpus = add_list("--gpu", inspect.gpus, "Names, capabilities or all; the default is this machine's GPUs");
   CLI::Option* allow = add_list("--allow", inspect.allowed, "Verdicts besides runs and jit that exit with 0");
-  command->add_option("--driver", "The driver's CUDA version; the default is this machine's, or the newest")
-      ->each([&inspect](const std::string& version) { inspect.driver = version; })
-      ->type_name("VERSION");
+  add_driver(*command, inspect.driver);
   command->add_option("--kernels", "Name up to this many missing or stubbed kernels of each file, in full")
       ->each([&inspect](const std::string& text) {
         const std::int64_t count = size_from(text, "kernels");

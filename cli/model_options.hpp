@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/product_options.hpp"
+#include "cli/size_option.hpp"
+#include "ops/linear/describe.hpp"
 #include "ops/model/steps.hpp"
 
 namespace warpfit::cli {
@@ -25,7 +26,10 @@ class ModelOptions {
     const auto add_list = [&](const std::string& name, std::vector<std::string>& values, const std::string& kind,
                               const std::string& meaning) {
       CLI::Option* option = command.add_option(name, meaning)->needs(model)->type_name(several ? kind + ",.." : kind);
-      option->each([&values](const std::string& text) { values.push_back(text); });
+      option->each([&values, name](const std::string& text) {
+        if (!values.empty()) check_not_thousands(text, name);
+        values.push_back(text);
+      });
       if (several) option->delimiter(',')->take_all();
     };
     add_list("--batch", batches_, "SIZE", "Sequences; the default is 1");

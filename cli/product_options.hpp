@@ -1,36 +1,15 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdint>
 #include <string>
-#include <string_view>
 
+#include "cli/size_option.hpp"
 #include "ops/linear/describe.hpp"
 #include "ops/moe/describe.hpp"
-#include "warpfit/error.hpp"
 
 // The options of the SHAPE of linear, grouped-linear and moe.
 namespace warpfit::cli {
-
-/// Decimal only: CLI11 would read 010 as eight, and saturate what overflows.
-inline std::int64_t size_from(const std::string& text, std::string_view name) {
-  std::int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    throw Error(ErrorKind::bad_value, fmt::format("{} is '{:.40}'; expected a whole number below 2^31", name, text));
-  }
-  return size;
-}
-
-template <class Size>
-CLI::Option* add_size(CLI::App& command, const std::string& name, Size& size, const std::string& description) {
-  return command.add_option("--" + name, description)
-      ->each([&size, name](const std::string& text) { size = size_from(text, name); })
-      ->type_name("SIZE");
-}
 
 template <class ProductShape>
 void add_types_and_epilogue(CLI::App& command, ProductShape& shape) {

@@ -75,6 +75,26 @@ def test_quantised_checkpoints(saved):
     assert ("q_proj", 32, "1x16") in scalings(config)
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("qwen3_moe", "model.layers.1.mlp.experts.{}.down_proj"),
+        ("qwen3_moe", "model.layers.1.mlp.experts.*"),
+        ("qwen3_moe", "model.layers.1."),
+        ("mixtral", "model.layers.1.block_sparse_moe.experts.{}.w2"),
+    ],
+)
+def test_experts_are_left_plain_by_any_of_their_names(saved, kind, name):
+    scheme = {"quant_method": "fp8", "ignored_layers": [name.format(expert) for expert in range(8)]}
+    assert ("experts.down_proj", 1, "none") in scalings(saved({"model_type": kind, "quantization_config": scheme}))
+
+
+def test_sizes_as_people_type_them(saved):
+    model = ["--model", saved(TINY | {"quantization_config": {}})]
+    assert answer("explain", *model, "--seq", " 8 ")["seq"] == 8
+    assert "no comma inside a number" in refusal("tune", *model, "--batch", "1, 8", "--seq", "4,096")
+
+
 def test_a_file_as_people_save_it(saved, tmp_path):
     clean = answer("explain", "--model", saved(TINY), "--gpu", "t4")
     (folder := tmp_path / "my model").mkdir()
@@ -95,6 +115,9 @@ def test_a_file_as_people_save_it(saved, tmp_path):
         ({"model_type": "bert"}, ["--step", "decode"], "does not generate"),
         ({"model_type": "bert"}, ["--seq", 513], "expected at most 512"),
         ({}, ["--batch", 2**20, "--seq", 2**20], "batch x seq is"),
+        ({"model_type": "roberta", "max_position_embeddings": 514}, ["--seq", 513], "expected at most 512"),
+        ({"hidden_size": 1}, [], "num_attention_heads is 2; expected a divisor of hidden_size"),
+        ({"quantization_config": {"quant_method": "fp8", "ignore": ["a*"] * 1025}}, [], "at most 1024 names"),
         ({}, ["--batch", 0], "batch is 0"),
         ({}, ["--head", "tail"], "head is 'tail'"),
         ({}, ["moe"], "an operation or a model"),
@@ -107,6 +130,8 @@ def test_bad_input_is_named(saved, fields, options, message):
 def test_what_is_no_config(tmp_path):
     assert "hf download" in refusal("explain", "--model", "answerdotai/ModernBERT-base")
     assert "config.json" in refusal("explain", "--model", tmp_path)
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA", "base_model_name_or_path": "Qwen/Qwen3-8B"}')
+    assert '"Qwen/Qwen3-8B"; expected that model' in refusal("explain", "--model", tmp_path)
     (tmp_path / "weights").write_bytes(b"\xff\x00")
     assert "not a model's config" in refusal("explain", "--model", tmp_path / "weights")
 

@@ -1,4 +1,4 @@
-import json
+from functools import partial
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from safetensors.torch import load_file, save_file
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 import warpfit
-from checkpoint_writer import written
+from checkpoint_writer import each_projection, fp8, tiny, write, written
 
 
 def edit_tensors(folder, change):
@@ -15,23 +15,18 @@ def edit_tensors(folder, change):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def edit_config(folder, **changes):
-    file = folder / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-
-
 @pytest.mark.parametrize(
     ("scheme", "named"),
     [
         ({"quant_method": "awq", "bits": 4}, "'awq'"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4_AWQ"}, "'NVFP4_AWQ'"),
         ({"quant_method": "fp8", "weight_block_size": [0, "128"]}, "weight_block_size"),
-        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, r"q_proj|down_proj.*\[64, 64\]"),
+        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, "_proj.*scales"),
+        ({"quant_method": "fp8", "weight_block_size": [32, 128]}, r"_proj.*\[32, 128\]"),
     ],
 )
 def test_refuses_a_scheme_by_name_and_leaves_transformers_as_it_was(scheme, named, tmp_path):
-    written(tmp_path)
-    edit_config(tmp_path, quantization_config=scheme)
+    write(tiny("llama"), tmp_path, each_projection(partial(fp8, block=(64, 64))), scheme, reference=False)
     before = dict(AUTO_QUANTIZER_MAPPING)
     with pytest.raises(ValueError, match=named):
         warpfit.from_pretrained(tmp_path)
@@ -58,6 +53,21 @@ def test_refuses_tensors_that_it_would_misread(change, named, tmp_path):
     written(tmp_path, "qwen3_moe")
     edit_tensors(tmp_path, change)
     with pytest.raises(ValueError, match=named):
+        warpfit.from_pretrained(tmp_path)
+
+
+def test_names_what_is_wrong_with_a_path_or_a_file(tmp_path):
+    with pytest.raises(OSError, match=r"has no config\.json"):
+        warpfit.from_pretrained(tmp_path)
+    written(tmp_path)
+    with pytest.raises(OSError, match="expected its folder"):
+        warpfit.from_pretrained(tmp_path / "config.json")
+    with pytest.raises(OSError, match="expected a folder that exists"):
+        warpfit.from_pretrained(tmp_path / "typo")
+    with pytest.raises(TypeError, match="model_class is 'AutoModel'"):
+        warpfit.from_pretrained(tmp_path, model_class="AutoModel")
+    (tmp_path / "model.safetensors").write_text("version 1\noid sha256:0\nsize 1\n")
+    with pytest.raises(OSError, match=r"model\.safetensors is damaged.*git lfs pull"):
         warpfit.from_pretrained(tmp_path)
 
 

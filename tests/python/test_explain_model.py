@@ -91,6 +91,7 @@ CASES = [
     *((kind, "train", None) for kind in ("llama", "gpt_oss", "modernbert", "bert")),
     ("llama", "prefill", None),
     ("gemma2", "decode", None),
+    ("deepseek_v3", "decode", None),
     ("llama", "decode", "fp8"),
     ("llama", "train", "fp8"),
 ]
@@ -129,6 +130,16 @@ def test_the_steps_are_the_calls_of_the_accelerated_model(device, kind, step, fo
     )
     made = work_of_step(model, step, batch, seq)
     assert listed == made, f"only listed: {listed - made}; only made: {made - listed}"
+
+
+@pytest.mark.parametrize("kind", ["llama", "deepseek_v3"])
+def test_the_cache_is_as_large_as_that_of_transformers(kind):
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **TINY | OPTIONS[kind])
+    )
+    cache = model(torch.ones(3, 10, dtype=torch.int64)).past_key_values
+    held = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    assert warpfit.explain(model=model, batch=3, seq=10, step="prefill")["state_bytes"] == held
 
 
 def test_a_model_of_another_kind_is_refused():

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpfit
@@ -211,6 +211,36 @@ def test_plain_checkpoints_are_accelerated_and_may_be_quantised(tmp_path):
     model = warpfit.from_pretrained(tmp_path, force=True, quantize="fp8")
     model.save_pretrained(tmp_path / "again")
     assert error(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model)) < 1e-5
+
+
+def test_other_weights_in_the_folder_are_not_read(tmp_path):
+    stock = tiny("llama")
+    stock.save_pretrained(tmp_path)
+    (tmp_path / "model (1).safetensors").write_text("half a download")
+    narrow = warpfit.from_pretrained(f"{tmp_path} ", force=True, quantize="fp8")
+    narrow.save_pretrained(tmp_path, variant="fp8", max_shard_size="200KB")
+    assert error(logits(warpfit.from_pretrained(tmp_path, variant="fp8")), logits(narrow)) < 1e-5
+    assert error(logits(warpfit.from_pretrained(tmp_path).float()), logits(stock)) < 1e-5
+
+
+@pytest.mark.parametrize("scheme", ["wide blocks", "mxfp8"])
+def test_layers_quantised_while_loading_reload_beside_other_blocks(scheme, tmp_path):
+    written(tmp_path, scheme=scheme)
+    model = warpfit.from_pretrained(tmp_path, force=True, quantize="fp8")
+    model.save_pretrained(tmp_path / "again")
+    assert error(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model)) < 1e-5
+
+
+def test_the_scales_of_a_cache_are_saved_again_wherever_they_lie(tmp_path):
+    write(tiny("llama"), tmp_path, each_projection(fp8, re.compile(r"mlp.*_proj\.weight")), SCHEMES["blocks"][1])
+    scales = {f"model.layers.0.self_attn.{name}": torch.tensor(0.0123) for name in ("k_proj.k_scale", "v_scale")}
+    file = tmp_path / "model.safetensors"
+    save_file({key: each.clone() for key, each in load_file(file).items()} | scales, file, {"format": "pt"})
+    model = warpfit.from_pretrained(tmp_path, dtype=torch.bfloat16, force=True)
+    assert not warpfit.report().skipped
+    model.save_pretrained(tmp_path / "again")
+    saved = load_file(tmp_path / "again/model.safetensors")
+    torch.testing.assert_close({key: saved[key] for key in scales}, scales, atol=0, rtol=0)
 
 
 @pytest.mark.gpu

@@ -15,8 +15,6 @@ from .._quantized_module import QuantizedModule
 from .._report import Skipped, skipped_modules
 
 _OLDEST_TRANSFORMERS = (5, 17)
-# Where a checkpoint is, for every file of it.
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
 def from_pretrained(
@@ -31,27 +29,31 @@ def from_pretrained(
 
     Args:
         name_or_path: A model on the Hugging Face Hub, or a folder. It may hold only a PEFT adapter.
-        model_class: Such as `AutoModelForSequenceClassification`. By default, the class that saved the checkpoint.
+        model_class: Such as `AutoModelForSequenceClassification`. By default, the class that saved the checkpoint,
+            or that an adapter was trained on.
         force: As in `accelerate`. Quantised layers are warpfit's on every device without it.
         quantize: As in `accelerate`, for the layers that are stored plain.
         kwargs: Those of transformers' `from_pretrained`, such as `dtype` and `device_map`.
     """
     if not isinstance(name_or_path, str | os.PathLike):
         raise TypeError(f"name_or_path is a {type(name_or_path).__name__}; expected a model's name or a folder")
+    if model_class is not None and not hasattr(model_class, "from_pretrained"):
+        raise TypeError(f"model_class is {model_class!r}; expected a class such as transformers.AutoModel")
     accelerate(torch.nn.Identity(), quantize=quantize)  # Refuses a bad option before a long load.
     _check_transformers()
-    from .location import base_of_adapter
+    from .adapter import find_adapter
+    from .location import HUB_OPTIONS, checked_path
 
-    path = os.path.expanduser(name_or_path)  # noqa: PTH111  A Path would drop the "./" that marks a folder.
-    hub = _take(kwargs, *_HUB_OPTIONS)
+    path, hub = checked_path(name_or_path, "name_or_path"), _take(kwargs, *HUB_OPTIONS)
     wants_info = kwargs.pop("output_loading_info", False)
-    base = base_of_adapter(path, hub)
-    if base is None:
+    adapter = find_adapter(path, hub)
+    if adapter is None:
         model, info = _load(path, hub, model_class, kwargs)
     else:
-        of_base = {name: value for name, value in hub.items() if name not in ("revision", "subfolder")}
-        model, info = _load(base, of_base, model_class, kwargs)
-        model.load_adapter(path, adapter_kwargs=hub)
+        if (labels := adapter.labels()) and kwargs.keys().isdisjoint(("num_labels", "id2label", "config")):
+            kwargs["num_labels"] = labels
+        model, info = _load(adapter.base, adapter.base_hub, model_class or adapter.model_class(), kwargs)
+        adapter.load_into(model, may_leave_some=model_class is not None)
 
     listed = set(skipped_modules)
     accelerate(model, force=force, quantize=quantize)
@@ -61,18 +63,34 @@ def from_pretrained(
 
 
 def _load(path: str, hub: dict[str, Any], model_class: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Without any adapter that is in the same folder, of which transformers would load only a part."""
+    from transformers.utils.peft_utils import ADAPTER_CONFIG_NAME
+
+    from .location import clean_mirror, local_folder, naming_damaged_files
+
+    folder = local_folder(path, hub)
+    if (
+        folder.is_dir()
+        and "config" not in kwargs
+        and "gguf_file" not in kwargs
+        and not (folder / "config.json").exists()
+    ):
+        raise FileNotFoundError(f"{folder} has no config.json; expected a folder that save_pretrained wrote")
+    with naming_damaged_files(folder):
+        if (mirror := clean_mirror(folder, hidden=ADAPTER_CONFIG_NAME)) is None:
+            return _load_clean(path, hub, model_class, kwargs)
+        model, info = _load_clean(mirror.name, hub | {"subfolder": ""}, model_class, kwargs)
+    model.name_or_path = model.config.name_or_path = path
+    weakref.finalize(model, mirror.cleanup)  # Offloaded weights are read through it.
+    return model, info
+
+
+def _load_clean(path: str, hub: dict[str, Any], model_class: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     from transformers import AutoConfig, PreTrainedConfig
     from transformers.utils.import_utils import is_accelerate_available
 
-    from .location import local_folder, mirror_without_marks
     from .quantizer import keeping_quantized
     from .scheme import check_no_scales_lost, take_scheme
-
-    if (mirror := mirror_without_marks(local_folder(path, hub))) is not None:
-        model, info = _load(mirror.name, hub | {"subfolder": ""}, model_class, kwargs)
-        model.name_or_path = model.config.name_or_path = path
-        weakref.finalize(model, mirror.cleanup)  # Offloaded weights are read through it.
-        return model, info
 
     options = _take(kwargs, "dtype", "torch_dtype", "quantization_config")
     trust = _take(kwargs, "trust_remote_code", "code_revision")
@@ -88,7 +106,7 @@ def _load(path: str, hub: dict[str, Any], model_class: Any, kwargs: dict[str, An
     if device is not None:
         del kwargs["device_map"]
 
-    config, scheme = (config, None) if options.get("quantization_config") else take_scheme(config, path, hub)
+    config, scheme = (config, None) if options.get("quantization_config") else take_scheme(config, path, hub, kwargs)
     with keeping_quantized(scheme, kwargs.get("key_mapping")) as ours:
         model, info = model_class.from_pretrained(
             path, config=config, output_loading_info=True, **hub, **options | ours, **kwargs

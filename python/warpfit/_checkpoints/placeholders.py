@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from .._models.quantized_experts import make_quantized_experts, projections_of
+from .._quantized import SCALE_BLOCK
 from .._quantized_layers import make_quantized
-from .._scale_grid import StoredWeight
+from .._scale_grid import StoredWeight, grid_shape
 from .._stored import describe, stored_shape
 from .conversions import Conversions
 from .survey import Weight
@@ -60,11 +61,21 @@ def _transpose(weight: Weight, conversions: Conversions) -> None:
             conversions.transpose(key)
 
 
+def _has_own_blocks(weight: Weight, shape: list[int], block: list[int] | None) -> bool:
+    """`quantize="fp8"` gives a checkpoint's plain layers 128x128 blocks, whatever blocks the rest have."""
+    scales = weight.tensors.get("weight_scale_inv")
+    if block is None or scales is None or scales.dtype != torch.float32:
+        return False
+    rows, columns = shape[-2:]
+    own, stated = (grid_shape(rows, columns, edges) for edges in ((SCALE_BLOCK, SCALE_BLOCK), (block[0], block[1])))
+    return scales.shape == own != stated
+
+
 def _replace(module: Any, name: str, weight: Weight, shape: list[int], block: list[int] | None) -> StoredWeight:
     data = weight.tensors[name]
     if stored_shape(data) != shape:
         raise ValueError(f"{name} is {data.dtype} {list(data.shape)} in the checkpoint; the model expects {shape}")
-    stored = describe(name, weight.tensors, block, weight.parts)
+    stored = describe(name, weight.tensors, None if _has_own_blocks(weight, shape, block) else block, weight.parts)
     delattr(module, name.removesuffix("_blocks"))
     module.register_parameter(name, torch.nn.Parameter(data, requires_grad=False))
     for each, tensor in weight.tensors.items():

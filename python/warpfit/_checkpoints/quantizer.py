@@ -16,7 +16,7 @@ from .._quantized_module import QuantizedModule
 from .conversions import Conversions
 from .placeholders import make_room, naming
 from .scheme import Scheme, block_of
-from .survey import read_headers, survey
+from .survey import cache_scales, read_headers, survey
 
 
 class Request(QuantizationConfigMixin):
@@ -55,10 +55,14 @@ class Quantizer(HfQuantizer):
     def _process_model_before_weight_loading(self, model: Any, **kwargs: Any) -> None:
         request = self.quantization_config
         self._conversions = Conversions(get_model_conversion_mapping(model, request.key_mapping))
-        weights = survey(model, read_headers(kwargs["checkpoint_files"]), self._conversions)
-        for path, tensors in weights.items():
+        headers = read_headers(kwargs["checkpoint_files"])
+        for path, tensors in survey(model, headers, self._conversions).items():
             with naming(path):
                 make_room(model.get_submodule(path), tensors, block_of(request.scheme), self._conversions)
+        for key, header in cache_scales(model, headers, self._conversions).items():
+            path, _, leaf = key.rpartition(".")
+            if not hasattr(module := model.get_submodule(path), leaf):
+                module.register_buffer(leaf, header.float())  # Only to be saved again.
         self._places = {name: (each.shape, each.dtype) for name, each in model.state_dict().items()}
         if plan := model._ep_plan:  # gpt-oss's names the weights as they are when plain.
             model._ep_plan = plan | {f"{name}_blocks": style for name, style in plan.items() if name.endswith("_proj")}

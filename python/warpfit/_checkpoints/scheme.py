@@ -3,14 +3,11 @@
 import copy
 import json
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
-from transformers.utils.hub import cached_file
 
-from .location import local_folder
+from .location import Hub, find_file, read_object, stored_keys
 
 type Scheme = dict[str, Any]  # A `quantization_config`.
 
@@ -20,13 +17,13 @@ _MODELOPT_FILE = "hf_quant_config.json"
 _SCALES = (".weight_scale_inv", ".weight_scale", "_proj_scale_inv", "_proj_scales")
 
 
-def take_scheme(config: Any, path: str, hub: dict[str, Any]) -> tuple[Any, Scheme | None]:
+def take_scheme(config: Any, path: str, hub: Hub, options: dict[str, Any]) -> tuple[Any, Scheme | None]:
     """A copy of `config` that transformers takes for plain, and the scheme, which is None for a plain checkpoint."""
     config, scheme = copy.deepcopy(config), None
     for each in (config.get_text_config(decoder=True), config):
         scheme = vars(each).pop("quantization_config", None) or scheme
     if scheme is None:
-        scheme = _beside_the_config(path, hub)
+        scheme = _beside_the_config(path, hub, options)
     if scheme is None:
         return config, None
     if not isinstance(scheme, dict) and not hasattr(scheme, "to_dict"):
@@ -57,27 +54,14 @@ def check_no_scales_lost(model: torch.nn.Module, unexpected_keys: Iterable[str])
             )
 
 
-def _beside_the_config(path: str, hub: dict[str, Any]) -> Scheme | None:
-    file = cached_file(
-        path,
-        _MODELOPT_FILE,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-        **hub,
-    )
-    if file is not None:
-        try:
-            scheme = json.loads(Path(file).read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{file} is not JSON: {error}") from None
-        if not isinstance(scheme, dict):
-            raise ValueError(f"{file} holds a {type(scheme).__name__}; expected an object")
-        return {**_modelopt_part(scheme), "quant_method": "modelopt"}
+def _beside_the_config(path: str, hub: Hub, options: dict[str, Any]) -> Scheme | None:
+    if file := find_file(path, _MODELOPT_FILE, hub):
+        return {**_modelopt_part(read_object(file)), "quant_method": "modelopt"}
+    if options.get("use_safetensors") is False or options.get("gguf_file"):
+        return None
     # A model from accelerate(quantize="fp8") is saved with no word of it in its configuration.
-    for weights in local_folder(path, hub).glob("model*.safetensors"):
-        with safe_open(weights, "pt") as tensors:
-            if any(key.endswith(_SCALES[0]) for key in tensors.keys()):  # noqa: SIM118
-                return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+    if any(key.endswith(_SCALES[0]) for key in stored_keys(path, hub, options.get("variant"))):
+        return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
     return None
 
 

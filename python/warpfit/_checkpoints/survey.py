@@ -1,6 +1,7 @@
 """Finding the narrow weights from the files' headers, which are right even where a list of exclusions is not."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from .conversions import Conversions
 _DTYPES = str_to_torch_dtype | {"F8_E8M0": E8M0}
 _PROJECTIONS = ("gate_up_proj", "up_proj", "down_proj")
 _VALUES = ("weight", *_PROJECTIONS, *(f"{name}_blocks" for name in _PROJECTIONS))
+_CACHE_SCALES = (".k_scale", ".v_scale", ".kv_scale")
 
 
 @dataclass
@@ -83,10 +85,22 @@ def survey(model: Any, headers: dict[str, Tensor], conversions: Conversions) -> 
     return weights
 
 
-def _in_model(name: str, parameters: dict[str, Tensor], prefix: str) -> str | None:
+def cache_scales(model: Any, headers: dict[str, Tensor], conversions: Conversions) -> dict[str, Tensor]:
+    """The calibration of other libraries' key-value caches, by its names in the model."""
+    modules = dict(model.named_modules())
+    found = {}
+    for key, header in headers.items():
+        if key.endswith(_CACHE_SCALES):
+            folder, _, leaf = conversions.renamed(key).rpartition(".")
+            if path := _in_model(folder, modules, model.base_model_prefix):
+                found[f"{path}.{leaf}"] = header
+    return found
+
+
+def _in_model(name: str, known: Container[str], prefix: str) -> str | None:
     """The loader adds or drops the base model's prefix, to load a head's checkpoint into its base or the reverse."""
     names = (name.removeprefix(f"{prefix}."), f"{prefix}.{name}", name)
-    return next((each for each in names if each in parameters), None)
+    return next((each for each in names if each in known), None)
 
 
 def _one_of(pieces: list[dict[str, Tensor]], count: int, target: str) -> dict[str, Tensor]:

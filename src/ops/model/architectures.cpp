@@ -37,12 +37,13 @@ Model sized(const Config& config, Lineage lineage, const std::string& activation
               .vocabulary = lineage == Lineage::vit ? 0 : config.size("vocab_size", 1, 16 * kLargestWidth),
               .positions = config.optional_size("max_position_embeddings", 1, kLargestSize).value_or(kLargestSize),
               .activation = activation_in(config, activation),
-              .causal = lineage == Lineage::llama || lineage == Lineage::gpt2,
               .tied = config.flag("tie_word_embeddings")};
+  model.causal = model.is_decoder();
   model.intermediate = config.optional_size("intermediate_size").value_or(4 * model.hidden);
   model.kv_heads = model.heads;
   model.head_size = model.value_size = config.optional_size("head_dim").value_or(model.hidden / model.heads);
-  if (!config.has("head_dim") && model.hidden % model.heads != 0 && lineage != Lineage::llama) {
+  const bool must_divide = !config.has("head_dim") && lineage != Lineage::llama;
+  if (model.head_size == 0 || (must_divide && model.hidden % model.heads != 0)) {
     config.refuse("num_attention_heads", fmt::format("a divisor of hidden_size, {}", model.hidden));
   }
   if (config.flag("add_cross_attention")) config.refuse("add_cross_attention", "false: cross-attention is not covered");
@@ -217,6 +218,13 @@ Model bert(const Config& config) {
   return model;
 }
 
+Model roberta(const Config& config) {
+  Model model = bert(config);
+  model.first_position = config.optional_size("pad_token_id", 0).value_or(1) + 1;
+  model.positions = config.size("max_position_embeddings", model.first_position + 1) - model.first_position;
+  return model;
+}
+
 Model vit(const Config& config) {
   Model model = with_berts_biases(sized(config, Lineage::vit), config);
   model.qkv_bias = config.flag("qkv_bias");
@@ -254,9 +262,9 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"qwen2", qwen2},
     {"qwen3", qwen3},
     {"qwen3_moe", qwen3_moe},
-    {"roberta", bert},
+    {"roberta", roberta},
     {"vit", vit},
-    {"xlm-roberta", bert},
+    {"xlm-roberta", roberta},
 });
 
 }  // namespace
@@ -265,6 +273,9 @@ Model read_architecture(const Config& config) {
   const std::string type = folded(config.text("model_type").value_or(""));
   const auto* found = std::ranges::find(kArchitectures, type, [](const Architecture& it) { return folded(it.type); });
   if (found == kArchitectures.end()) {
+    if (config.has("peft_type")) {
+      config.refuse("base_model_name_or_path", "that model's config.json in place of its adapter's");
+    }
     config.refuse("model_type",
                   fmt::format("one of {}. For another model, run it once and give what warpfit.report().save() writes "
                               "to `tune --from` or `precompile --from`",

@@ -16,7 +16,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kDeepestConfig = 32;
-constexpr std::size_t kLongestList = std::size_t{1} << 14;
+constexpr std::size_t kLongestList = std::size_t{1} << 17;  // One may name each matrix of each expert.
 
 bool is_size(const Json& value, std::int64_t least, std::int64_t most) {
   if (!value.is_number()) return false;

@@ -20,6 +20,10 @@ constexpr double kGiB = 1 << 30;
 
 double usable_bytes(const Device& device) { return kUsableShare * static_cast<double>(device.memory_bytes); }
 
+DType best_half(const Device& device) {
+  return device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
+}
+
 double state_bytes(const Model& model, const Use& use, const Weights& weights) {
   if (use.pass != Pass::train) return cache_bytes(model, use);
   return 3 * static_cast<double>(weights.trained) * size_of(use.dtype);
@@ -82,7 +86,7 @@ class Adviser {
   void on_dtype() const {
     const Device& device = estimate_.device;
     Use use = asked_.use;
-    use.dtype = device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
+    use.dtype = best_half(device);
     if (device.is_cpu() || use.dtype == asked_.use.dtype || !estimate_.total_us) return;
     const std::optional<double> us = plan_steps(steps_of(asked_.model, use), device, asked_.toolchain).total_us;
     if (!us || *estimate_.total_us < kWorthwhileSpeedUp * *us) return;
@@ -119,7 +123,7 @@ class Adviser {
   /// The least change that makes them fit.
   [[nodiscard]] std::optional<std::string> narrower_weights(double room) const {
     Model model = asked_.model;
-    const DType half = estimate_.device.features.has(Feature::bf16_tensor_cores) ? DType::bf16 : DType::fp16;
+    const DType half = best_half(estimate_.device);
     for (const std::string_view format : {"", "fp8", "nvfp4"}) {
       if (!format.empty()) model.quantization = Quantization::named(format);
       if (const double bytes = weights_of(model, half).bytes; bytes <= room) {

@@ -53,9 +53,10 @@ struct Model {
   std::int64_t value_size = 0;
   std::int64_t vocabulary = 0;
   std::int64_t labels = 0;
-  std::int64_t positions = 0;     ///< The longest sequence that it was made for. A ViT's has no other length.
-  std::int64_t token_types = 0;   ///< BERT's.
-  std::int64_t patch_values = 0;  ///< A ViT's.
+  std::int64_t positions = 0;       ///< The longest sequence that it was made for. A ViT's has no other length.
+  std::int64_t first_position = 0;  ///< RoBERTa embeds this many more, which no token has.
+  std::int64_t token_types = 0;     ///< BERT's.
+  std::int64_t patch_values = 0;    ///< A ViT's.
   Activation activation = Activation::none;
   bool causal = false;
   bool tied = false;  ///< The head's weight is the embedding.
@@ -77,6 +78,14 @@ struct Model {
   Quantization quantization;
   std::int64_t vision_parameters = 0;  ///< Of a tower that text does not pass through.
   std::vector<std::string> notes;      ///< What was assumed or left out.
+
+  [[nodiscard]] bool is_decoder() const { return lineage == Lineage::llama || lineage == Lineage::gpt2; }
+  /// Whether it learns an embedding for each position, where others rotate.
+  [[nodiscard]] bool embeds_positions() const { return lineage != Lineage::llama && lineage != Lineage::modernbert; }
+  /// What a layer's cache holds for a token. Latent attention is cached before it is widened into heads.
+  [[nodiscard]] std::int64_t cached_values() const {
+    return latent ? latent->kv_rank + latent->rotary_size : kv_heads * (head_size + value_size);
+  }
 };
 
 /// What the user says in place of the config.

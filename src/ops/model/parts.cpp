@@ -107,7 +107,7 @@ std::int64_t other_parameters(const Model& model) {
   if (model.sinks) each += model.heads;
   if (model.latent) each += model.latent->q_rank.value_or(0) + model.latent->kv_rank;
   std::int64_t embedded = model.vocabulary + model.token_types;
-  if (model.lineage != Lineage::llama && model.lineage != Lineage::modernbert) embedded += model.positions;
+  if (model.embeds_positions()) embedded += model.first_position + model.positions;
   if (model.lineage == Lineage::vit) embedded += model.patch_values + 2;  // The patches' bias, and the class token.
   // One more norm follows the layers, or in BERT the embeddings. ModernBERT has both, and none before its first layer.
   return (layers * each) + norm + (embedded * model.hidden) + model.vision_parameters;
@@ -144,7 +144,6 @@ LayerParts parts_of(const Model& model, std::size_t layer) {
 }
 
 HeadParts head_parts_of(const Model& model) {
-  const bool is_decoder = model.lineage == Lineage::llama || model.lineage == Lineage::gpt2;
   const bool is_bert = model.lineage == Lineage::bert;
   const auto make = [&](const std::string& name, std::int64_t n, bool bias) {
     return Projection{
@@ -162,7 +161,7 @@ HeadParts head_parts_of(const Model& model) {
     parts.logits = make("lm_head", model.vocabulary, model.decoder_bias);
     if (model.tied) parts.logits->storage.reset();
   } else {
-    parts.logits = make("classifier", model.labels, !is_decoder || model.head != Head::classifier);
+    parts.logits = make("classifier", model.labels, !model.is_decoder() || model.head != Head::classifier);
   }
   return parts;
 }

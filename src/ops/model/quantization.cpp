@@ -1,5 +1,6 @@
 #include "ops/model/quantization.hpp"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 namespace warpfit::ops::model {
 namespace {
 
+constexpr std::size_t kMostPatterns = 1024;  // Each is tried on every module.
 constexpr std::string_view kInstead = ". To plan the model as if it had other weights, give a format, or none";
 
 std::string folded_text(const Config& config, const std::string& name) {
@@ -38,11 +40,14 @@ std::optional<Storage> modelopt_storage(const Config& config) {
   config.refuse("quant_algo", "NVFP4, FP8 or MXFP8" + std::string(kInstead));
 }
 
-/// Checkpoints differ in what they put before the text model's own names.
-std::string without_wrappers(std::string pattern) {
+/// Checkpoints differ in what they put before the text model's own names, and Mixtral's have an older one for the MLP.
+std::string as_named_here(std::string pattern) {
   for (const std::string_view prefix : {"model.", "language_model.", "model.", "transformer."}) {
     if (pattern.starts_with(prefix)) pattern.erase(0, prefix.size());
   }
+  constexpr std::string_view kOlder = "block_sparse_moe";
+  if (const auto at = pattern.find(kOlder); at != std::string::npos) pattern.replace(at, kOlder.size(), "mlp");
+  if (pattern.ends_with('.')) pattern.pop_back();
   return pattern;
 }
 
@@ -84,7 +89,17 @@ Quantization Quantization::read(const Config& config) {
     config.refuse("quant_method", "fp8, mxfp8, mxfp4 or modelopt, which are what warpfit runs" + std::string(kInstead));
   }
   for (const char* list : {"modules_to_not_convert", "ignored_layers", "ignore", "exclude_modules"}) {
-    for (const std::string& pattern : scheme.texts(list)) quantization.plain_.push_back(without_wrappers(pattern));
+    std::size_t patterns = 0;
+    for (const std::string& entry : scheme.texts(list)) {
+      const std::string name = as_named_here(entry);
+      if (name.find('*') == std::string::npos) {
+        quantization.plain_.insert(name);
+        continue;
+      }
+      if (++patterns > kMostPatterns) scheme.refuse(list, fmt::format("at most {} names with a *", kMostPatterns));
+      quantization.plain_patterns_.push_back(name);
+      if (!name.ends_with('*')) quantization.plain_patterns_.push_back(name + ".*");
+    }
   }
   return quantization;
 }
@@ -92,15 +107,19 @@ Quantization Quantization::read(const Config& config) {
 std::optional<Format> Quantization::format() const { return storage_ ? std::optional{storage_->format} : std::nullopt; }
 
 std::optional<Storage> Quantization::storage_of(const std::string& module) const {
-  const auto names_it = [&](const std::string& pattern) {
-    if (pattern.find('*') == std::string::npos) {
-      return module == pattern || module.starts_with(pattern + ".") || module.ends_with("." + pattern);
-    }
-    return fnmatch(pattern.c_str(), module.c_str(), 0) == 0 ||
-           fnmatch((pattern + ".*").c_str(), module.c_str(), 0) == 0;
-  };
-  if (!storage_ || (only_experts_ && !module.ends_with(".experts"))) return std::nullopt;
-  return std::ranges::any_of(plain_, names_it) ? std::nullopt : storage_;
+  const bool is_experts = module.ends_with(".experts");
+  if (!storage_ || (only_experts_ && !is_experts) || is_listed(module)) return std::nullopt;
+  // A list may name each expert's matrices, which are all stored alike.
+  return is_experts && (is_listed(module + ".0.down_proj") || is_listed(module + ".0.w2")) ? std::nullopt : storage_;
+}
+
+bool Quantization::is_listed(const std::string& module) const {
+  const std::string_view name = module;
+  for (auto dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1)) {
+    if (plain_.contains(name.substr(0, dot)) || plain_.contains(name.substr(dot + 1))) return true;
+  }
+  const auto matches = [&](const std::string& pattern) { return fnmatch(pattern.c_str(), module.c_str(), 0) == 0; };
+  return plain_.contains(name) || std::ranges::any_of(plain_patterns_, matches);
 }
 
 }  // namespace warpfit::ops::model

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,9 +37,12 @@ class Quantization {
   [[nodiscard]] std::optional<Storage> storage_of(const std::string& module) const;
 
  private:
+  [[nodiscard]] bool is_listed(const std::string& module) const;
+
   std::optional<Storage> storage_;
   bool only_experts_ = false;
-  std::vector<std::string> plain_{"lm_head", "classifier"};  ///< Patterns of modules' names.
+  std::set<std::string, std::less<>> plain_{"lm_head", "classifier"};  ///< Starts or ends of modules' names.
+  std::vector<std::string> plain_patterns_;                            ///< Those with a *.
 };
 
 }  // namespace warpfit::ops::model

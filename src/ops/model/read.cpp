@@ -84,6 +84,11 @@ std::optional<std::int64_t> vision_parameters_in(const Config& config, std::int6
   return embedding + (side * side * width) + (layers * layer) + pooling + (width * (text + 4));
 }
 
+/// An empty object says as little as null does.
+std::optional<Config> filled(const std::optional<Config>& object) {
+  return object && object->field_count() > 0 ? object : std::nullopt;
+}
+
 /// ModelOpt may describe its quantisation in a file `beside` the config.
 Model model_in(const Config& config, const std::optional<Config>& beside, const Overrides& overrides) {
   const std::optional<Config> inner = config.inside("text_config");
@@ -105,17 +110,20 @@ Model model_in(const Config& config, const std::optional<Config>& beside, const 
     throw Error(ErrorKind::bad_value,
                 fmt::format("head is {}; expected none or classifier for vit", name_of(model.head)));
   }
-  const std::optional<Config> labels = config.inside("id2label");
+  const std::optional<Config> labels = filled(config.inside("id2label"));
   model.labels = config.optional_size("num_labels").value_or(labels ? labels->field_count() : 2);
   model.dtype = dtype_in(config) ? dtype_in(config) : dtype_in(text);
 
-  std::optional<Config> quantized = config.inside("quantization_config");
-  if (!quantized) quantized = text.inside("quantization_config");
+  std::optional<Config> quantized = filled(config.inside("quantization_config"));
+  if (!quantized) quantized = filled(text.inside("quantization_config"));
   if (!quantized) quantized = beside;
   if (overrides.format) {
     model.quantization = Quantization::named(*overrides.format);
   } else if (quantized) {
     model.quantization = Quantization::read(*quantized);
+  }
+  if (model.lineage == Lineage::gpt2 && model.quantization.format()) {
+    model.notes.emplace_back("GPT-2's layers are not nn.Linear, so they stay plain.");
   }
   return model;
 }
@@ -137,7 +145,11 @@ Model read_model(const std::filesystem::path& path, const Overrides& overrides) 
                             "model on the Hub, `hf download NAME config.json` prints the path",
                             path.string()));
   }
-  if (std::filesystem::is_directory(file, ignored)) file /= "config.json";
+  if (std::filesystem::is_directory(file, ignored)) {
+    const bool is_adapter = !std::filesystem::exists(file / "config.json", ignored) &&
+                            std::filesystem::exists(file / "adapter_config.json", ignored);
+    file /= is_adapter ? "adapter_config.json" : "config.json";  // The first is refused, with its base model's name.
+  }
   const std::string text = jit::read_file(file, kLargestConfig);
   const std::filesystem::path other = file.parent_path() / "hf_quant_config.json";
   const std::filesystem::path* place = &other;

@@ -102,8 +102,7 @@ class Walk {
 
   void embeddings() {
     if (model_.lineage == Lineage::vit) calls_.torch_linear({"patches", model_.hidden, model_.patch_values}, rows_);
-    const bool adds_positions = model_.lineage != Lineage::llama && model_.lineage != Lineage::modernbert;
-    calls_.unplanned("embeddings and positions", (adds_positions ? 6 : 2) * values(model_.hidden), 12);
+    calls_.unplanned("embeddings and positions", (model_.embeds_positions() ? 6 : 2) * values(model_.hidden), 12);
     if (model_.lineage == Lineage::bert || model_.lineage == Lineage::modernbert) {
       calls_.unplanned("embeddings' norm", 3 * values(model_.hidden));
     }
@@ -159,7 +158,11 @@ class Walk {
     const std::optional<Projection> whole = fusion_.joined_qkv ? joined(parts.qkv) : std::nullopt;
     const bool rotates = model_.lineage == Lineage::modernbert && fusion_.rotary;
     for (const Projection& projection : whole ? std::vector{*whole} : parts.qkv) {
-      project(projection, {.rotated_columns = rotates ? 2 * model_.hidden : 0});
+      if (model_.latent && projection.name == parts.qkv.back().name) {
+        calls_.linear(projection, use_.batch * use_.seq);  // It widens the whole cache, at every step.
+      } else {
+        project(projection, {.rotated_columns = rotates ? 2 * model_.hidden : 0});
+      }
     }
     if (model_.latent && model_.latent->q_rank) norm("q_a_layernorm", 1, *model_.latent->q_rank);
     if (model_.latent) norm("kv_a_layernorm", 1, model_.latent->kv_rank);
@@ -172,8 +175,12 @@ class Walk {
     if (use_.pass == Pass::decode && window) use.keys = std::min(use.keys, *window + 1);
     if (model_.causal && use_.pass != Pass::train) {
       // transformers' default cache copies all that it holds, at every step.
-      const auto token = static_cast<double>(model_.kv_heads * (model_.head_size + model_.value_size));
+      const auto token = static_cast<double>(model_.cached_values());
       calls_.unplanned("key-value cache", 2 * token * static_cast<double>(use.batch * use.keys), 2);
+    }
+    if (model_.latent) {
+      const auto token = static_cast<double>(model_.heads * model_.head_size);
+      calls_.unplanned("keys from their parts", 2 * token * static_cast<double>(use.batch * use.keys), 2);
     }
     calls_.attention(use);
   }
@@ -189,8 +196,7 @@ class Walk {
 
   void head() {
     const HeadParts parts = head_parts_of(model_);
-    const bool is_decoder = model_.lineage == Lineage::llama || model_.lineage == Lineage::gpt2;
-    const bool pools = (model_.head == Head::classifier && !is_decoder) || use_.pass == Pass::prefill;
+    const bool pools = (model_.head == Head::classifier && !model_.is_decoder()) || use_.pass == Pass::prefill;
     if (pools) rows_ = use_.batch;
     if (parts.pooler) calls_.linear(*parts.pooler, use_.batch);
     if (parts.dense) calls_.linear(*parts.dense, rows_);
@@ -198,7 +204,8 @@ class Walk {
     if (!parts.logits) return;
     calls_.linear(*parts.logits, rows_);
     if (model_.logit_softcap) calls_.unplanned("soft cap of logits", 6 * values(parts.logits->n), 3);
-    if (use_.pass == Pass::train) calls_.unplanned("loss", (is_decoder ? 1.5 : 9) * values(parts.logits->n), 4);
+    if (use_.pass == Pass::train)
+      calls_.unplanned("loss", (model_.is_decoder() ? 1.5 : 9) * values(parts.logits->n), 4);
   }
 
   const Model& model_;

@@ -10,7 +10,7 @@
 #include "ops/work.hpp"
 #include "plan/cost.hpp"
 
-// The calls that `accelerate` has a model make. tests/python/test_model_calls.py holds the two to each other.
+// The calls that `accelerate` has a model make. tests/python/test_explain_model.py holds the two to each other.
 namespace warpfit::ops::model {
 
 enum class Pass : std::uint8_t {

@@ -51,7 +51,7 @@ double cache_bytes(const Model& model, const Use& use) {
   double tokens = 0;
   for (const Layer& layer : model.layers)
     tokens += static_cast<double>(std::min(use.seq, layer.window.value_or(use.seq)));
-  const std::int64_t token = model.kv_heads * (model.head_size + model.value_size) * size_of(use.dtype);
+  const std::int64_t token = model.cached_values() * size_of(use.dtype);
   return static_cast<double>(use.batch) * tokens * static_cast<double>(token);
 }
 
