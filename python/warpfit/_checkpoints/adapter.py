@@ -64,7 +64,7 @@ class Adapter:
         if missing:
             # transformers passes over whole modules, such as a head, and DoRA's magnitudes and trained tokens.
             with suppress(KeyError):  # For such a module that the file lacks.
-                rest = set_peft_model_state_dict(model, dict(self.weights))
+                rest: Any = set_peft_model_state_dict(model, dict(self.weights))
                 missing, unexpected = missing & set(rest.missing_keys), unexpected & _plain_names(rest.unexpected_keys)
         if missing or (unexpected and not may_leave_some):
             fault = f"it lacks {min(missing)}" if missing else f"there is no place for its {min(unexpected)}"
@@ -95,10 +95,10 @@ def find_adapter(path: str, hub: Hub) -> Adapter | None:
     if (folder / "config.json").exists() and any([*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*")]):
         base, base_hub = path, hub
     else:
-        base, name = settings.get("base_model_name_or_path"), f"base_model_name_or_path in {file}"
-        if not isinstance(base, str) or base in ("", path):
-            raise ValueError(f"{name} is {base!r}; expected the model that it adapts")
-        base, base_hub = checked_path(base, name), hub | {"subfolder": "", "revision": settings.get("revision")}
+        stated, name = settings.get("base_model_name_or_path"), f"base_model_name_or_path in {file}"
+        if not isinstance(stated, str) or stated in ("", path):
+            raise ValueError(f"{name} is {stated!r}; expected the model that it adapts")
+        base, base_hub = checked_path(stated, name), hub | {"subfolder": "", "revision": settings.get("revision")}
 
     stored = find_file(path, ADAPTER_SAFE_WEIGHTS_NAME, hub) or find_file(path, ADAPTER_WEIGHTS_NAME, hub)
     if stored is None:
