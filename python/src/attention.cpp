@@ -91,7 +91,7 @@ void set_results(AttentionArgs& args, nb::handle out, nb::handle lse, nb::handle
 void attention_into(const nb::tuple& results, const nb::tuple& tensors, const nb::tuple& settings,
                     const nb::tuple& mods) {
   Inputs inputs;
-  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(mods));
+  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(inputs, mods));
   set_results(args, results[0], results[1], wants_max_scores(settings) ? nb::object(results[2]) : nb::none());
   launch_attention(args);
 }
@@ -121,7 +121,7 @@ nb::object attend_now(const nb::tuple& tensors, const nb::tuple& settings, const
                       bool may_group) {
   const Torch& torch = Torch::get();
   Inputs inputs;
-  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(mods));
+  AttentionArgs args = args_of(inputs, tensors, settings, functions_of(inputs, mods));
   const Tensor& q = args.q;
   const std::optional<DType> autocast = torch.autocast_dtype(q.device);
   if (q.rank != 4 || args.v.rank != 4 || (!may_group && q.shape[1] != args.v.shape[1]) ||
@@ -171,7 +171,7 @@ void attention_backward_into(const nb::list& gradients, const nb::list& of_captu
   Inputs inputs;
   const nb::object grad_lse = given[3];
   AttentionGradArgs args{
-      .forward = args_of(inputs, tensors, settings, functions_of(mods, of_captured)),
+      .forward = args_of(inputs, tensors, settings, functions_of(inputs, mods, of_captured)),
       .grad_out = inputs.read_strided(given[2], "grad_out"),
       .grad_lse = grad_lse.is_none() ? std::nullopt : std::optional{inputs.read_strided(grad_lse, "grad_lse")},
       .grad_q = optional_view_of(gradients[0], "grad_q"),

@@ -23,15 +23,16 @@ namespace {
 
 using Coverages = nb::ndarray<std::uint8_t, nb::ndim<4>, nb::device::cpu>;
 
-expr::Function mask_of(const nb::tuple& mods, int device) {
-  expr::Function mask = functions_of(mods).mask_mod.value();
+expr::Function mask_of(Inputs& inputs, const nb::tuple& mods, int device) {
+  expr::Function mask = functions_of(inputs, mods).mask_mod.value();
   check_mask_mod(mask, device);
   return mask;
 }
 
 void classify_blocks(const nb::tuple& mods, const Coverages& out, std::int64_t queries, std::int64_t keys,
                      std::int64_t query_block, std::int64_t key_block) {
-  expr::Evaluator evaluator(mask_of(mods, kHost));
+  Inputs inputs;
+  expr::Evaluator evaluator(mask_of(inputs, mods, kHost));
   const auto view = out.view();
   const nb::gil_scoped_release released;
   const auto size = [&](int axis) { return out.shape_ptr()[axis]; };
@@ -63,7 +64,8 @@ bool launches(int device, const Operation& operation) {
 nb::object list_blocks(const nb::tuple& mods, const std::array<std::int64_t, 6>& sizes, bool separates, int device) {
   if (std::ranges::max(sizes) > ops::kLargestSize) return nb::none();
   const auto [batch, heads, queries, keys, query_block, key_block] = sizes;
-  const expr::Function mask = mask_of(mods, device);
+  Inputs inputs;
+  const expr::Function mask = mask_of(inputs, mods, device);
   nb::list tensors;
   const auto new_list = [&](std::int64_t lines, std::int64_t places) {
     const std::array shape{batch, heads, lines, places};
@@ -118,7 +120,10 @@ void bind_block_mask(nb::module_& module) {
   module.def("classify_blocks", classify_blocks);
   module.def("list_blocks", list_blocks);
   module.def("tabulate_blocks", tabulate_blocks);
-  module.def("is_band", [](const nb::tuple& mods) { return band_of(mask_of(mods, kHost)).is_all; });
+  module.def("is_band", [](const nb::tuple& mods) {
+    Inputs inputs;
+    return band_of(mask_of(inputs, mods, kHost)).is_all;
+  });
 }
 
 }  // namespace warpfit::python

@@ -120,7 +120,7 @@ Blocks blocks_of(const nb::tuple& mods) {
 
 }  // namespace
 
-Functions functions_of(const nb::tuple& mods, nb::handle gradients) {
+Functions functions_of(Inputs& inputs, const nb::tuple& mods, nb::handle gradients) {
   constexpr std::string_view kBlocks = "\nblocks";
   auto text = nb::cast<std::string>(mods[kProgram]);
   Functions functions;
@@ -132,7 +132,7 @@ Functions functions_of(const nb::tuple& mods, nb::handle gradients) {
   const nb::object captured = mods[kCaptured];
   std::vector<Array> arrays(nb::len(captured) - (functions.blocks ? 1 : 0));
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    arrays[i] = Array::of(view_of(captured[i], "a captured tensor", Kinds::all));
+    arrays[i] = Array::of(inputs.read_strided(captured[i], "a captured tensor", Kinds::all));
     if (gradients.is_none()) continue;
     const std::optional<Tensor> gradient = optional_view_of(gradients[i], "a gradient");
     arrays[i].gradient = gradient ? static_cast<float*>(gradient->data) : nullptr;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "torch.hpp"
+#include "views.hpp"
 #include "warpfit/attention.hpp"
 
 namespace warpfit::python {
@@ -20,6 +21,6 @@ inline constexpr int kReals = 2;
 inline constexpr int kProgram = 3;
 
 /// `gradients` has a tensor or None for each captured tensor.
-[[nodiscard]] Functions functions_of(const nb::tuple& mods, nb::handle gradients = nb::none());
+[[nodiscard]] Functions functions_of(Inputs& inputs, const nb::tuple& mods, nb::handle gradients = nb::none());
 
 }  // namespace warpfit::python

@@ -5,9 +5,11 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "ops/linear/describe.hpp"
 #include "ops/row_slices.hpp"
@@ -134,11 +136,21 @@ ScalingParts::ScalingParts(nb::handle tuple)
       global_scale(item_of(tuple, 1)),
       format(ops::format_named(nb::cast<std::string_view>(item_of(tuple, 2)))) {}
 
+Tensor Inputs::keep(nb::object copy, DType dtype) {
+  return view_of(copies_.emplace_back(std::move(copy)), "a copy",
+                 dtype == DType::e2m1x2 ? Kinds::quantized : Kinds::all);
+}
+
+Tensor Inputs::readable(nb::handle tensor, const Tensor& view) {
+  // A safetensors file with an unpadded header is mapped with its elements at any address.
+  const bool is_aligned = (std::bit_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1)) == 0;
+  return is_aligned && !Torch::get().is_negated_view(tensor) ? view : keep(tensor.attr("clone")(), view.dtype);
+}
+
 Tensor Inputs::admit(nb::handle tensor, const Tensor& view) {
   // The core launches once for each slice of axes that do not fold into rows, so one copy is cheaper.
-  if ((view.rank <= strided_rank_ || ops::flattened(view)) && !Torch::get().is_negated_view(tensor)) return view;
-  copies_.push_back(tensor.attr("resolve_neg")().attr("contiguous")());
-  return view_of(copies_.back(), "a copy", view.dtype == DType::e2m1x2 ? Kinds::quantized : Kinds::all);
+  if (view.rank <= strided_rank_ || ops::flattened(view)) return readable(tensor, view);
+  return keep(tensor.attr("resolve_neg")().attr("contiguous")(), view.dtype);
 }
 
 Tensor Inputs::read(nb::handle tensor, std::string_view name, Kinds kinds) {
@@ -146,10 +158,7 @@ Tensor Inputs::read(nb::handle tensor, std::string_view name, Kinds kinds) {
 }
 
 Tensor Inputs::read_strided(nb::handle tensor, std::string_view name, Kinds kinds) {
-  const Tensor view = view_of(tensor, name, kinds);
-  if (!Torch::get().is_negated_view(tensor)) return view;
-  copies_.push_back(tensor.attr("resolve_neg")());
-  return view_of(copies_.back(), name, kinds);
+  return readable(tensor, view_of(tensor, name, kinds));
 }
 
 std::optional<Tensor> Inputs::read_optional(nb::handle tensor, std::string_view name, Kinds kinds) {

@@ -29,7 +29,7 @@ struct ScalingParts {
   Format format;
 };
 
-/// Reads the inputs of one call. It copies negated views and scattered rows, and holds the copies.
+/// Reads the inputs of one call. It copies negated or misaligned tensors and scattered rows, and holds the copies.
 class Inputs {
  public:
   /// The operation takes any strides in tensors of up to `strided_rank` axes.
@@ -38,7 +38,7 @@ class Inputs {
   [[nodiscard]] Tensor read(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
   [[nodiscard]] std::optional<Tensor> read_optional(nb::handle tensor, std::string_view name,
                                                     Kinds kinds = Kinds::floats);
-  /// For operations that take any strides in one launch: it copies only a negated view.
+  /// For operations that take any strides in one launch: it leaves scattered rows.
   [[nodiscard]] Tensor read_strided(nb::handle tensor, std::string_view name, Kinds kinds = Kinds::floats);
   /// Quantised unless `scaling` is None.
   [[nodiscard]] Operand read_operand(nb::handle values, nb::handle scaling, std::string_view name);
@@ -46,6 +46,9 @@ class Inputs {
   [[nodiscard]] Tensor admit(nb::handle tensor, const Tensor& view);
 
  private:
+  [[nodiscard]] Tensor keep(nb::object copy, DType dtype);
+  [[nodiscard]] Tensor readable(nb::handle tensor, const Tensor& view);
+
   int strided_rank_;
   std::vector<nb::object> copies_;
 };
