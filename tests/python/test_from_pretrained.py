@@ -213,12 +213,33 @@ def test_plain_checkpoints_are_accelerated_and_may_be_quantised(tmp_path):
     assert error(logits(warpfit.from_pretrained(tmp_path / "again")), logits(model)) < 1e-5
 
 
+def test_a_head_that_is_tied_only_in_the_configuration_loads_again(tmp_path):
+    model = tiny("llama")
+    model.config.tie_word_embeddings = True
+    warpfit.accelerate(model, force=True, quantize="fp8").save_pretrained(tmp_path)
+    assert error(logits(warpfit.from_pretrained(tmp_path)), logits(model)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("kind", "scheme", "tied"),
+    [("llama", None, False), ("llama", None, True), ("qwen3_moe", None, False), ("qwen3_moe", "blocks", False)],
+)
+def test_transformers_loads_what_was_quantised_here(kind, scheme, tied, tmp_path):
+    written(tmp_path, kind, scheme) if scheme else tiny(kind, tie_word_embeddings=tied).save_pretrained(tmp_path)
+    model = warpfit.from_pretrained(tmp_path, force=True, quantize="fp8")
+    model.save_pretrained(tmp_path / "again")
+    options = {"dtype": torch.float32, "quantization_config": transformers.FineGrainedFP8Config(dequantize=True)}
+    stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "again", **options)
+    assert error(logits(stock), logits(model)) < 1e-5
+
+
 def test_other_weights_in_the_folder_are_not_read(tmp_path):
     stock = tiny("llama")
     stock.save_pretrained(tmp_path)
     (tmp_path / "model (1).safetensors").write_text("half a download")
     narrow = warpfit.from_pretrained(f"{tmp_path} ", force=True, quantize="fp8")
     narrow.save_pretrained(tmp_path, variant="fp8", max_shard_size="200KB")
+    stock.config.save_pretrained(tmp_path)  # Only the weights now say which variant is quantised.
     assert error(logits(warpfit.from_pretrained(tmp_path, variant="fp8")), logits(narrow)) < 1e-5
     assert error(logits(warpfit.from_pretrained(tmp_path).float()), logits(stock)) < 1e-5
 

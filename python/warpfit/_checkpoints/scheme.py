@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .._models.saving import fp8_scheme
 from .location import Hub, find_file, read_object, stored_keys
 
 type Scheme = dict[str, Any]  # A `quantization_config`.
@@ -59,9 +60,9 @@ def _beside_the_config(path: str, hub: Hub, options: dict[str, Any]) -> Scheme |
         return {**_modelopt_part(read_object(file)), "quant_method": "modelopt"}
     if options.get("use_safetensors") is False or options.get("gguf_file"):
         return None
-    # A model from accelerate(quantize="fp8") is saved with no word of it in its configuration.
+    # The configuration may be that of a plain variant in the same folder.
     if any(key.endswith(_SCALES[0]) for key in stored_keys(path, hub, options.get("variant"))):
-        return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+        return fp8_scheme()
     return None
 
 

@@ -5,7 +5,7 @@ Importing them must not import transformers.
 
 from collections.abc import Callable
 
-from . import attention, decoder, encoder, experts, linear, loss, mlp, multihead, norms, quantized
+from . import attention, decoder, encoder, experts, linear, loss, mlp, multihead, norms, quantized, saving
 from .job import Job
 
 # In order: a rewriter sees what those before it made.
@@ -13,6 +13,7 @@ REWRITERS: tuple[Callable[[Job], None], ...] = (
     quantized.rewrite,
     multihead.rewrite,
     linear.rewrite,
+    saving.rewrite,
     mlp.rewrite,
     norms.rewrite,
     experts.rewrite,

@@ -1,6 +1,7 @@
 """Layers that are exactly `torch.nn.Linear`."""
 
 from collections import Counter
+from typing import Any
 
 import torch
 
@@ -54,6 +55,8 @@ def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, st
     precise = getattr(model, "_keep_in_fp32_modules", None) or ()
     reasons: dict[torch.nn.Module, str] = {}
     for name, module in model.named_modules():
+        if (head := _head_declared_tied(module)) is not None:
+            reasons[head] = "not quantised: the configuration says that its weight is tied to the embedding"
         if isinstance(module, torch.nn.TransformerEncoderLayer):
             reasons |= dict.fromkeys((module.linear1, module.linear2), "not quantised: its parent reads its weight")
         elif isinstance(module, torch.nn.Linear) and is_placed_elsewhere(module):
@@ -65,3 +68,11 @@ def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, st
         elif isinstance(module, torch.nn.Linear) and any(part in precise for part in name.split(".")):
             reasons[module] = "not quantised: the model lists it as needing its precision"
     return reasons
+
+
+def _head_declared_tied(module: Any) -> torch.nn.Linear | None:
+    """Flan-T5's is not tied in fact. transformers compares it with the embedding whenever it loads such a model."""
+    if not getattr(vars(module).get("config"), "tie_word_embeddings", False):
+        return None
+    head = module.get_output_embeddings() if hasattr(module, "get_output_embeddings") else None
+    return head if isinstance(head, torch.nn.Linear) else None
