@@ -105,6 +105,27 @@ def test_a_parent_that_reads_weights_keeps_working():
         assert_close(model(x), stock(x))
 
 
+class ReadsAWeight(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.called = nn.ModuleDict({"read": nn.Linear(8, 8)}), nn.Linear(8, 8)
+        nn.init.eye_(self.called.weight)
+
+    def forward(self, x):
+        return self.project(self.called(x.to(self.called.weight.device)))
+
+    def project(self, x):
+        return x @ self.inner.read.weight.float()
+
+
+def test_a_weight_that_forward_reads_stays_plain():
+    stock, x = ReadsAWeight(), torch.randn(3, 8)
+    model = warpfit.accelerate(copy.deepcopy(stock), force=True, quantize="fp8")
+    torch.testing.assert_close(model(x), stock(x))
+    assert type(model.called) is warpfit.nn.Fp8Linear
+    assert "reads its weight" in skipped()["inner.read"]
+
+
 def test_fp8_weights_survive_casts_and_moves(device):
     model = warpfit.accelerate(warpfit.accelerate(nn.Linear(K, N), force=True), force=True, quantize="fp8")
     weight = warpfit.Quantized(model.weight.detach().clone(), model.weight_scale_inv.clone(), "fp8")

@@ -74,7 +74,10 @@ def survey(model: Any, headers: dict[str, Tensor], conversions: Conversions) -> 
                 conversions.drop(converter)  # It only transposes.
                 weights[target.rpartition(".")[0]][leaf] = Weight(own, keys={name: f"{folder}.{name}" for name in own})
             else:
-                raise ValueError(f"{key} is quantised, and transformers would have to split or reorder it")
+                raise ValueError(
+                    f"{key} is quantised, and transformers would have to split or reorder it; "
+                    "save the model with save_original_format=False"
+                )
 
     for target, converter in merges.items():
         path, _, name = target.rpartition(".")

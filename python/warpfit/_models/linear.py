@@ -9,6 +9,7 @@ from .._sharded import local
 from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
 from .job import Job
 from .modules import HOOKED
+from .weight_readers import layers_read_by_parents
 from .wrappers import change_class, is_foreign_hooked, is_placed_elsewhere, own_class
 
 
@@ -53,13 +54,12 @@ def _weights_that_stay_plain(model: torch.nn.Module) -> dict[torch.nn.Module, st
     owners = Counter(id(parameter) for module in model.modules() for parameter in module.parameters(recurse=False))
     # transformers lists the layers that need their precision, and its code reads their weights' dtype.
     precise = getattr(model, "_keep_in_fp32_modules", None) or ()
-    reasons: dict[torch.nn.Module, str] = {}
+    readable = (layer for layer in layers_read_by_parents(model) if isinstance(layer, torch.nn.Linear))
+    reasons: dict[torch.nn.Module, str] = dict.fromkeys(readable, "not quantised: its parent reads its weight")
     for name, module in model.named_modules():
         if (head := _head_declared_tied(module)) is not None:
             reasons[head] = "not quantised: the configuration says that its weight is tied to the embedding"
-        if isinstance(module, torch.nn.TransformerEncoderLayer):
-            reasons |= dict.fromkeys((module.linear1, module.linear2), "not quantised: its parent reads its weight")
-        elif isinstance(module, torch.nn.Linear) and is_placed_elsewhere(module):
+        if isinstance(module, torch.nn.Linear) and is_placed_elsewhere(module):
             reasons[module] = "not quantised: its weight is sharded or offloaded; quantise the model first"
         elif isinstance(module, torch.nn.Linear) and owners[id(module.weight)] > 1:
             reasons[module] = "not quantised: its weight is tied to another module's"
