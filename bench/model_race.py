@@ -3,8 +3,9 @@
 import json
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from typing import Any
 
@@ -16,7 +17,7 @@ from tuning import PROGRAM
 import warpfit
 
 INTERFACES = ("eager", "graph", "compile", "cpp")
-SAMPLE_US = 800  # A sample has calls for about this long.
+SAMPLE_US = 2500  # A sample has calls for about this long.
 MOST_CALLS = 32
 BYTES_PAST_L2 = 150 << 20
 MOST_PEER_ERROR = 16  # PyTorch rounds more often. Past this it has computed something else.
@@ -43,11 +44,11 @@ def compiled(route: Route) -> Route:
     return replace(route, function=torch.compile(route.function, fullgraph=True, dynamic=False))
 
 
+@cache
 def routes_of(call: Call, *, with_compiler: bool) -> tuple[dict[str, Route], dict[str, Route]]:
     """Ours and PyTorch's."""
     ours, peers = {"graph": Route(call.ours)}, call.peers()
     if with_compiler:
-        torch.compiler.reset()
         ours["compile"] = compiled(ours["graph"])
         peers |= {f"compiled {name}": compiled(route) for name, route in call.peers_to_compile().items()}
     return ours, peers
@@ -96,6 +97,15 @@ class Track:
     device: str
     interfaces: Sequence[str]
     samples: int
+
+    def warm_up(self, call: Call, seed: int) -> None:
+        """Compiles all that `race` needs, ours and PyTorch's."""
+        trial = Trial(call, self.device, seed)
+        ours, peers = routes_of(call, with_compiler="compile" in self.interfaces)
+        for routes, inputs in ((ours, trial.inputs), (peers, call.peer_inputs(trial.inputs))):
+            for route in routes.values():
+                with suppress(Exception):  # The race reports it.
+                    error_of(trial, route, inputs)
 
     def race(self, call: Call, seed: int, row: Row) -> None:
         """Fills `row` in as it goes, so that a failure leaves what came before it."""

@@ -52,11 +52,13 @@ struct Image {
 };
 
 Image build(jit::Source source, const hardware::Target& target, const Headers& headers) {
-  if (hardware::portable_features(target).has(warpfit::Feature::dependent_launch)) {
-    source.text.insert(0, "#define WARPFIT_DEPENDENT_LAUNCH\n#line 1\n");
-  }
-  if (hardware::portable_features(target).has(warpfit::Feature::fp8_convert)) {
-    source.text.insert(0, "#define WARPFIT_FP8_CONVERT\n#line 1\n");
+  using warpfit::Feature;
+  for (const auto& [feature, macro] : {std::pair{Feature::dependent_launch, "WARPFIT_DEPENDENT_LAUNCH"},
+                                       {Feature::fp8_convert, "WARPFIT_FP8_CONVERT"},
+                                       {Feature::bf16_tensor_cores, "WARPFIT_BF16_CONVERT"}}) {
+    if (hardware::portable_features(target).has(feature)) {
+      source.text.insert(0, fmt::format("#define {}\n#line 1\n", macro));
+    }
   }
   std::vector<jit::Header> views;
   for (const auto& [name, text] : headers) views.push_back({name.c_str(), text.c_str()});

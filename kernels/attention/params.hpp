@@ -171,13 +171,15 @@ struct Variant {
   bool mask_mod = false;
   bool blocks = false;
   bool mask_bits = false;  ///< Stands for `boolean_mask`, `mask_mod` and `blocks`, which the tile map's pass evaluates.
+  bool unmapped = false;   ///< Every tile of the band counts as masked.
   bool dropout = false;
   bool trains_mask = false;
   bool trains_captured = false;
 
   [[nodiscard]] constexpr bool modifies() const { return softcap || alibi || additive_mask || score_mod; }
+  [[nodiscard]] constexpr bool masks() const { return boolean_mask || mask_mod || blocks || mask_bits; }
   /// Then a `TileMap` is made before the kernel runs.
-  [[nodiscard]] constexpr bool mapped() const { return boolean_mask || mask_mod || blocks || mask_bits; }
+  [[nodiscard]] constexpr bool mapped() const { return masks() && !unmapped; }
 };
 
 }  // namespace warpfit::kernels

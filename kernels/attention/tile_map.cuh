@@ -24,6 +24,7 @@ class TileMapper {
   __device__ __forceinline__ static void run(const TileMapParams& p) {
     wait_for_previous_kernel<Dependent>();
     let_next_kernel_start<Dependent>();
+    if (p.ticket != nullptr && (blockIdx.x | blockIdx.y | threadIdx.x) == 0) *p.ticket = 0;
     const Tiling& tiling = p.tiling;
     const int head = blockIdx.x / p.groups_per_head;
     const int group = blockIdx.x % p.groups_per_head;

@@ -18,6 +18,7 @@ struct TileMapParams {
   Divisor block_keys;
   TileMap map;
   PairBits pair_bits;
+  u32* ticket;  ///< To be cleared, unless it is null.
   Tiling tiling;
   int lines;   ///< At most 32, and 1 if the outer side is packed.
   int groups;  ///< Of lines: in a sequence, or in all if they are packed.

@@ -6,7 +6,7 @@ namespace warpfit::kernels {
 
 /// The inner tiles that one outer tile must visit, in ascending order. All of a warp's lanes get the same answers.
 /// It serves `Heads` query heads at once, from the one given on.
-template <Tiling T, bool Mapped, int Heads = 1>
+template <Tiling T, Variant V, int Heads = 1, bool Mapped = V.mapped()>
 class TileWalk {
  public:
   /// Along the band alone, the first tile starts at a multiple of `alignment`, itself a multiple of `kRowAtom`.
@@ -42,7 +42,7 @@ class TileWalk {
 
   [[nodiscard]] __device__ __forceinline__ bool done() const { return left_ == 0; }
   [[nodiscard]] __device__ __forceinline__ int first() const { return first_; }
-  [[nodiscard]] __device__ __forceinline__ bool masked() const { return first_ < whole_from_ || first_ > whole_to_; }
+  [[nodiscard]] __device__ __forceinline__ bool masked() const { return V.unmapped || first_ < whole_from_ || first_ > whole_to_; }
   __device__ __forceinline__ void advance() {
     first_ += stride_;
     --left_;
@@ -59,8 +59,8 @@ class TileWalk {
   int whole_to_;
 };
 
-template <Tiling T, int Heads>
-class TileWalk<T, true, Heads> {
+template <Tiling T, Variant V, int Heads>
+class TileWalk<T, V, Heads, true> {
  public:
   __device__ __forceinline__ TileWalk(const AttentionParams& p, const OuterTile& tile, int head, int /*alignment*/ = 0)
       : line_(p.map.words + (tile.sequence.index * p.map.sequence_stride) + (head * p.map.head_stride) +

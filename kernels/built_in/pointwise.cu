@@ -47,6 +47,15 @@ extern "C" __global__ void __launch_bounds__(kSumThreads) warpfit_sum_all_rows(c
   if (threadIdx.x < kQuadsPerSum) store_floats(params.sums, place_at(0, column, params.columns), sums);
 }
 
+/// Unlike a memset, it lets the kernel that follows get ready while the one before it ends.
+extern "C" __global__ void __launch_bounds__(kWarp) warpfit_clear_word(u32* word) {
+#ifdef WARPFIT_DEPENDENT_LAUNCH
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+#endif
+  if (threadIdx.x == 0) *word = 0;
+}
+
 extern "C" __global__ void __launch_bounds__(kPointwiseThreads) warpfit_copy_groups(const CopyGroupsParams params) {
   run_pointwise(params, lane_in_grid());
 }

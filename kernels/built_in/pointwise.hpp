@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/built_in/epilogue.hpp"
+#include "kernels/built_in/slope.hpp"
 
 namespace warpfit::kernels {
 
@@ -27,59 +28,24 @@ WARPFIT_PORTABLE void run_pointwise(const ApplyParams& params, Lane lane) {
   });
 }
 
-/// From the output's gradient to that of the sums. The sizes are the output's.
+/// From the output's gradient, which stands in the epilogue as its `out`, to that of the sums.
 struct DifferentiateParams {
-  TypedView grad_out;
+  Epilogue epilogue;
   TypedView sums;
   TypedView grad_sums;
-  i64 rows;
-  i64 columns;
-  Activation activation;
-  bool gated;
 };
 
-/// The slope of x * sigmoid(u(x)), given u and its own slope.
-WARPFIT_PORTABLE float sigmoid_unit_slope(float x, float u, float u_slope) {
-  const float sigmoid = 1.0F / (1.0F + expf(-u));
-  return sigmoid * (1.0F + x * (1.0F - sigmoid) * u_slope);
-}
-
-WARPFIT_PORTABLE float slope(Activation activation, float x) {
-  constexpr float kLinear = 2.0F * 0.797884561F;
-  constexpr float kCubic = kLinear * 0.044715F;
-  switch (activation) {
-    case Activation::gelu:
-      return 0.5F * erfcf(x * -0.707106781F) + x * 0.398942280F * expf(-0.5F * x * x);
-    case Activation::gelu_tanh:
-      return sigmoid_unit_slope(x, x * (kLinear + kCubic * x * x), kLinear + 3.0F * kCubic * x * x);
-    case Activation::silu:
-      return sigmoid_unit_slope(x, x, 1.0F);
-    case Activation::relu:
-      return x <= 0.0F ? 0.0F : 1.0F;
-    case Activation::clamped_swiglu:
-      return x > kSwigluLimit ? 0.0F : sigmoid_unit_slope(x, kSwigluAlpha * x, kSwigluAlpha);
-    default:
-      return 1.0F;
-  }
-}
-
 WARPFIT_PORTABLE void run_pointwise(const DifferentiateParams& params, Lane lane) {
-  for_each_quad({0, 0, params.rows, params.columns}, lane, [&](const Place& place) {
-    Quad grad = load(params.grad_out, place);
-    const Quad first = load(params.sums, place);
-    if (params.gated) {
-      const Place other{place.row, params.columns + place.column, place.count};
-      const Quad second = load(params.sums, other);
-      Quad grad_second{};
-      for (int i = 0; i < kQuad; ++i) {
-        const bool clamped = params.activation == Activation::clamped_swiglu && fabsf(second.at[i]) > kSwigluLimit;
-        grad_second.at[i] = clamped ? 0.0F : grad.at[i] * activate(params.activation, first.at[i]);
-        grad.at[i] *= gate_factor(params.activation, second.at[i]);
-      }
-      store_floats(params.grad_sums, other, grad_second);
+  const Epilogue& epilogue = params.epilogue;
+  for_each_quad({0, 0, epilogue.rows, epilogue.columns}, lane, [&](const Place& place) {
+    const Quad grad = load(epilogue.out, place);
+    Quad first = load(half_of(epilogue, params.sums, false), place);
+    Quad second = epilogue.gated ? load(half_of(epilogue, params.sums, true), place) : Quad{};
+    for (int i = 0; i < kQuad; ++i) {
+      to_gradients(epilogue.activation, epilogue.gated, grad.at[i], first.at[i], second.at[i]);
     }
-    for (int i = 0; i < kQuad; ++i) grad.at[i] *= slope(params.activation, first.at[i]);
-    store_floats(params.grad_sums, place, grad);
+    store_floats(half_of(epilogue, params.grad_sums, false), place, first);
+    if (epilogue.gated) store_floats(half_of(epilogue, params.grad_sums, true), place, second);
   });
 }
 

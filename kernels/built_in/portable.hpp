@@ -34,6 +34,10 @@ WARPFIT_PORTABLE float from_fp16(u32 bits) {
   return value;
 }
 
+WARPFIT_PORTABLE float exponential(float x) { return fast_exp2(x * kLog2E); }
+WARPFIT_PORTABLE float sigmoid(float x) { return sigmoid_base2(x * kLog2E); }
+WARPFIT_PORTABLE float normal_below(float x) { return 0.5F + copysignf(0.5F - normal_tail(x), x); }
+
 }  // namespace warpfit::kernels
 
 #else
@@ -69,10 +73,15 @@ inline float from_fp16(u32 bits) {
   return float_from_bits((magnitude < 0x400U ? subnormal : normal) | ((bits & 0x8000U) << 16));
 }
 
+inline float exponential(float x) { return std::exp(x); }
+inline float sigmoid(float x) { return 1.0F / (1.0F + std::exp(-x)); }
+/// P(Z < x) for a standard normal Z.
+inline float normal_below(float x) { return 0.5F * std::erfc(x * -0.707106781F); }
+
 inline float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::gelu:
-      return 0.5F * x * std::erfc(x * -0.707106781F);
+      return x * normal_below(x);
     case Activation::gelu_tanh:
       return x / (1.0F + std::exp(-1.59576912F * x * (1.0F + 0.044715F * x * x)));
     case Activation::silu:

@@ -18,4 +18,9 @@ extern "C" __global__ void __launch_bounds__(kRoutingThreads, 4) warpfit_combine
   combine(params, lane_in_grid());
 }
 
+extern "C" __global__ void __launch_bounds__(kRoutingThreads) warpfit_spread(const SpreadParams params) {
+  follow_previous_kernel();
+  spread(params, lane_in_grid());
+}
+
 }  // namespace warpfit::kernels

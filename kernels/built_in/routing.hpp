@@ -45,15 +45,31 @@ struct CombineParams {
   i64 columns;
 };
 
+/// The reverse of `combine`, for training: each pair's row gets its token times its weight. No row is negative.
+struct SpreadParams {
+  TypedView x;
+  const Slot* slots;
+  int choices;
+  TypedView out;
+  TypedView rows;  ///< If it is present, `dots` gets each pair's token times its row of this.
+  float* dots;
+  i64 pairs;
+  i64 columns;
+};
+
 #ifdef __CUDACC__
 inline constexpr int kTeamLanes = kWarp;
-WARPFIT_PORTABLE int sum_over_team(int value) {
+template <class Number>
+WARPFIT_PORTABLE Number sum_over_team(Number value) {
   for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(0xffffffffU, value, distance);
   return value;
 }
 #else
 inline constexpr int kTeamLanes = 1;
-inline int sum_over_team(int value) { return value; }
+template <class Number>
+Number sum_over_team(Number value) {
+  return value;
+}
 #endif
 
 /// A warp, or the CPU's one thread.
@@ -192,6 +208,27 @@ WARPFIT_PORTABLE void combine(const CombineParams& p, Lane lane) {
   if (p.sorted.type == Type::fp32) combine_as<Type::fp32>(p, lane);
   if (p.sorted.type == Type::fp16) combine_as<Type::fp16>(p, lane);
   if (p.sorted.type == Type::bf16) combine_as<Type::bf16>(p, lane);
+}
+
+/// A warp, or the CPU's one thread, takes a pair at a time.
+WARPFIT_PORTABLE void spread(const SpreadParams& p, Lane lane) {
+  const Lane in_team{lane.index % kTeamLanes, kTeamLanes};
+  for (i64 pair = lane.index / kTeamLanes; pair < p.pairs; pair += lane.count / kTeamLanes) {
+    const Slot slot = p.slots[pair];
+    const TypedView token = row_of(p.x, pair / p.choices);
+    const TypedView other = row_of(p.rows, slot.row);
+    const TypedView out = row_of(p.out, slot.row);
+    float dot = 0;
+    for_each_quad({0, 0, 1, p.columns}, in_team, [&](const Place& place) {
+      const RawQuad raw = fetch(token, place);
+      const Quad factors = other.data == nullptr ? Quad{} : load(other, place);
+      const Quad values = decode(token.type, raw);
+      for (int i = 0; i < kQuad; ++i) dot += values.at[i] * factors.at[i];
+      store_floats(out, place, times(values, slot.weight));
+    });
+    dot = sum_over_team(dot);
+    if (p.dots != nullptr && in_team.index == 0) p.dots[pair] = dot;
+  }
 }
 
 }  // namespace warpfit::kernels

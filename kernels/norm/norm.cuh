@@ -2,7 +2,7 @@
 
 #include "kernels/built_in/crew.cuh"
 #include "kernels/built_in/norm.hpp"
-#include "kernels/norm/vector_access.cuh"
+#include "kernels/built_in/vector_access.cuh"
 #include "kernels/ptx/copy.cuh"
 
 namespace warpfit::kernels {
@@ -98,7 +98,10 @@ struct HeldNorm {
       team.expect(p.at[norm_slot::kBias]);
     }
     Access::take_turn();
-    if (team.crew.index() < p.teams) run_norm<C.backward>(p, team, team.crew.index());
+    if (team.crew.index() >= p.teams) return;
+    // Products go from the first row to the last. Going the other way starts on what the previous one left in L2, and
+    // ends on what the next one needs first.
+    run_norm<C.backward>(p, team, C.backward ? team.crew.index() : p.teams - 1 - team.crew.index());
   }
 
  private:

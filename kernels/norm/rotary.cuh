@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/built_in/rotary.hpp"
-#include "kernels/norm/vector_access.cuh"
+#include "kernels/built_in/vector_access.cuh"
 
 namespace warpfit::kernels {
 

@@ -9,10 +9,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "bindings.hpp"
 #include "expr.hpp"
 #include "ops/attention/describe.hpp"
+#include "ops/tensor.hpp"
 #include "picked_plans.hpp"
 #include "views.hpp"
 #include "warpfit/error.hpp"
@@ -21,6 +23,8 @@ namespace warpfit::python {
 namespace {
 
 using Size = std::optional<std::int64_t>;
+
+constexpr std::size_t kDifferentiable = 5;
 
 /// Reads a tuple's fields in order.
 class Fields {
@@ -82,6 +86,16 @@ bool wants_max_scores(const nb::tuple& settings) {
   return nb::cast<bool>(settings[kMaxScores]);
 }
 
+bool has_tokens_first(const Tensor& q) { return q.strides[1] < q.strides[2]; }
+
+/// Of the shape of `like`. With `tokens_first`, it lies in memory as [B, L, H, D].
+nb::object new_heads(const Tensor& like, DType dtype, bool tokens_first) {
+  const auto [heads, length, width] = std::tuple(like.shape[1], like.shape[2], like.shape[3]);
+  const std::array<std::int64_t, 4> strides{heads * length * width, tokens_first ? width : length * width,
+                                            tokens_first ? heads * width : width, 1};
+  return Torch::get().empty_strided(std::span(like.shape).first(4), strides, dtype, like.device);
+}
+
 void set_results(AttentionArgs& args, nb::handle out, nb::handle lse, nb::handle max_scores) {
   args.out = view_of(out, "out");
   args.lse = optional_view_of(lse, "lse");
@@ -98,7 +112,6 @@ void attention_into(const nb::tuple& results, const nb::tuple& tensors, const nb
 
 /// Empty unless all of a call's tensors are ordinary. Otherwise, whether one of them needs a gradient.
 std::optional<bool> needs_gradient(const nb::tuple& tensors, nb::handle captured) {
-  constexpr std::size_t kDifferentiable = 5;
   const Torch& torch = Torch::get();
   const bool enabled = torch.grad_enabled();
   bool needs = false;
@@ -129,15 +142,11 @@ nb::object attend_now(const nb::tuple& tensors, const nb::tuple& settings, const
       (args.options.dropout.probability != 0 && !args.options.dropout.state)) {
     return nb::none();
   }
-  const auto [batch, heads, length, width] = std::tuple(q.shape[0], q.shape[1], q.shape[2], args.v.shape[3]);
-  const bool tokens_first = q.strides[1] < q.strides[2];
-  const std::array<std::int64_t, 4> strides{heads * length * width, tokens_first ? width : length * width,
-                                            tokens_first ? heads * width : width, 1};
   const auto statistic = [&](bool wanted) {
-    return wanted ? torch.empty(std::array{batch, heads, length}, DType::fp32, q.device) : nb::none();
+    return wanted ? torch.empty(ops::shape_of(q).first(3), DType::fp32, q.device) : nb::none();
   };
-  const nb::object out = torch.empty_strided(std::array{batch, heads, length, width}, strides,
-                                             q.dtype == DType::e4m3 ? DType::bf16 : q.dtype, q.device);
+  const nb::object out = new_heads(ops::with_columns(q, args.v.shape[3]),
+                                   q.dtype == DType::e4m3 ? DType::bf16 : q.dtype, has_tokens_first(q));
   const nb::object lse = statistic(with_lse);
   const nb::object max_scores = statistic(wants_max_scores(settings));
   set_results(args, out, lse, max_scores);
@@ -164,24 +173,46 @@ nb::object try_attention(const nb::tuple& tensors, const nb::tuple& settings, co
   }
 }
 
-/// `given` is out, lse and their gradients.
-void attention_backward_into(const nb::list& gradients, const nb::list& of_captured, const nb::tuple& given,
-                             const nb::tuple& tensors, const nb::tuple& settings, const nb::tuple& mods,
-                             bool deterministic) {
+/// The gradients that it `needs` of the differentiable tensors, and then of the captured ones. `given` is out, lse and
+/// their gradients. Without `tokens_first`, q's own strides decide.
+nb::list differentiate_attention(const nb::tuple& given, const nb::tuple& tensors, const nb::tuple& settings,
+                                 const nb::tuple& mods, const nb::tuple& needs, std::optional<bool> tokens_first,
+                                 bool deterministic) {
+  const Torch& torch = Torch::get();
+  const auto is_needed = [&](std::size_t index) { return nb::cast<bool>(needs[index]); };
+  nb::list of_captured;
+  for (std::size_t index = kDifferentiable; const nb::handle tensor : nb::object(mods[kCaptured])) {
+    const std::optional<Tensor> like = optional_view_of(is_needed(index++) ? tensor : nb::none(), "a captured tensor");
+    of_captured.append(like ? torch.empty(ops::shape_of(*like), DType::fp32, like->device).attr("zero_")() : nb::none());
+  }
   Inputs inputs;
   const nb::object grad_lse = given[3];
   AttentionGradArgs args{
       .forward = args_of(inputs, tensors, settings, functions_of(inputs, mods, of_captured)),
       .grad_out = inputs.read_strided(given[2], "grad_out"),
       .grad_lse = grad_lse.is_none() ? std::nullopt : std::optional{inputs.read_strided(grad_lse, "grad_lse")},
-      .grad_q = optional_view_of(gradients[0], "grad_q"),
-      .grad_k = optional_view_of(gradients[1], "grad_k"),
-      .grad_v = optional_view_of(gradients[2], "grad_v"),
-      .grad_sinks = optional_view_of(gradients[3], "grad_sinks"),
-      .grad_mask = optional_view_of(gradients[4], "grad_mask"),
-      .deterministic = deterministic || Torch::get().deterministic()};
-  set_results(args.forward, given[0], given[1], nb::none());
+      .deterministic = deterministic || torch.deterministic()};
+  AttentionArgs& forward = args.forward;
+  set_results(forward, given[0], given[1], nb::none());
+
+  nb::list gradients;
+  const auto add = [&](const std::optional<Tensor>& like, bool has_heads) {
+    nb::object gradient = nb::none();
+    if (like && is_needed(gradients.size())) {
+      gradient = has_heads ? new_heads(*like, like->dtype, tokens_first.value_or(has_tokens_first(forward.q)))
+                           : torch.empty(ops::shape_of(*like), like->dtype, like->device);
+    }
+    gradients.append(gradient);
+    return optional_view_of(gradient, "a gradient");
+  };
+  args.grad_q = add(forward.q, true);
+  args.grad_k = add(forward.k, true);
+  args.grad_v = add(forward.v, true);
+  args.grad_sinks = add(forward.options.sinks, false);
+  args.grad_mask = add(forward.options.mask, false);
   launch_attention(args);
+  gradients.extend(of_captured);
+  return gradients;
 }
 
 std::string explain_attention(const std::array<std::int64_t, 6>& sizes, std::string_view dtype, bool causal, Size left,
@@ -203,7 +234,7 @@ void bind_attention(nb::module_& module) {
   module.def("try_attention", try_attention);
   module.def("explain_attention", explain_attention, given, given, given, maybe, maybe, given, given, maybe, maybe,
              WithoutGil());
-  module.def("attention_backward_into", attention_backward_into);
+  module.def("differentiate_attention", differentiate_attention, given, given, given, given, given, maybe, given);
 }
 
 }  // namespace warpfit::python

@@ -45,6 +45,7 @@ void bind_norms(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_scope(nb::module_& module);
+void bind_steps(nb::module_& module);
 void bind_tally(nb::module_& module);
 
 }  // namespace warpfit::python

@@ -151,7 +151,6 @@ void bind_experts(nb::module_& module) {
   module.def("grouped_linear_backward_into", grouped_linear_backward_into, any, any, any, any, any, any, any, any, any,
              any);
   module.def("moe_into", moe_into, any, any, any, any, any, any, any, any, any, any, any, any, any);
-  module.def("activation_number", [](ActivationName name) { return static_cast<int>(activation_of(name)); }, any);
   module.def("try_moe", try_moe, any, any, any, any, any, any, any, any, any, any, any, any);
   module.def("try_grouped_linear", try_grouped_linear, any, any, any, any, any, any, any, any, any, any, any, any, any);
 }

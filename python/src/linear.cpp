@@ -3,10 +3,13 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
+#include <array>
 #include <optional>
 #include <variant>
 
 #include "bindings.hpp"
+#include "eager_inputs.hpp"
+#include "ops/tensor.hpp"
 #include "views.hpp"
 #include "warpfit/quantize.hpp"
 
@@ -32,20 +35,27 @@ void linear_into(nb::handle out, nb::handle pre_activation, nb::handle x, nb::ha
   launch(args.out.device, [&](Stream stream) { linear(args, stream); });
 }
 
-void linear_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle grad_bias, nb::handle grad_out,
-                          nb::handle x, nb::handle x_scaling, nb::handle weight, nb::handle weight_scaling,
-                          nb::handle pre_activation, ActivationName activation, bool gated) {
+/// The gradients of x, the weight and the bias, in the three `dtypes`.
+nb::tuple differentiate_linear(nb::handle grad_out, nb::handle x, nb::handle x_scaling, nb::handle weight,
+                               nb::handle weight_scaling, nb::handle pre_activation, ActivationName activation,
+                               bool gated, const nb::tuple& dtypes) {
   Inputs inputs;
-  const LinearGradArgs args{.grad_out = inputs.read(grad_out, "grad_out"),
-                            .x = inputs.read_operand(x, x_scaling, "x"),
-                            .weight = inputs.read_operand(weight, weight_scaling, "weight"),
-                            .activation = activation_of(activation),
-                            .gated = gated,
-                            .pre_activation = inputs.read_optional(pre_activation, "pre_activation"),
-                            .grad_x = optional_view_of(grad_x, "grad_x"),
-                            .grad_weight = optional_view_of(grad_weight, "grad_weight"),
-                            .grad_bias = optional_view_of(grad_bias, "grad_bias")};
-  launch(args.grad_out.device, [&](Stream stream) { linear_backward(args, stream); });
+  LinearGradArgs args{.grad_out = inputs.read(grad_out, "grad_out"),
+                      .x = inputs.read_operand(x, x_scaling, "x"),
+                      .weight = inputs.read_operand(weight, weight_scaling, "weight"),
+                      .activation = activation_of(activation),
+                      .gated = gated,
+                      .pre_activation = inputs.read_optional(pre_activation, "pre_activation")};
+  const int device = args.grad_out.device;
+  const Tensor& matrix = values_of(args.weight);
+  const NewGradient grad_x(dtypes[0], ops::shape_of(values_of(args.x)), device);
+  const NewGradient grad_weight(dtypes[1], ops::shape_of(matrix), device);
+  const NewGradient grad_bias(dtypes[2], std::array{matrix.shape[0]}, device);
+  args.grad_x = grad_x.view;
+  args.grad_weight = grad_weight.view;
+  args.grad_bias = grad_bias.view;
+  launch(device, [&](Stream stream) { linear_backward(args, stream); });
+  return nb::make_tuple(grad_x.tensor, grad_weight.tensor, grad_bias.tensor);
 }
 
 void quantize_into(nb::handle data, nb::handle scaling, nb::handle x) {
@@ -73,8 +83,7 @@ void bind_linear(nb::module_& module) {
   const nb::arg given;
   module.def("linear_into", linear_into, given, maybe, given, maybe, given, maybe, maybe, maybe, maybe, given, maybe,
              nb::arg() = nb::none());
-  module.def("linear_backward_into", linear_backward_into, maybe, maybe, maybe, given, given, maybe, given, maybe,
-             maybe, maybe, given);
+  module.def("differentiate_linear", differentiate_linear, given, given, maybe, given, maybe, maybe, maybe, given, given);
   module.def("quantize_into", quantize_into);
   module.def("dequantize_into", dequantize_into);
 }

@@ -39,6 +39,7 @@ void define(nb::module_& module) {
   bind_plans(module);
   bind_report(module);
   bind_scope(module);
+  bind_steps(module);
   bind_tally(module);
 }
 

@@ -1,5 +1,6 @@
 // Norms, rotary embedding and the loss. A `try_` function is the usual eager call in one step, like `try_linear`.
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "bindings.hpp"
@@ -64,20 +65,26 @@ void norm_into(nb::handle out, nb::handle sum, nb::handle x, nb::handle weight, 
       centered);
 }
 
-void norm_backward_into(nb::handle grad_x, nb::handle grad_weight, nb::handle grad_bias, nb::handle grad_out,
-                        nb::handle grad_sum, nb::handle x, nb::handle weight, bool centered, double eps,
-                        double weight_offset) {
+/// The gradients of x, the weight and the bias, in the three `dtypes`.
+nb::tuple differentiate_norm(nb::handle grad_out, nb::handle grad_sum, nb::handle x, nb::handle weight, bool centered,
+                             double eps, double weight_offset, const nb::tuple& dtypes) {
   Inputs inputs;
+  const Tensor rows = inputs.read(x, "x");
+  const std::array columns{rows.rank > 0 ? ops::columns_of(rows) : 0};
+  const NewGradient grad_x(dtypes[0], ops::shape_of(rows), rows.device);
+  const NewGradient grad_weight(dtypes[1], columns, rows.device);
+  const NewGradient grad_bias(dtypes[2], columns, rows.device);
   const NormGradArgs args{.grad_out = inputs.read(grad_out, "grad_out"),
-                          .x = inputs.read(x, "x"),
+                          .x = rows,
                           .weight = inputs.read_optional(weight, "weight"),
                           .eps = static_cast<float>(eps),
                           .weight_offset = static_cast<float>(weight_offset),
                           .grad_sum = inputs.read_optional(grad_sum, "grad_sum"),
-                          .grad_x = optional_view_of(grad_x, "grad_x"),
-                          .grad_weight = optional_view_of(grad_weight, "grad_weight"),
-                          .grad_bias = optional_view_of(grad_bias, "grad_bias")};
-  launch(args.x.device, [&](Stream stream) { (centered ? layer_norm_backward : rms_norm_backward)(args, stream); });
+                          .grad_x = grad_x.view,
+                          .grad_weight = grad_weight.view,
+                          .grad_bias = grad_bias.view};
+  launch(rows.device, [&](Stream stream) { (centered ? layer_norm_backward : rms_norm_backward)(args, stream); });
+  return nb::make_tuple(grad_x.tensor, grad_weight.tensor, grad_bias.tensor);
 }
 
 /// A rotation is linear, so a negated view is rotated in place as its memory is.
@@ -162,8 +169,7 @@ void bind_norms(nb::module_& module) {
   const nb::arg given;
   module.def("try_norm", try_norm, given, maybe, maybe, maybe, maybe, given, maybe, maybe);
   module.def("norm_into", norm_into, given, maybe, given, maybe, maybe, maybe, given, given, given);
-  module.def("norm_backward_into", norm_backward_into, maybe, maybe, maybe, given, maybe, given, maybe, given, given,
-             given);
+  module.def("differentiate_norm", differentiate_norm, given, maybe, given, maybe, given, given, given, given);
   module.def("try_rotary", try_rotary, given, maybe, maybe, maybe, maybe, maybe, maybe, maybe);
   module.def("rotary_into", rotary_into, given, maybe, given, maybe, given, given, maybe, given, given);
   module.def("cross_entropy_into", cross_entropy_into);

@@ -131,6 +131,14 @@ std::optional<Tensor> try_view_of(nb::handle tensor, Kinds kinds) {
   }
 }
 
+NewGradient::NewGradient(nb::handle dtype, std::span<const std::int64_t> shape, int device) {
+  if (dtype.is_none()) return;
+  const std::optional<DType> known = Torch::get().dtype_of(dtype);
+  if (!known) throw Error(ErrorKind::bad_type, "a gradient of dtype " + text_of(dtype) + " is wanted; expected floats");
+  tensor = Torch::get().empty(shape, *known, device);
+  view = view_of(tensor, "a gradient");
+}
+
 ScalingParts::ScalingParts(nb::handle tuple)
     : scales(item_of(tuple, 0)),
       global_scale(item_of(tuple, 1)),

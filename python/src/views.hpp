@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,13 @@ enum class Kinds : std::uint8_t { floats, all, quantized };
 [[nodiscard]] std::optional<Tensor> optional_view_of(nb::handle tensor, std::string_view name);
 /// Empty for what has no view, such as a sparse, nested or meta tensor.
 [[nodiscard]] std::optional<Tensor> try_view_of(nb::handle tensor, Kinds kinds = Kinds::floats);
+
+/// A dense gradient that Python asks for by its `torch.dtype`. Both members are empty if that is None.
+struct NewGradient {
+  NewGradient(nb::handle dtype, std::span<const std::int64_t> shape, int device);
+  nb::object tensor = nb::none();
+  std::optional<Tensor> view;
+};
 
 /// The tuple that goes with quantised data in Python.
 struct ScalingParts {

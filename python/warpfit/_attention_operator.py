@@ -16,8 +16,9 @@ from ._dispatch import (
     direct_apply,
     is_direct,
     unobserved,
+    with_gaps,
 )
-from ._scope import entered, scope
+from ._scope import call_in, scope
 from ._traced import Mods
 
 
@@ -130,86 +131,77 @@ def _fake_forward(*arguments: Any, deterministic: bool = False) -> Results:
     return _allocate(tensors, settings)
 
 
-def _allocate_gradients(tensors: Tensors, settings: Settings, mods: Mods, needs: Sequence[bool]) -> list[Tensor | None]:
-    """For the differentiable tensors, and then the captured ones."""
-    gradients: list[Tensor | None] = []
-    for index, tensor in enumerate((*tensors[:_DIFFERENTIABLE], *mods.captured)):
-        if tensor is None or not needs[index]:
-            gradients.append(None)
-        elif index < 3:
-            gradients.append(_new_heads(tensor, tensor.shape[3], tensor.dtype, settings.tokens_first))
-        elif index < _DIFFERENTIABLE:
-            gradients.append(tensor.new_empty(tensor.shape))
-        else:
-            gradients.append(tensor.new_zeros(tensor.shape, dtype=torch.float32))
-    return gradients
-
-
 def _backward(*arguments: Any, deterministic: bool = False) -> list[Tensor]:
-    """Those of the gradients that are needed."""
+    """Those that are needed of the gradients of the differentiable tensors, and then of the captured ones."""
     tensors, settings, mods = _grouped(arguments)
     state, *given, needs = arguments[_END:]
-    gradients = _allocate_gradients(tensors, settings, mods, needs)
-    with entered(state):
-        of_captured = gradients[_DIFFERENTIABLE:]
-        _core.attention_backward_into(gradients, of_captured, tuple(given), tensors, settings, mods, deterministic)
-    return [gradient for gradient in gradients if gradient is not None]
+    call = tuple(given), tensors, settings, mods, tuple(needs), settings.tokens_first, deterministic
+    return [gradient for gradient in call_in(state, _core.differentiate_attention, *call) if gradient is not None]
 
 
 def _fake_backward(*arguments: Any, deterministic: bool = False) -> list[Tensor]:
     del deterministic
-    gradients = _allocate_gradients(*_grouped(arguments), arguments[-1])
-    return [gradient for gradient in gradients if gradient is not None]
+    tensors, settings, mods = _grouped(arguments)
+    gradients = []
+    for index, tensor in enumerate((*tensors[:_DIFFERENTIABLE], *mods.captured)):
+        if tensor is None or not arguments[-1][index]:
+            continue
+        if index < 3:
+            gradients.append(_new_heads(tensor, tensor.shape[3], tensor.dtype, settings.tokens_first))
+        else:
+            gradients.append(tensor.new_empty(tensor.shape, dtype=None if index < _DIFFERENTIABLE else torch.float32))
+    return gradients
 
 
-def _save(ctx: Any, results: Results, tensors: Tensors, settings: Settings, mods: Mods, deterministic: bool) -> None:
-    ctx.settings, ctx.rest, ctx.deterministic = settings, (*mods[1:], scope.state), deterministic
-    ctx.save_for_backward(*results[:2], *tensors, *mods.captured)
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, needs: list[bool]) -> list[Any]:
+def _differentiate(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, needs: tuple[bool, ...]) -> list[Any]:
     """For the differentiable tensors, and then the captured ones."""
     check_first_derivative("attention")
-    out, lse, *saved = ctx.saved_tensors
-    tensors, captured = saved[:_SETTINGS_AT], saved[_SETTINGS_AT:]
-    grad_out = torch.zeros_like(out) if grad_out is None else grad_out
-    run = _backward if is_direct(grad_out, grad_lse, out, *saved) else _backward_operator
-    arguments = *tensors, *ctx.settings, captured, *ctx.rest, out, lse, grad_out, grad_lse, needs
-    computed = iter(run(*arguments, deterministic=ctx.deterministic))
-    return [next(computed) if needed else None for needed in needs]
+    saved = ctx.saved_tensors
+    tensors, captured, (out, lse) = saved[:_SETTINGS_AT], saved[_SETTINGS_AT:-2], saved[-2:]
+    settings, tokens_first, rest, state, deterministic = ctx.options
+    given = out, lse, torch.zeros_like(out) if grad_out is None else grad_out, grad_lse
+    if is_direct(given[2], grad_lse, *saved):
+        call = given, tensors, settings, (captured, *rest), needs, tokens_first, deterministic
+        return call_in(state, _core.differentiate_attention, *call)
+    if tokens_first is None:
+        tokens_first = tensors[0].stride(1) < tensors[0].stride(2)
+    arguments = *tensors, *settings[:-1], tokens_first, list(captured), *rest, state, *given, list(needs)
+    return with_gaps(_backward_operator(*arguments, deterministic=deterministic), needs)
 
 
 class WarpfitAttention(torch.autograd.Function):
-    """Puts an eager call that has already run in the graph: it takes `_save`'s arguments, then what has gradients."""
+    """Puts an eager call that has already run in the graph: it takes the call, and then what has gradients."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *_: Tensor | None) -> Results:
         results, tensors, settings, mods, deterministic = call
-        strides = tensors.q.stride()
-        _save(ctx, results, tensors, Settings(*settings[:-1], strides[1] < strides[2]), mods, deterministic)  # type: ignore[call-arg]
+        ctx.options = settings, None, mods[1:], scope.state, deterministic
+        ctx.save_for_backward(*tensors, *mods[0], results[0], results[1])
+        ctx.set_materialize_grads(False)
         return results[0], results[1]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        return None, *_differentiate(ctx, grads[0], grads[1], list(ctx.needs_input_grad[1:]))
+        return None, *_differentiate(ctx, grads[0], grads[1], ctx.needs_input_grad[1:])
 
 
 _record: Callable[..., Results] = direct_apply(WarpfitAttention)
 
 
 def _save_operator(ctx: Any, inputs: tuple[Any, ...], keyword_only_inputs: dict[str, bool], output: Results) -> None:
-    _save(ctx, output, *_grouped(inputs), keyword_only_inputs["deterministic"])
-    ctx.rest = inputs[_MODS_AT + 1 :]
+    tensors, settings, mods = _grouped(inputs)
+    ctx.options = settings, settings.tokens_first, mods[1:], inputs[_END], keyword_only_inputs["deterministic"]
+    ctx.save_for_backward(*tensors, *mods.captured, output[0], output[1])
+    ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(output[2])
 
 
 def _differentiate_operator(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None, _: Any) -> tuple[Any, ...]:
-    needs = [*ctx.needs_input_grad[:_DIFFERENTIABLE], *ctx.needs_input_grad[_MODS_AT]]
+    needs = (*ctx.needs_input_grad[:_DIFFERENTIABLE], *ctx.needs_input_grad[_MODS_AT])
     gradients = _differentiate(ctx, grad_out, grad_lse, needs)
     # Torch takes an empty list for one of tensors, and wants a list back.
-    rest: list[list[None] | None] = [[] if argument == [] else None for argument in ctx.rest]
-    return *gradients[:_DIFFERENTIABLE], *[None] * (_MODS_AT - _DIFFERENTIABLE), gradients[_DIFFERENTIABLE:], *rest
+    rest: list[list[None] | None] = [[] if argument == [] else None for argument in ctx.options[2]]
+    return *gradients[:_DIFFERENTIABLE], *[None] * (_MODS_AT - _DIFFERENTIABLE), gradients[_DIFFERENTIABLE:], *rest, None
 
 
 # `families` carries `scope.state`, as it does for `linear`.

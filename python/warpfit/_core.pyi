@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, dtype
 
 from ._formats import Scaling
 from ._quantized import Quantized
@@ -42,10 +42,7 @@ def linear_into(
     rotary: tuple[Tensor, Tensor, int] | None = None,
     /,
 ) -> None: ...
-def linear_backward_into(
-    grad_x: Tensor | None,
-    grad_weight: Tensor | None,
-    grad_bias: Tensor | None,
+def differentiate_linear(
     grad_out: Tensor,
     x: Tensor,
     x_scaling: Scaling | None,
@@ -54,8 +51,9 @@ def linear_backward_into(
     pre_activation: Tensor | None,
     activation: str | None,
     gated: bool,
+    dtypes: tuple[dtype | None, ...],
     /,
-) -> None: ...
+) -> tuple[Tensor | None, ...]: ...
 def try_norm(record: Callable[..., Any], /, *arguments: object) -> Any: ...
 def norm_into(
     out: Tensor,
@@ -69,10 +67,7 @@ def norm_into(
     weight_offset: float,
     /,
 ) -> None: ...
-def norm_backward_into(
-    grad_x: Tensor | None,
-    grad_weight: Tensor | None,
-    grad_bias: Tensor | None,
+def differentiate_norm(
     grad_out: Tensor,
     grad_sum: Tensor | None,
     x: Tensor,
@@ -80,8 +75,9 @@ def norm_backward_into(
     centered: bool,
     eps: float,
     weight_offset: float,
+    dtypes: tuple[dtype | None, ...],
     /,
-) -> None: ...
+) -> tuple[Tensor | None, ...]: ...
 def cross_entropy_into(
     losses: Tensor, statistics: Tensor, logits: Tensor, labels: Tensor, ignore_index: int, /
 ) -> None: ...
@@ -133,7 +129,12 @@ def grouped_linear_backward_into(
     expected_rows: int | None,
     /,
 ) -> None: ...
-def activation_number(name: str | None, /) -> int: ...
+def activate_into(out: Tensor, sums: Tensor, activation: str | None, gated: bool, interleaved: bool, /) -> None: ...
+def activate_backward_into(
+    grad_sums: Tensor, grad_out: Tensor, sums: Tensor, activation: str | None, gated: bool, interleaved: bool, /
+) -> None: ...
+def spread_into(out: Tensor, dots: Tensor, x: Tensor, slots: Tensor, rows: Tensor | None, /) -> None: ...
+def combine_into(out: Tensor, rows: Tensor, slots: Tensor, /) -> None: ...
 def try_moe(*arguments: object) -> Tensor | None: ...
 def moe_into(
     out: Tensor,
@@ -155,16 +156,16 @@ def try_attention(
     tensors: object, settings: object, mods: Mods, with_lse: bool, may_group: bool, /
 ) -> tuple[tuple[Tensor | None, ...], bool] | None: ...
 def attention_into(results: object, tensors: object, settings: object, mods: Mods, /) -> None: ...
-def attention_backward_into(
-    gradients: list[Tensor | None],
-    of_captured: list[Tensor | None],
+def differentiate_attention(
     given: tuple[Tensor | None, ...],
     tensors: object,
     settings: object,
-    mods: Mods,
+    mods: tuple[Any, ...],
+    needs: tuple[bool, ...],
+    tokens_first: bool | None,
     deterministic: bool,
     /,
-) -> None: ...
+) -> list[Tensor | None]: ...
 def quantize_into(data: Tensor, scaling: Scaling, x: Tensor, /) -> None: ...
 def dequantize_into(out: Tensor, data: Tensor, scaling: Scaling, /) -> None: ...
 def explain_linear(sizes: list[int], options: object, gated: bool, residual: bool, machines: object, /) -> str: ...

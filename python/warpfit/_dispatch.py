@@ -33,6 +33,12 @@ def define_gradient(name: str, differentiate: Callable[..., Any], save: Callable
     torch.library.register_autograd(f"warpfit::{name}", differentiate, setup_context=save, lib=library)
 
 
+def with_gaps(gradients: Sequence[Tensor], wanted: Sequence[object]) -> list[Tensor | None]:
+    """An operator gives only the wanted gradients. This puts None in the places of the others."""
+    remaining = iter(gradients)
+    return [next(remaining) if each else None for each in wanted]
+
+
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, less its slow look for torch.func's transforms: no call under those is direct."""
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]

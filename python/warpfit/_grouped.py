@@ -1,28 +1,17 @@
 """`grouped_linear`: argument checks, autocast, and the steps that autograd follows."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._core import activation_number, try_grouped_linear
+from ._activation import activate
+from ._core import try_grouped_linear
 from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
 from ._formats import Scaling
 from ._grouped_operator import run_grouped
 from ._linear import check_options
 from ._quantized import Quantized, split
-
-# In the order of the core's.
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "none": lambda sums: sums,
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "silu": F.silu,
-    "relu": F.relu,
-}
 
 
 def grouped_linear(
@@ -103,44 +92,19 @@ def general_grouped_linear(
     if not trains or (bias is None and activation is None and not gated):
         return run_grouped(*operands, bias, activation, gated, interleaved, *settings, zeroes)
 
-    sums = run_grouped(*operands, None, None, False, False, *settings, True).float()
-    rows = torch.arange(x.shape[-2], dtype=torch.int32, device=x.device)
-    if offsets is not None:
-        groups = torch.searchsorted(offsets.contiguous(), rows, right=True)
-        valid = groups < weight.shape[0]
-        if bias is not None:
-            sums = sums + F.pad(bias.float(), (0, 0, 0, 1))[groups]
-    elif counts is not None:
-        valid = rows < counts[:, None]
-        if bias is not None:
-            sums = sums + bias[:, None]
-    return _activate(sums, activation, gated, interleaved).where(valid[..., None], 0).to(dtype)
+    # Padding is zero in the sums, and every activation and gate keeps it so.
+    sums = run_grouped(*operands, None, None, False, False, *settings, True)
+    if bias is not None:
+        rows = torch.arange(x.shape[-2], dtype=torch.int32, device=x.device)
+        if offsets is not None:
+            sums = sums + F.pad(bias.float(), (0, 0, 0, 1))[torch.searchsorted(offsets.contiguous(), rows, right=True)]
+        elif counts is not None:
+            sums = sums + bias.float()[:, None].where((rows < counts[:, None])[..., None], 0)
+    return activate(sums, activation, gated, interleaved, dtype)
 
 
 def wants_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
-
-
-def _usual_name(activation: str | None) -> str:
-    return [*_ACTIVATIONS, "clamped_swiglu"][activation_number(activation)]
-
-
-# What torch.compiler.assume_constant_result does, without its import of the compiler.
-_usual_name._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def _activate(sums: Tensor, activation: str | None, gated: bool, interleaved: bool) -> Tensor:
-    name = _usual_name(activation)
-    if not gated:
-        if name == "clamped_swiglu":
-            raise ValueError("activation is 'clamped_swiglu', but gated is False; expected a gate")
-        return _ACTIVATIONS[name](sums)
-    half = sums.shape[-1] // 2
-    gate, up = (sums[..., 0::2], sums[..., 1::2]) if interleaved else (sums[..., :half], sums[..., half:])
-    if name != "clamped_swiglu":
-        return _ACTIVATIONS[name](gate) * up
-    gate = gate.clamp(max=7)
-    return gate * torch.sigmoid(1.702 * gate) * (up.clamp(-7, 7) + 1)
 
 
 def _check_tensors(

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _core
 from ._dispatch import check_devices, check_first_derivative, define, define_gradient, is_direct
 from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
-from ._scope import entered, scope
+from ._scope import call_in, scope
 
 # Both operators start with these: two operands of four parts each, the offsets and the counts.
 _OPERANDS = f"{flat_schema('x')}, {flat_schema('weight')}, Tensor? offsets, Tensor? counts"
@@ -90,8 +90,7 @@ def _backward(*arguments: Any) -> list[Tensor]:
     grad_out, wants_x, wants_weight, expected_rows, state = arguments[_OPERAND_COUNT:]
     gradients = _allocate_gradients(*arguments)
     grad_x, grad_weight = gradients[0] if wants_x else None, gradients[-1] if wants_weight else None
-    with entered(state):
-        _core.grouped_linear_backward_into(grad_x, grad_weight, grad_out, *_for_core(arguments), expected_rows)
+    call_in(state, _core.grouped_linear_backward_into, grad_x, grad_weight, grad_out, *_for_core(arguments), expected_rows)
     return gradients
 
 

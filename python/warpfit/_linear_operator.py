@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, check_first_derivative, define, define_gradient, direct_apply, is_direct
+from ._dispatch import check_devices, check_first_derivative, define, define_gradient, direct_apply, is_direct, with_gaps
 from ._formats import Scaling, flat, scaling_of, unpacked_shape
-from ._scope import entered, scope
+from ._scope import call_in, scope
 
 
 def out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
@@ -99,13 +99,6 @@ def _fake_forward(*arguments: Any) -> list[Tensor]:
     return _allocate(x, weight, gated, dtype, keep)
 
 
-def _allocate_gradients(x: Tensor, weight: Tensor, dtypes: list[torch.dtype | None]) -> list[Tensor | None]:
-    shapes = (x.shape, weight.shape, weight.shape[:1])
-    return [
-        None if dtype is None else x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
-    ]
-
-
 def _backward(
     grad_out: Tensor,
     x: Tensor,
@@ -122,17 +115,15 @@ def _backward(
     *formats: Any,
 ) -> list[Tensor]:
     """The gradients of those among x, weight and bias whose dtype is given."""
-    grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
-    operands = (grad_out, *operands_of(x, x_scales, weight, weight_scales, *formats), pre_activation)
-    with entered(state):
-        _core.linear_backward_into(grad_x, grad_weight, grad_bias, *operands, activation, gated)
+    operands = (grad_out, *operands_of(x, x_scales, weight, weight_scales, *formats), pre_activation, activation, gated)
+    gradients = call_in(state, _core.differentiate_linear, *operands, (x_dtype, weight_dtype, bias_dtype))
     return [gradient for gradient in gradients if gradient is not None]
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    _, x, _, weight, *_, x_dtype, weight_dtype, bias_dtype = arguments[:11]
-    gradients = _allocate_gradients(x, weight, [x_dtype, weight_dtype, bias_dtype])
-    return [gradient for gradient in gradients if gradient is not None]
+    x, weight = arguments[1], arguments[3]
+    wanted = zip((x.shape, weight.shape, weight.shape[:1]), arguments[8:11], strict=True)
+    return [x.new_empty(shape, dtype=dtype) for shape, dtype in wanted if dtype is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: str) -> None:
@@ -160,12 +151,14 @@ def _differentiate(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         weight.dtype if needs_weight and weight_scales is None else None,
         bias_dtype if needs_bias else None,
     )
-    computed = []
-    if any(dtypes):
-        run = _backward if is_direct(grad_out, *saved) else _backward_operator
-        computed = run(grad_out, *saved, activation, gated, *dtypes, state, *formats)
-    remaining = iter(computed)
-    grad_x, grad_weight, grad_bias = [None if dtype is None else next(remaining) for dtype in dtypes]
+    if not any(dtypes):
+        grad_x = grad_weight = grad_bias = None
+    elif is_direct(grad_out, *saved):
+        operands = (*operands_of(*saved[:4], *formats), pre_activation, activation, gated, dtypes)
+        grad_x, grad_weight, grad_bias = call_in(state, _core.differentiate_linear, grad_out, *operands)
+    else:
+        computed = _backward_operator(grad_out, *saved, activation, gated, *dtypes, state, *formats)
+        grad_x, grad_weight, grad_bias = with_gaps(computed, dtypes)
     gradients = grad_x, None, grad_weight, None, grad_bias, grad_out if needs_residual else None
     return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 

@@ -24,6 +24,7 @@ from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
 from ._grouped import general_grouped_linear, wants_gradient
 from ._linear import check_options
 from ._quantized import Quantized, split
+from ._routing import combine, spread
 
 type _Matrices = tuple[Tensor, Scaling | None, Tensor | None]  # Values, their scaling, and biases.
 
@@ -104,16 +105,15 @@ def moe_in_steps(
         rounds = None if scaling is None else quantize_input
         return general_grouped_linear(rows, None, values, scaling, offsets, None, bias, *gate, rounds, None, True)
 
-    # Rows move only by permutations, so no gradient is summed in an order that could change.
-    copies = x.unsqueeze(1).expand(-1, choices, -1).flatten(0, 1)
-    rows = copies.index_select(0, order)
+    numbers = torch.arange(count * choices, dtype=torch.int32, device=x.device)
+    places = numbers.scatter(0, order, numbers).view(count, choices)
+    rows = spread(x, places)
     if callable(activation):
         hidden = activation(product(rows, gate_up, (None, False, False)))
     else:
         hidden = product(rows, gate_up, (activation, True, interleaved))
-    results = product(hidden, down, (None, False, False)).index_select(0, order.argsort())
-    weights = expert_weights.float().where(routed, 0)
-    return (results.view(count, choices, x.shape[1]) * weights.unsqueeze(-1)).sum(1).to(x.dtype)
+    results = product(hidden, down, (None, False, False))
+    return combine(results, places, expert_weights.float().where(routed, 0)).to(x.dtype)
 
 
 def _check_tensors(

@@ -22,8 +22,9 @@ from ._dispatch import (
     define_gradient,
     direct_apply,
     is_direct,
+    with_gaps,
 )
-from ._scope import entered, scope
+from ._scope import call_in, scope
 
 type Results = Tensor | tuple[Tensor, Tensor]
 
@@ -154,23 +155,16 @@ def _fake_forward(*arguments: Any) -> list[Tensor]:
     return _allocate(x, residual, widens)
 
 
-def _allocate_gradients(x: Tensor, dtypes: Sequence[torch.dtype | None]) -> list[Tensor | None]:
-    shapes = (x.shape, x.shape[-1:], x.shape[-1:])
-    return [
-        None if dtype is None else x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
-    ]
-
-
 def _backward(*arguments: Any) -> list[Tensor]:
     """The gradients of those among x, weight and bias whose dtype is given."""
-    grad_x, grad_weight, grad_bias = gradients = _allocate_gradients(arguments[2], arguments[7:10])
-    with entered(arguments[10]):
-        _core.norm_backward_into(grad_x, grad_weight, grad_bias, *arguments[:7])
+    gradients = call_in(arguments[10], _core.differentiate_norm, *arguments[:7], arguments[7:10])
     return [gradient for gradient in gradients if gradient is not None]
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    return [gradient for gradient in _allocate_gradients(arguments[2], arguments[7:10]) if gradient is not None]
+    x = arguments[2]
+    wanted = zip((x.shape, x.shape[-1:], x.shape[-1:]), arguments[7:10], strict=True)
+    return [x.new_empty(shape, dtype=dtype) for shape, dtype in wanted if dtype is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], results: Sequence[Tensor], state: str) -> None:
@@ -191,9 +185,11 @@ def _differentiate(ctx: Any, grad_out: Tensor | None, grad_sum: Tensor | None = 
             weight.dtype if needs_weight else None,
             ctx.bias_dtype if needs_bias else None,
         )
-        run = _backward if is_direct(grad_out, grad_sum, x, weight) else _backward_operator
-        computed = iter(run(grad_out, grad_sum, x, weight, *ctx.options, *dtypes, ctx.state))
-        grad_x, grad_weight, grad_bias = [None if dtype is None else next(computed) for dtype in dtypes]
+        operands = (grad_out, grad_sum, x, weight, *ctx.options)
+        if is_direct(grad_out, grad_sum, x, weight):
+            grad_x, grad_weight, grad_bias = call_in(ctx.state, _core.differentiate_norm, *operands, dtypes)
+        else:
+            grad_x, grad_weight, grad_bias = with_gaps(_backward_operator(*operands, *dtypes, ctx.state), dtypes)
     gradients = grad_x if needs_x else None, grad_weight, grad_bias, grad_x if needs_residual else None
     return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 

@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,6 +76,14 @@ def entered(state: str) -> Iterator[None]:
         yield
     finally:
         _apply(outer)
+
+
+def call_in[R](state: str, function: Callable[..., R], *arguments: object) -> R:
+    """With `entered`, which costs a good part of a launch, only where it changes something."""
+    if state == scope.state:
+        return function(*arguments)
+    with entered(state):
+        return function(*arguments)
 
 
 def is_tuning() -> bool:

@@ -29,6 +29,8 @@ template <>
 constexpr std::string_view kEntry<kernels::CopyGroupsParams> = "warpfit_copy_groups";
 template <>
 constexpr std::string_view kEntry<kernels::ClearPaddingParams> = "warpfit_clear_padding";
+template <>
+constexpr std::string_view kEntry<kernels::u32*> = "warpfit_clear_word";
 
 template <class Params>
 const jit::Kernel& kernel_for(int ordinal) {
@@ -74,7 +76,7 @@ void run_pointwise(const kernels::ApplyParams& params, int device, Stream stream
 }
 
 void run_pointwise(const kernels::DifferentiateParams& params, int device, Stream stream) {
-  run(params, params.rows, params.columns, device, stream);
+  run(params, params.epilogue.rows, params.epilogue.columns, device, stream);
 }
 
 void run_pointwise(const kernels::CopyGroupsParams& params, int device, Stream stream) {
@@ -98,6 +100,11 @@ void fill_with_zeros(const Tensor& tensor, Stream stream) {
   for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
     convert({}, slices.matrix(tensor, slice), tensor.device, stream);
   }
+}
+
+void clear_word(kernels::u32* word, int ordinal, Stream stream) {
+  kernel_for<kernels::u32*>(ordinal).launch({.threads = kernels::kWarp, .dependent = true},
+                                            static_cast<const void*>(&word), stream);
 }
 
 void clear_padding(const Tensor& out, const kernels::GroupParams& groups, Stream stream) {

@@ -23,6 +23,8 @@ void copy(const Tensor& from, const Tensor& to, Stream stream);
 void fill_with_zeros(const Tensor& tensor, Stream stream);
 /// The same for the rows of a grouped product's result that are in no group.
 void clear_padding(const Tensor& out, const kernels::GroupParams& groups, Stream stream);
+/// On the GPU whose context is current.
+void clear_word(kernels::u32* word, int ordinal, Stream stream);
 /// `input` has rank 2 and at least one row. The additions' order depends on its shape alone.
 void sum_rows(const Tensor& input, const Tensor& sums, Stream stream);
 

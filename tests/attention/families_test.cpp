@@ -24,7 +24,7 @@ using PlanPointer = std::shared_ptr<const planning::Plan>;
 constexpr std::array kFamilies{"cpu", "simt", "mma", "wgmma", "cudnn"};
 constexpr int kRandomCases = 24;
 /// These run on every configuration, and not only on the planner's choice.
-constexpr std::array kForEveryPlan{"Plain", "CausalGrouped", "Width256", "DecodeLengths", "Fp8"};
+constexpr std::array kForEveryPlan{"Plain", "CausalGrouped", "Width256", "DecodeLengths", "Fp8", "BooleanMask"};
 
 struct Trial {
   std::string family;

@@ -129,8 +129,6 @@ class Backward : public GroupedTrial {
 
  private:
   void TestBody() override {
-    // The wgmma family leaves the weight's gradient to the next.
-    const Only families(family() == "wgmma" ? std::vector<std::string>{"wgmma", "mma"} : std::vector{family()});
     const GroupedCase spec = grouped_cases(usual_dtype())[index_].spec;
     const std::string faults = GroupedTensors(spec, device()).backward_faults();
     EXPECT_TRUE(faults.empty()) << spec << faults;
@@ -179,7 +177,6 @@ void add_tests(const std::string& family) {
   const std::vector<NamedGroupedCase> cases = grouped_cases(DType::bf16);
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const auto& [name, spec, for_every_plan, backward] = cases[i];
-    if (family == "wgmma" && spec.grouping == Grouping::depth) continue;
     if (family == "cutlass" && (backward || spec.grouping == Grouping::depth)) continue;
     if (backward) {
       add_test<Backward>("Family/GroupedBackward", name, family, i);

@@ -103,6 +103,20 @@ TEST_F(Images, TheUsualAttentionCompilesCleanly) {
   compile(ops::mma_attention(), Device::named("v100"), {flex(false, DType::fp16), flex(true, DType::fp16)}, 1);
 }
 
+TEST_F(Images, AttentionWithoutATileMapCompilesCleanly) {
+  AttentionKernels on_hopper(ops::wgmma_attention(), hopper());
+  AttentionKernels on_turing(ops::mma_attention(), Device::named("t4"));
+  for (const bool backward : {false, true}) {
+    AttentionProblem problem = causal(DType::fp16, 64, backward);
+    problem.q_length = problem.kv_length = 128;
+    problem.mask = ops::MaskKind::boolean;
+    on_hopper.add(problem, "^(128x|dQKV).*no tile map");
+    on_turing.add(problem, "no tile map");
+  }
+  on_hopper.expect_clean(kMostStackBytes);
+  on_turing.expect_clean(kMostStackBytes);
+}
+
 // Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
 TEST_F(Images, DISABLED_EveryAttentionTileCompilesCleanly) {
   constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();

@@ -8,6 +8,7 @@
 #include "kernels/kernel_set.hpp"
 #include "ops/compiled/kernel_text.hpp"
 #include "ops/linear/families.hpp"
+#include "ops/norm/problem.hpp"
 #include "ops/sample/placement.hpp"
 
 namespace warpfit::testing {
@@ -208,6 +209,31 @@ TEST_F(Images, TheBestGroupedTilesCompileCleanly) {
     for (const LinearProblem& problem : grouped_products()) EXPECT_TRUE(kernels.add_best(problem));
     kernels.expect_clean();
   }
+}
+
+TEST_F(Images, TheTilesForAGroupedWeightsGradientCompileCleanly) {
+  LinearProblem problem = product(4096, {kTransposed}, {kTransposed});
+  problem.grouping = ops::Grouping::depth;
+  problem.groups = 8;
+  problem.group_rows = 512;
+  Kernels kernels(ops::wgmma_linear(), hopper());
+  kernels.add(problem, "(128x256|256x128|128x192 ping-pong|64x64), cluster 2x1");
+  kernels.expect_clean();
+}
+
+TEST_F(Images, TheWidestHeldNormsSpillLittle) {
+  using namespace ops::norm_slot;
+  const auto families = ops::norm_families();
+  KernelSet<ops::NormProblem, ops::NormCall> kernels(families.front(), hopper());
+  for (const ops::NormKind kind : {ops::NormKind::rms_backward, ops::NormKind::layer_backward}) {
+    for (const std::int64_t columns : {12288, 16384}) {
+      ops::NormProblem problem{kind, 4096, columns};
+      for (const int slot : {kX, kWeight, kGradOut, kGradSum, kOut}) problem.at[slot] = kBf16;
+      problem.at[kWeightTotals] = kFp32;
+      EXPECT_TRUE(kernels.add_best(problem));
+    }
+  }
+  kernels.expect_clean(160);  // That stays in L1, and costs less than reading each row several times.
 }
 
 TEST_F(Images, TheCheckSeesASpillAndASerialisedWgmma) {

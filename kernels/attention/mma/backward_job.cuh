@@ -102,7 +102,7 @@ class BackwardWalk {
   }
 
  private:
-  using Walk = TileWalk<C.tiling(), V.mapped()>;
+  using Walk = TileWalk<C.tiling(), V>;
 
   [[nodiscard]] __device__ __forceinline__ Walk start() const {
     Walk walk(p_, job_.tile, head_);

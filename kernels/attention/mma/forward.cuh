@@ -49,7 +49,7 @@ class MmaForward {
  private:
   using Rows = ForwardRows<C, V, ScoreMod, MaskMod>;
   using Job = Rows::Job;
-  using Walk = TileWalk<C.tiling(), V.mapped(), C.fold>;
+  using Walk = TileWalk<C.tiling(), V, C.fold>;
   using Feed = KeyFeed<C, Job, Walk>;
 
   __device__ __forceinline__ static auto queries_in(u32 tile, int first_row) {

@@ -76,7 +76,7 @@ class BackwardProducer : BackwardParts<C> {
     }
 
    private:
-    using Walk = TileWalk<Parts::kTiling, V.mapped()>;
+    using Walk = TileWalk<Parts::kTiling, V>;
 
     /// Tiles of one document all end on the same queries. Starting there lets their blocks share what is in L2.
     __device__ __forceinline__ static Walk walk_of(const AttentionParams& p, const Job& job, int head) {

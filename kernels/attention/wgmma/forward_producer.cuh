@@ -23,7 +23,7 @@ class ForwardProducer : ForwardParts<C> {
     JobQueue<Parts::kTiling, V.ragged> queue(params_);
     u32 number = 0;
     for (Job job{}; queue.take(job);) {
-      TileWalk<Parts::kTiling, V.mapped()> walk(p, job.tile, job.head, C.page_rows > kRowAtom ? C.page_rows : kRowAtom);
+      TileWalk<Parts::kTiling, V> walk(p, job.tile, job.head, C.page_rows > kRowAtom ? C.page_rows : kRowAtom);
       walk.descend();
       if constexpr (C.output == Type::fp32) walk.keep_part(Parts::split_of(p, job), p.splits);
       if (walk.done()) {

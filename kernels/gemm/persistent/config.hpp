@@ -53,8 +53,10 @@ struct PersistentConfig {
   bool paired_residual = false;  ///< Two neighbouring residuals are one aligned access.
   EpilogueConfig epilogue{};
   int rotated_head = 0;  ///< The size of the heads that it rotates, whole chunks that divide the width; 0 for none.
+  bool by_depth = false;  ///< The groups divide K, as a weight's gradient needs. Both operands are transposed.
 
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
+  [[nodiscard]] constexpr bool by_rows() const { return epilogue.grouped && !by_depth; }
   [[nodiscard]] constexpr bool stages_output() const { return store == Store::boxes || store == Store::rows; }
   [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(input); }
   [[nodiscard]] constexpr int consumers() const { return teamwork == Teamwork::none ? 1 : 2; }
@@ -75,11 +77,11 @@ struct PersistentConfig {
   }
 
   [[nodiscard]] constexpr TileConfig x_tile() const {
-    return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows, epilogue.grouped};
+    return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows, by_rows()};
   }
   [[nodiscard]] constexpr TileConfig weight_tile() const {
     return {
-        width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, epilogue.grouped, epilogue.interleaved};
+        width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, by_rows(), epilogue.interleaved};
   }
 
   /// One warp cannot start copies as fast as a small tile uses them.
@@ -123,6 +125,7 @@ struct PersistentParams {
   View weight_rows;  ///< For prefetching.
   Scales weight_scales;
   Raster raster;  ///< Of clusters' tiles.
+  int depth;
   int k_blocks;
   int prefetch_blocks;
   GroupParams groups;

@@ -41,7 +41,7 @@ class PersistentGemm {
   }
 
   /// A consumer whose rows all lie past the group's end leaves the tensor cores, and their power, to the others.
-  static constexpr bool kSitsOut = C.epilogue.grouped && C.teamwork == Teamwork::rows;
+  static constexpr bool kSitsOut = C.by_rows() && C.teamwork == Teamwork::rows;
 
   __device__ __forceinline__ static void sit_out(PersistentPipeline<C>& pipeline, int k_blocks) {
 #pragma unroll 1
@@ -62,8 +62,8 @@ class PersistentGemm {
     OperandTile<C.weight_tile()>(schedule.origin().column, params.epilogue.columns)
         .template prefetch<C.input>(params.weight_rows, 0, params.prefetch_blocks, kConsumerWarps * kWarp);
     const auto pass_over_tile = [&] {
+      pipeline.skip(schedule.depth().blocks);
       schedule.advance();
-      pipeline.skip(params.k_blocks);
     };
     bool waits_for_turn = kPingPong && consumer == 1;
     if (waits_for_turn) pass_over_tile();
@@ -71,18 +71,19 @@ class PersistentGemm {
     wait_for_previous_kernel();
     while (!schedule.done()) {
       Origin origin = schedule.origin();
+      const Depth depth = schedule.depth();
       mainloop.begin_tile(origin.row);
       origin.row += mainloop.warp_row();
       schedule.advance();
       if (kSitsOut && origin.row - (16 * (warp % 4)) >= origin.end) {
-        sit_out(pipeline, params.k_blocks);
+        sit_out(pipeline, depth.blocks);
         continue;
       }
       finisher.prefetch(params, origin);
       writer.begin_tile(origin);
       if (waits_for_turn) named_sync(kTurnBarriers + consumer, 2 * kWarpgroup);
       Sums<C> sums;
-      mainloop.run(pipeline, params.k_blocks, sums, [&](bool last) {
+      mainloop.run(pipeline, depth, sums, [&](bool last) {
         if constexpr (C.deferred_store) writer.use_spare_time();
         if (kPingPong && last && !schedule.done()) named_arrive(kTurnBarriers + 1 - consumer, 2 * kWarpgroup);
       });

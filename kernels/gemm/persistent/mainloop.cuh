@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/gemm/operand_tile.cuh"
-#include "kernels/gemm/persistent/config.hpp"
+#include "kernels/gemm/persistent/schedule.cuh"
 #include "kernels/parts/pipeline.cuh"
 #include "kernels/ptx/wgmma.cuh"
 
@@ -39,20 +39,20 @@ class Mainloop {
 
   /// With 16-bit inputs, calls `meanwhile(last)` for each block of K while the tensor cores are busy with it.
   template <class Meanwhile>
-  __device__ __forceinline__ void run(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
+  __device__ __forceinline__ void run(PersistentPipeline<C>& pipeline, Depth depth, Sums<C>& sums,
                                       Meanwhile meanwhile) const {
-    __builtin_assume(k_blocks > 0);
+    __builtin_assume(depth.blocks > 0);
     if constexpr (C.is_fp8()) {
       static_assert(C.teamwork != Teamwork::tiles && !C.deferred_store);
 #pragma unroll
       for (int i = 0; i < kRowPasses * C.width / 2; ++i) sums[i % kRowPasses][i / kRowPasses] = 0;
       if constexpr (C.teamwork == Teamwork::blocks) {
-        run_alternating(pipeline, k_blocks, sums);
+        run_alternating(pipeline, depth.blocks, sums);
       } else {
-        run_scaled<1>(pipeline, k_blocks, sums);
+        run_scaled<1>(pipeline, depth.blocks, sums);
       }
     } else {
-      run_plain(pipeline, k_blocks, sums, meanwhile);
+      run_plain(pipeline, depth, sums, meanwhile);
     }
   }
 
@@ -83,17 +83,36 @@ class Mainloop {
     return {first.advanced((warp_row_ & -kMmaRows) * kRowBytes), first.advanced(kWeightOffset)};
   }
 
+  /// A stage's transposed boxes have a line for each place in K. Both operands are cleared, since 0 does not hide a
+  /// NaN. The copy engine could fill in the zeros, but that is slower than the products.
+  __device__ __forceinline__ void clear_lines_from(int first_line, int stage) const {
+    constexpr int kThreads = C.groups_per_tile() * kWarpgroup;
+    constexpr int kBoxBytes = kMmaRows * kRowBytes;
+    const u32 boxes = shared_base() + (stage * kStageBytes);
+#pragma unroll 1
+    for (int byte = (first_line * kRowBytes) + (threadIdx.x % kThreads * kVectorBytes); byte < kBoxBytes;
+         byte += kThreads * kVectorBytes) {
+#pragma unroll
+      for (int box = 0; box < kStageBytes; box += kBoxBytes) store_shared(boxes + box + byte, uint4{});
+    }
+    fence_async_proxy();
+    named_sync(kColumnBarriers + (C.teamwork == Teamwork::tiles ? consumer_ : 0), kThreads);
+  }
+
   /// Keeps one block of products in flight, and frees a stage when the next has been issued.
   template <class Meanwhile>
-  __device__ __forceinline__ void run_plain(PersistentPipeline<C>& pipeline, int k_blocks, Sums<C>& sums,
+  __device__ __forceinline__ void run_plain(PersistentPipeline<C>& pipeline, Depth depth, Sums<C>& sums,
                                             Meanwhile meanwhile) const {
 #pragma unroll
     for (auto& pass : sums) declare_overwritten(pass);
     int previous = 0;
 #pragma unroll 1
-    for (int block = 0; block < k_blocks; ++block, pipeline.advance()) {
+    for (int block = 0; block < depth.blocks; ++block, pipeline.advance()) {
       const Operands operands = operands_in(pipeline.stage());
       pipeline.wait_until_full();
+      if constexpr (C.by_depth) {
+        if (block == depth.blocks - 1) clear_lines_from(depth.in_last_block, pipeline.stage());
+      }
       begin_mma();
 #pragma unroll
       for (int step = 0; step < kMmaSteps; ++step) {
@@ -107,7 +126,7 @@ class Mainloop {
       wait_for_mma<1>();
       if (block > 0) pipeline.release(previous);
       previous = pipeline.stage();
-      meanwhile(block == k_blocks - 1);
+      meanwhile(block == depth.blocks - 1);
     }
     wait_for_mma<0>();
     pin(sums);

@@ -46,15 +46,16 @@ class Producers {
       const XTile x(origin.row, params.epilogue.rows, origin.group);
       const WeightTile weight(origin.column, params.epilogue.columns, origin.group);
       const int bytes = (X ? x.bytes() : 0) + (Weight ? weight.bytes() : 0);
+      const Depth depth = schedule.depth();
 #pragma unroll 1
-      for (int block = 0; block < params.k_blocks; ++block, pipeline.advance()) {
+      for (int block = 0; block < depth.blocks; ++block, pipeline.advance()) {
         const u32 stage = shared_base() + (pipeline.stage() * (kXBytes + kWeightBytes));
+        const int k = depth.first + (block * kDepth);
         pipeline.wait_until_empty();
         if (elect_one()) {
           pipeline.full().arrive_expecting(bytes);
-          if constexpr (Weight)
-            weight.load(params.weight, block * kDepth, stage + kXBytes, pipeline.full(), weight_policy);
-          if constexpr (X) x.load(params.x, block * kDepth, stage, pipeline.full(), policy);
+          if constexpr (Weight) weight.load(params.weight, k, stage + kXBytes, pipeline.full(), weight_policy);
+          if constexpr (X) x.load(params.x, k, stage, pipeline.full(), policy);
         }
         __syncwarp();
       }

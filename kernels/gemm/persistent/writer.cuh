@@ -27,7 +27,8 @@ class Writer {
     if constexpr (kRotates && !C.deferred_store) Rotation<C>::load(held_, params_, origin_);
   }
 
-  /// Called for each block of K while the tensor cores are busy with it. There are at least as many blocks as chunks.
+  /// Called for each block of K while the tensor cores are busy with it. Unless groups divide K, there are at least as
+  /// many blocks as chunks.
   __device__ __forceinline__ void use_spare_time() {
     if (block_ < kChunks) {
 #pragma unroll
@@ -40,6 +41,12 @@ class Writer {
   }
 
   __device__ __forceinline__ void end_tile(const Finisher<C>& finisher, const Sums<C>& sums) {
+    if constexpr (C.by_depth) {
+#pragma unroll
+      for (int chunk = 1; chunk < kChunks; ++chunk) {
+        if (chunk >= block_) write_held(chunk);
+      }
+    }
     if constexpr (C.column_bytes() > 0) finisher.stage();
     if constexpr (kRotates) {
       finish_rotated(finisher, sums);

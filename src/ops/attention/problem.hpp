@@ -57,6 +57,7 @@ struct AttentionProblem {
   bool max_scores = false;
   bool blocks = false;
   bool mask_bits = false;  ///< There is room to evaluate its masks before the kernel runs.
+  bool unmapped = false;   ///< Only a candidate sets this: its kernels read a boolean mask in every tile.
   MaskKind mask = MaskKind::none;
   DType mask_dtype = DType::boolean;
   std::optional<expr::Structure> score_mod;

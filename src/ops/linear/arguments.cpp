@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "ops/linear/epilogue.hpp"
-#include "ops/pointwise.hpp"
+#include "ops/activation.hpp"
 #include "ops/refusals.hpp"
 #include "ops/views.hpp"
 #include "warpfit/error.hpp"
@@ -166,10 +166,9 @@ LinearCall LinearCalls::product(std::int64_t slice, bool quantize_input) const {
 
 void LinearCalls::finish(std::int64_t slice, Stream stream) const {
   if (!args_.pre_activation) return;
-  LinearCall rest = whole(slice);
-  rest.bias.reset();
-  const kernels::ApplyParams params{scaled_view({slices_.matrix(*args_.pre_activation, slice)}), epilogue_of(rest)};
-  run_pointwise(params, device(), stream);
+  const LinearCall call = whole(slice);
+  activate({call.activation, call.gated}, slices_.matrix(*args_.pre_activation, slice), call.residual, call.out,
+           device(), stream);
 }
 
 }  // namespace warpfit::ops

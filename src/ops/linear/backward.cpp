@@ -2,11 +2,11 @@
 #include <optional>
 #include <variant>
 
+#include "ops/activation.hpp"
 #include "ops/linear/arguments.hpp"
 #include "ops/pointwise.hpp"
 #include "ops/row_slices.hpp"
 #include "ops/temporary.hpp"
-#include "ops/views.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/linear.hpp"
 #include "warpfit/quantize.hpp"
@@ -40,19 +40,16 @@ bool is_regular(const Tensor& tensor) {
   return matrix && layout_of(matrix_of(*matrix)).order != Order::strided;
 }
 
-void differentiate(const LinearGradArgs& args, const Tensor& grad_sums, Stream stream) {
+/// It also gives the bias its gradient.
+void compute_grad_sums(const LinearGradArgs& args, const Tensor& grad_sums, Stream stream) {
   const RowSlices slices({args.grad_out}, {&*args.pre_activation, &grad_sums});
+  const bool is_whole = slices.count() == 1;
   for (std::int64_t slice = 0; slice < slices.count(); ++slice) {
-    const Matrix grad_out = slices.matrix(args.grad_out, slice);
-    const kernels::DifferentiateParams params{.grad_out = typed_view(grad_out),
-                                              .sums = typed_view(slices.matrix(*args.pre_activation, slice)),
-                                              .grad_sums = typed_view(slices.matrix(grad_sums, slice)),
-                                              .rows = grad_out.rows,
-                                              .columns = grad_out.columns,
-                                              .activation = static_cast<kernels::Activation>(args.activation),
-                                              .gated = args.gated};
-    run_pointwise(params, grad_sums.device, stream);
+    differentiate({args.activation, args.gated}, slices.matrix(*args.pre_activation, slice),
+                  slices.matrix(args.grad_out, slice), slices.matrix(grad_sums, slice),
+                  is_whole ? args.grad_bias : std::nullopt, grad_sums.device, stream);
   }
+  if (args.grad_bias && !is_whole) sum_bias_gradient(matrix_of(*flattened(grad_sums)), *args.grad_bias, stream);
 }
 
 void compute_grad_x(const LinearGradArgs& args, const Tensor& grad_sums, Stream stream) {
@@ -90,7 +87,7 @@ void backward(const LinearGradArgs& args, Stream stream) {
   const bool is_grad_out = !is_nonlinear(args) && is_regular(args.grad_out);
   std::optional<Temporary> computed;
   if (is_nonlinear(args)) {
-    differentiate(args, computed.emplace(operands.like_sums(), dtype, stream).tensor(), stream);
+    compute_grad_sums(args, computed.emplace(operands.like_sums(), dtype, stream).tensor(), stream);
   } else if (!is_grad_out || (multiplies && args.grad_out.dtype != dtype)) {
     copy(args.grad_out, computed.emplace(args.grad_out, dtype, stream).tensor(), stream);
   }
@@ -98,7 +95,9 @@ void backward(const LinearGradArgs& args, Stream stream) {
 
   if (args.grad_x) compute_grad_x(args, grad_sums, stream);
   if (args.grad_weight) compute_grad_weight(args, grad_sums, stream);
-  if (args.grad_bias) sum_rows(*flattened(is_grad_out ? args.grad_out : grad_sums), *args.grad_bias, stream);
+  if (args.grad_bias && !is_nonlinear(args)) {
+    sum_bias_gradient(matrix_of(*flattened(is_grad_out ? args.grad_out : grad_sums)), *args.grad_bias, stream);
+  }
 }
 
 }  // namespace

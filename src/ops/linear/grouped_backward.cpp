@@ -49,12 +49,13 @@ void decode_columns(ScaledTensor weight, std::int64_t first, const Tensor& out, 
   run_pointwise(params, out.device, stream);
 }
 
-void compute_grad_x(const GroupedLinearGradArgs& args, const ScaledTensor& weight, const Tensor& grad_out,
+void compute_grad_x(const GroupedLinearGradArgs& args, const GroupedOperands& operands, const Tensor& grad_out,
                     Stream stream) {
+  const ScaledTensor& weight = operands.weight;
   const auto multiply = [&](const Tensor& matrices, const Tensor& out) {
     grouped_linear({.x = grad_out, .weight = transposed(matrices), .out = out, .groups = args.groups}, stream);
   };
-  fill_with_zeros(*args.grad_x, stream);
+  clear_padding(*args.grad_x, operands.groups, stream);
   if (weight.scaling == Scaling::none) {
     multiply(weight.values, *args.grad_x);
     return;
@@ -126,7 +127,7 @@ void backward(const GroupedLinearGradArgs& args, Stream stream) {
   if (args.grad_out.dtype != dtype)
     copy(args.grad_out, converted.emplace(args.grad_out, dtype, stream).tensor(), stream);
   const Tensor& grad_out = converted ? converted->tensor() : args.grad_out;
-  if (args.grad_x) compute_grad_x(args, operands.weight, grad_out, stream);
+  if (args.grad_x) compute_grad_x(args, operands, grad_out, stream);
   if (args.grad_weight) compute_grad_weight(operands, grad_out, *args.grad_weight, stream);
 }
 

@@ -38,8 +38,7 @@ Layout packed(DType dtype, bool transposed = false) {
 }
 
 Stacking stacking_of_weight(const LinearCall& call) {
-  const bool one = call.groups.kind == Grouping::none || call.groups.kind == Grouping::depth;
-  return {{.count = one ? 1 : call.groups.count}};
+  return {{.count = divides_rows(call.groups.kind) ? call.groups.count : 1}};
 }
 
 }  // namespace

@@ -132,9 +132,7 @@ std::vector<std::string> notes_on(const LinearProblem& problem) {
 
 double likely_rows(const LinearProblem& problem) {
   const auto groups = static_cast<double>(problem.groups);
-  if (problem.grouping == Grouping::none || problem.grouping == Grouping::depth) {
-    return groups * static_cast<double>(problem.m);
-  }
+  if (!divides_rows(problem.grouping)) return groups * static_cast<double>(problem.m);
   return groups * likely_span(problem);
 }
 
@@ -157,8 +155,7 @@ double likely_row_tiles(const LinearProblem& problem, int height) {
            tiles(std::min<std::int64_t>(problem.m, kernels::kSegmentRows), height);
   }
   const auto groups = static_cast<double>(problem.groups);
-  if (problem.grouping == Grouping::none || problem.grouping == Grouping::depth)
-    return groups * tiles(problem.m, height);
+  if (!divides_rows(problem.grouping)) return groups * tiles(problem.m, height);
   // A group's size is about normal, with its mean for variance. It has a second tile if it is longer than one, and so
   // on.
   const double mean = likely_span(problem);

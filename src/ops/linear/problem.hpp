@@ -19,6 +19,9 @@ inline constexpr std::array<std::string_view, 6> kActivationNames{"none", "gelu"
 
 using kernels::Grouping;
 inline constexpr std::array<std::string_view, 5> kGroupingNames{"none", "offsets", "counts", "segments", "depth"};
+[[nodiscard]] constexpr bool divides_rows(Grouping grouping) {
+  return grouping != Grouping::none && grouping != Grouping::depth;
+}
 
 /// The first `columns` of the output are rotated in heads.
 struct RotationCall {

@@ -1,10 +1,13 @@
 #include "ops/moe/routing.hpp"
 
+#include <optional>
 #include <string_view>
 
 #include "hardware/driver.hpp"
 #include "hardware/once.hpp"
 #include "ops/pointwise.hpp"
+#include "ops/row_slices.hpp"
+#include "ops/temporary.hpp"
 #include "ops/views.hpp"
 
 namespace warpfit::ops {
@@ -18,6 +21,7 @@ struct RoutingKernels {
   jit::Kernel tally;
   jit::Kernel gather;
   jit::Kernel combine;
+  jit::Kernel spread;
 };
 
 void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64_t threads, int ordinal,
@@ -27,11 +31,21 @@ void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64
   const hardware::ContextGuard context(ordinal);
   const RoutingKernels& kernels = loaded->get(ordinal, [&] {
     const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("routing", entry, ordinal); };
-    return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine")};
+    return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine"), load("warpfit_spread")};
   });
   jit::LaunchShape shape = looping_grid(threads, kernels::kRoutingThreads, ordinal);
   shape.dependent = true;
   (kernels.*kernel).launch(shape, params, stream);
+}
+
+void launch_combine(const Matrix& sorted, const kernels::Slot* slots, int choices, const Matrix& out, int device,
+                    Stream stream) {
+  const kernels::CombineParams params{typed_view(sorted), slots, choices, typed_view(out), out.rows, out.columns};
+  if (device == kHost) {
+    kernels::combine(params, {0, 1});
+    return;
+  }
+  launch(&RoutingKernels::combine, &params, out.rows * divide_up(out.columns, kernels::kQuad), device, stream);
 }
 
 kernels::View in_bytes(const Matrix& matrix) {
@@ -95,13 +109,34 @@ void Routing::gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const {
 }
 
 void Routing::combine(const Matrix& sorted, const Matrix& out) const {
-  const kernels::CombineParams params{typed_view(sorted), params_.slots, params_.choices,
-                                      typed_view(out),    out.rows,      out.columns};
-  if (device_ == kHost) {
-    kernels::combine(params, {0, 1});
-    return;
+  launch_combine(sorted, params_.slots, params_.choices, out, device_, stream_);
+}
+
+void spread(const Spreading& args, Stream stream) {
+  const kernels::SpreadParams params{.x = typed_view(matrix_of(args.x)),
+                                     .slots = static_cast<const kernels::Slot*>(args.slots.data),
+                                     .choices = static_cast<int>(args.slots.shape[1]),
+                                     .out = typed_view(matrix_of(args.out)),
+                                     .rows = args.rows ? typed_view(matrix_of(*args.rows)) : kernels::TypedView{},
+                                     .dots = args.rows ? static_cast<float*>(args.dots.data) : nullptr,
+                                     .pairs = args.out.shape[0],
+                                     .columns = args.out.shape[1]};
+  if (args.out.device == kHost) {
+    kernels::spread(params, {0, 1});
+  } else if (params.pairs > 0) {
+    launch(&RoutingKernels::spread, &params, params.pairs * kernels::kWarp, args.out.device, stream);
   }
-  launch(&RoutingKernels::combine, &params, out.rows * divide_up(out.columns, kernels::kQuad), device_, stream_);
+}
+
+void combine(const Tensor& rows, const Tensor& slots, const Tensor& out, Stream stream) {
+  if (is_empty(out)) return;
+  std::optional<Temporary> padded;
+  const Layout aligned{rows.dtype, Order::row_major, kernels::kVectorBytes};
+  if (layout_of(matrix_of(rows)) != aligned || columns_of(rows) % kernels::kQuad != 0) {
+    copy(rows, padded.emplace(rows, rows.dtype, stream).tensor(), stream);
+  }
+  launch_combine(matrix_of(padded ? padded->tensor() : rows), static_cast<const kernels::Slot*>(slots.data),
+                 static_cast<int>(slots.shape[1]), matrix_of(out), out.device, stream);
 }
 
 }  // namespace warpfit::ops

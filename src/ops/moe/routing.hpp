@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/built_in/routing.hpp"
 #include "ops/arena.hpp"
@@ -29,5 +30,17 @@ class Routing {
   int device_;
   Stream stream_;
 };
+
+/// A step of training. Here and in `combine`, `slots` is dense int32 `[tokens, choices, 2]`, and holds `Slot`s.
+struct Spreading {
+  Tensor x;
+  Tensor slots;
+  Tensor out;
+  std::optional<Tensor> rows;
+  Tensor dots;  ///< Dense FP32, and written only with `rows`.
+};
+
+void spread(const Spreading& args, Stream stream);
+void combine(const Tensor& rows, const Tensor& slots, const Tensor& out, Stream stream);
 
 }  // namespace warpfit::ops

@@ -25,7 +25,7 @@ class NormCandidate final : public planning::Candidate<NormCall> {
         estimated_us_(estimated_us(code, device, bytes_of(problem))) {}
 
   static std::optional<hardware::Refusal> why_not_vectors(const NormProblem& problem) {
-    const std::int64_t most = std::int64_t{kLargestNormTeam} * kVectorColumns * (is_backward(problem.kind) ? 2 : 4);
+    const std::int64_t most = std::int64_t{kLargestNormTeam} * kVectorColumns * most_pieces(problem);
     const bool aligned = std::ranges::all_of(problem.at, [](const auto& it) { return !it || has_vectors(*it); });
     if (aligned && problem.columns % kVectorColumns == 0 && problem.columns <= most) return std::nullopt;
     return hardware::Refusal{fmt::format("it takes 16-byte aligned rows of a multiple of 8 values, up to {}", most),
@@ -78,6 +78,16 @@ class NormCandidate final : public planning::Candidate<NormCall> {
   }
 
  private:
+  /// A backward pass also holds the gradients, and an FP32 total for each of the weight and the bias.
+  static int most_pieces(const NormProblem& problem) {
+    constexpr int kMostBytesHeld = 12;  // For each column.
+    int bytes = 0;
+    for (int slot = 0; slot < norm_slot::kCount; ++slot) {
+      if (problem.at[slot] && slot != norm_slot::kOut) bytes += size_of(problem.at[slot]->dtype);
+    }
+    return is_backward(problem.kind) && bytes > kMostBytesHeld ? 2 : 4;
+  }
+
   static double bytes_of(const NormProblem& problem) {
     using namespace norm_slot;
     double bytes = 0;

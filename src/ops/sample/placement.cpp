@@ -94,7 +94,7 @@ void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::e4m3) bits = kernels::to_e4m3(value);
   if (dtype == DType::e8m0) bits = kernels::to_e8m0(value);
   if (dtype == DType::e2m1x2) bits = static_cast<std::uint32_t>(value);
-  std::memcpy(element, &bits, size_of(dtype));
+  std::memcpy(element, &bits, std::min<std::size_t>(size_of(dtype), sizeof bits));
 }
 
 }  // namespace warpfit::ops

@@ -29,7 +29,7 @@ kernels::AttentionParams stage_params(const AttentionPlacement& placed, int spli
   kernels::AttentionParams params = params_of(placed.easy);
   add_function_words(placed.easy, params);
   params.splits = splits;
-  params.ticket = placed.ticket;
+  params.ticket = placed.tickets;
   if (placed.transposed_v) params.v = device_grid(*placed.transposed_v);
   if (const auto& gradients = placed.easy.gradients) {
     kernels::BackwardParams& backward = params.backward;
@@ -76,6 +76,17 @@ std::optional<hardware::Refusal> refuse_tensor_cores(const AttentionProblem& pro
     return hardware::Refusal{"it takes sequences of up to 2^30 rows", "split the call"};
   }
   return std::nullopt;
+}
+
+std::optional<AttentionProblem> without_tile_map(AttentionProblem problem) {
+  constexpr std::int64_t kLongest = 512;
+  if (problem.mask != MaskKind::boolean || problem.mask_mod || problem.blocks ||
+      std::max(problem.q_length, problem.kv_length) > kLongest) {
+    return std::nullopt;
+  }
+  problem.mask_bits = false;
+  problem.unmapped = true;
+  return problem;
 }
 
 CompiledAttention::CompiledAttention(const AttentionProblem& problem, Recipe recipe)
@@ -144,7 +155,7 @@ void CompiledAttention::add(Job job, const Pass& pass, double bytes) {
 }
 
 std::string CompiledAttention::passes_in_words() const {
-  std::string text;
+  std::string text = problem_.unmapped ? ", no tile map" : "";
   const auto mention = [&](Job job, std::string_view name, const Layout& layout) {
     if (!has(job)) return;
     const bool decodes =
@@ -161,7 +172,8 @@ std::string CompiledAttention::passes_in_words() const {
 double CompiledAttention::passes_us(const Device& device) const {
   constexpr double kDependentLaunchUs = 1.4;
   const auto jobs = std::ranges::count_if(pass_for_, [](const auto& pass) { return pass.has_value(); });
-  const auto maps = variant_of(problem_).mapped() ? std::ssize(recipe_.stages) : 0;
+  constexpr int kLaunchesPerMap = 2;  // It waits for several loads in a row.
+  const auto maps = variant_of(problem_).mapped() ? kLaunchesPerMap * std::ssize(recipe_.stages) : 0;
   const double launch_us = recipe_.features.has(Feature::dependent_launch) ? kDependentLaunchUs : planning::kLaunchUs;
   return (static_cast<double>(jobs + maps) * launch_us) +
          planning::roofline_us(device, {.bytes = pass_bytes_, .launches = 0});
@@ -219,6 +231,7 @@ void CompiledAttention::launch(const AttentionCall& call, std::span<const jit::K
   const std::span<const jit::Kernel> own = kernels.last(recipe_.stages.size());
   for (int stage = 0; stage < std::ssize(own); ++stage) {
     if (stage > 0 && recipe_.stages[stage] != recipe_.stages[stage - 1]) map_tiles(recipe_.stages[stage]);
+    if (placed.tickets != nullptr) params.ticket = placed.tickets + stage;
     launch_stage(stage, easy, params, own[stage], stream);
   }
 

@@ -52,6 +52,8 @@ struct Recipe {
 [[nodiscard]] bool needs_partial(const AttentionProblem& problem);
 /// What no tensor-core family can do.
 [[nodiscard]] std::optional<hardware::Refusal> refuse_tensor_cores(const AttentionProblem& problem);
+/// The same problem for kernels that visit every tile, if it is so short that mapping its mask may cost more.
+[[nodiscard]] std::optional<AttentionProblem> without_tile_map(AttentionProblem problem);
 
 /// A candidate made of a family's own kernels and whatever passes its problem needs.
 class CompiledAttention : public AttentionCandidate {
@@ -74,7 +76,8 @@ class CompiledAttention : public AttentionCandidate {
   [[nodiscard]] virtual jit::Source stage_source(int stage) const = 0;
   /// More than 1 only if results are `partial`.
   [[nodiscard]] virtual int splits(const AttentionCall& /*call*/) const { return 1; }
-  /// `call` and `params` both hold the easy tensors, and `params` the stage's tile map. `*params.ticket` is arbitrary.
+  /// `call` and `params` both hold the easy tensors, and `params` the stage's tile map. `*params.ticket` is 0 in a
+  /// backward call or with a tile map, and otherwise arbitrary.
   virtual void launch_stage(int stage, const AttentionCall& call, const kernels::AttentionParams& params,
                             const jit::Kernel& kernel, Stream stream) const = 0;
 

@@ -108,6 +108,7 @@ kernels::Variant variant_of(const AttentionProblem& problem) {
           .mask_mod = problem.mask_mod && !problem.mask_bits,
           .blocks = problem.blocks && !problem.mask_bits,
           .mask_bits = problem.mask_bits,
+          .unmapped = problem.unmapped,
           .dropout = problem.dropout,
           .trains_mask = problem.gradients && problem.gradients->mask,
           .trains_captured = problem.gradients && problem.gradients->captured};
@@ -120,9 +121,9 @@ std::string define_scoring(const AttentionProblem& problem) {
          fmt::format(
              "constexpr Variant kVariant{{.ragged = {}, .softcap = {}, .coarse = {}, .alibi = {}, .boolean_mask = {}, "
              ".additive_mask = {}, .mask_type = Type({}), .score_mod = {}, .mask_mod = {}, .blocks = {}, "
-             ".mask_bits = {}, .dropout = {}, .trains_mask = {}, .trains_captured = {}}};\n",
+             ".mask_bits = {}, .unmapped = {}, .dropout = {}, .trains_mask = {}, .trains_captured = {}}};\n",
              v.ragged, v.softcap, v.coarse, v.alibi, v.boolean_mask, v.additive_mask, static_cast<int>(v.mask_type),
-             v.score_mod, v.mask_mod, v.blocks, v.mask_bits, v.dropout, v.trains_mask, v.trains_captured);
+             v.score_mod, v.mask_mod, v.blocks, v.mask_bits, v.unmapped, v.dropout, v.trains_mask, v.trains_captured);
 }
 
 std::int64_t slots_of(const AttentionCall& call, const kernels::Tiling& tiling) {

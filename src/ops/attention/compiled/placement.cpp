@@ -60,6 +60,11 @@ void place_partial_gradients(Arena& arena, AttentionCall& call, const Recipe& re
   if (gradients.v) gradients.v = take_like(call.v);
 }
 
+kernels::u32* take_tickets(Arena& arena, const Recipe& recipe) {
+  if (!recipe.takes_ticket) return nullptr;
+  return static_cast<kernels::u32*>(arena.take_bytes(std::ssize(recipe.stages) * std::int64_t{sizeof(kernels::u32)}));
+}
+
 void place_rows(Arena& arena, AttentionPlacement& placed, const Recipe& recipe) {
   // A kernel's last tile may reach so far past the last row.
   constexpr std::int64_t kSpareRows = 256;
@@ -78,6 +83,7 @@ void place_rows(Arena& arena, AttentionPlacement& placed, const Recipe& recipe) 
 
   placed.sums = arena.take_bytes(0);
   const std::size_t before = arena.used();
+  placed.tickets = take_tickets(arena, recipe);
   if (gradients.q && recipe.sums_grad_q) backward.grad_q_sums = take_floats(backward.sum_columns);
   if (const auto& mask = gradients.mask) {
     gradients.mask = take_grid(arena, DType::fp32, mask->shape, round_up(mask->columns(), kernels::kOctet));
@@ -116,7 +122,7 @@ AttentionPlacement::AttentionPlacement(const AttentionCall& call, const Attentio
                                        int splits, void* workspace)
     : easy(call) {
   Arena arena(workspace);
-  if (recipe.takes_ticket) ticket = static_cast<kernels::u32*>(arena.take_bytes(sizeof(kernels::u32)));
+  if (!problem.gradients) tickets = take_tickets(arena, recipe);
   place_operand(arena, easy.q, problem.q, recipe.q_dtype, recipe);
   place_operand(arena, easy.k, problem.k, recipe.kv_dtype, recipe);
   place_operand(arena, easy.v, problem.v, recipe.kv_dtype, recipe);

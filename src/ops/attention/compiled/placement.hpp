@@ -35,7 +35,7 @@ struct AttentionPlacement {
   void* sums = nullptr;                ///< Those of the queries' and the mask's gradients, end to end.
   std::size_t sum_bytes = 0;
   void* tile_map = nullptr;  ///< The stages take turns with it.
-  kernels::u32* ticket = nullptr;
+  kernels::u32* tickets = nullptr;  ///< One for each stage. A backward call's lie among the sums.
   std::size_t bytes = 0;
 };
 

@@ -130,6 +130,7 @@ void launch_tile_map(const AttentionCall& call, const kernels::Tiling& tiling, b
                                  .block_keys = kernels::Divisor::of(std::max(params.blocks.keys, 1)),
                                  .map = params.map,
                                  .pair_bits = params.pair_bits,
+                                 .ticket = call.gradients ? nullptr : params.ticket,
                                  .tiling = tiling,
                                  .lines = static_cast<int>(lines),
                                  .groups = static_cast<int>(groups),

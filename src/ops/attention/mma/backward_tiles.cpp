@@ -27,7 +27,7 @@ int registers_of(const BackwardConfig& c, const kernels::Variant& v) {
   const int kept = ((c.keeps_depth() ? c.depth : 0) + (c.grad_v ? c.width : 0)) / c.team * c.warp_rows / kWarp;
   const int held = c.holds ? spread * c.warp_rows * c.width / c.team / (2 * kWarp) : 0;
   const int tiles = 2 + (v.softcap || v.score_mod ? 1 : 0) + (c.trains ? 1 : 0);
-  const bool reads_pairs = v.additive_mask || v.score_mod || v.mapped() || v.dropout;
+  const bool reads_pairs = v.additive_mask || v.score_mod || v.masks() || v.dropout;
   return kept + held + (tiles * c.warp_rows * c.chunk / kWarp) + c.waiting_registers() + (spread * 16) + 30 +
          (reads_pairs ? 16 : 0) + (v.ragged ? 8 : 0);
 }

@@ -18,7 +18,9 @@ AttentionOffer offer(const AttentionProblem& problem, const Device& device) {
         fmt::format("{} lacks bf16_tensor_cores, and fp16 cannot hold every bf16 value", device.name), "use fp16"};
   }
   planning::Candidates<AttentionCall> candidates;
-  (problem.gradients ? mma::add_backward_candidates : mma::add_forward_candidates)(problem, device, candidates);
+  const auto add = problem.gradients ? mma::add_backward_candidates : mma::add_forward_candidates;
+  add(problem, device, candidates);
+  if (const auto unmapped = without_tile_map(problem)) add(*unmapped, device, candidates);
   if (candidates.empty())
     return hardware::Refusal{"none of its tiles fits this GPU's shared memory", "use smaller heads"};
   return candidates;

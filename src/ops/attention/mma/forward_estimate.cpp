@@ -47,7 +47,7 @@ Cycles tile_cycles(const ForwardConfig& c, bool from_memory, const AttentionProb
   const double fill_factor = c.copies_async() ? 0.44 : 2.5;
   const double moving = ((kFragmentFactor * warps * read * bytes_of(c.multiplied)) + (fill_factor * c.buffer_bytes())) /
                         kSharedBytesPerCycle;
-  const double per_pair = 6.4 + (variant.modifies() ? 4 : 0) + (variant.dropout ? 16 : 0);
+  const double per_pair = 6.4 + (variant.modifies() ? 4 : 0) + (variant.unmapped ? 6 : 0) + (variant.dropout ? 16 : 0);
   const int decoding = c.kv == c.multiplied ? 0 : 2 * c.keys * (c.depth + c.width);
   const double arithmetic = (((pairs * per_pair) + decoding) / kLanesPerCycle) + (warps * kWarpCycles);
   const double serial = ((products + arithmetic) * std::max(1.0, kSchedulers / warps)) + (kExposedShare * moving) +

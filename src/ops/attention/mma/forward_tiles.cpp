@@ -66,7 +66,7 @@ int registers_of(const ForwardConfig& c, const AttentionProblem& p) {
   const int staged_columns = c.stages == 1 ? std::max(c.depth, c.width) : c.depth + c.width;
   const int staged = c.copies_async() ? 0 : c.keys * staged_columns * bytes_of(c.kv) / (4 * c.threads());
   const bool reads_pairs =
-      variant.additive_mask || variant.score_mod || (variant.mapped() && !variant.mask_bits) || variant.dropout;
+      variant.additive_mask || variant.score_mod || (variant.masks() && !variant.mask_bits) || variant.dropout;
   const int addresses = 20 + (6 * lines) + std::min(staged / 2, 12) + (c.paged ? 8 + (staged / 4) : 0);
   const int fragments = (spread * 4 * lines) + (c.has.fp8_mma && c.width > 128 ? 32 : 0);
   // Between the half steps of the second tensor cores, ptxas keeps copies of the widest sums.

@@ -178,15 +178,12 @@ int splits_for(const AttentionProblem& problem, const Device& device) {
 
 }  // namespace
 
-AttentionOffer backward_candidates(const AttentionProblem& problem, const Device& device) {
-  if (std::max(problem.head_size, problem.value_size) > 256) {
-    return hardware::Refusal{"its backward pass holds head sizes of up to 256 in registers", "use the mma family"};
-  }
+void add_backward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates) {
   const int splits = splits_for(problem, device);
-  planning::Candidates<AttentionCall> candidates;
   for (const Passes& way : divisions(problem)) {
     Passes last;
     for (const int longest : {128, 64}) {
+      if (longest > 64 && problem.unmapped) continue;  // Reading the mask would spill.
       Passes passes;
       for (const WgmmaBackwardConfig& pass : way) {
         if (const auto fit = fitted(pass, longest, device)) passes.push_back(*fit);
@@ -203,7 +200,6 @@ AttentionOffer backward_candidates(const AttentionProblem& problem, const Device
       if (splits > 1 && way.front().keys_outside) add(splits);
     }
   }
-  return candidates;
 }
 
 }  // namespace warpfit::ops::wgmma

@@ -4,7 +4,7 @@
 
 namespace warpfit::ops::wgmma {
 
-[[nodiscard]] AttentionOffer forward_candidates(const AttentionProblem& problem, const Device& device);
-[[nodiscard]] AttentionOffer backward_candidates(const AttentionProblem& problem, const Device& device);
+void add_forward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates);
+void add_backward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates);
 
 }  // namespace warpfit::ops::wgmma

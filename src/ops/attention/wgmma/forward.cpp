@@ -110,7 +110,7 @@ bool fits_registers(const WgmmaForwardConfig& c, const kernels::Variant& variant
   const int scores = (c.keys / 2) + (c.keys * kernels::bytes_of(c.input) / 8);
   const int queries = c.q_in_registers ? c.depth * kernels::bytes_of(c.input) / 8 : 0;
   const int rest =
-      28 + (variant.additive_mask || variant.score_mod || variant.dropout || (variant.mapped() && !variant.mask_bits)
+      28 + (variant.additive_mask || variant.score_mod || variant.dropout || (variant.masks() && !variant.mask_bits)
                 ? 8
                 : 0);
   return sums + scores + queries + rest <= (c.consumers == 3 ? 160 : 232) + (c.is_fp8() ? 12 : 0);
@@ -134,21 +134,18 @@ int splits_for(const WgmmaForwardConfig& c, const AttentionProblem& problem, con
 
 }  // namespace
 
-AttentionOffer forward_candidates(const AttentionProblem& problem, const Device& device) {
+void add_forward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates) {
   // Warpgroups and keys.
   constexpr std::array<std::pair<int, int>, 8> kTiles{
       {{2, 128}, {3, 128}, {3, 96}, {2, 96}, {2, 80}, {2, 64}, {1, 64}, {1, 32}}};
-  if (problem.page_size % 8 != 0) {
-    return hardware::Refusal{"the copy engine moves pages in pieces of 8 keys", "use pages of a multiple of 8 keys"};
-  }
   const kernels::Variant variant = variant_of(problem);
-  planning::Candidates<AttentionCall> candidates;
+  const std::size_t before = candidates.size();
   for (const auto& [consumers, keys] : kTiles) {
     WgmmaForwardConfig c = base_config(problem);
     c.consumers = consumers;
     c.keys = keys;
     c.page_rows = problem.page_size > 0 ? std::gcd(static_cast<int>(problem.page_size), keys) : 0;
-    if ((c.is_fp8() && keys != kernels::kRowBytes) || (keys == 32 && !candidates.empty())) continue;
+    if ((c.is_fp8() && keys != kernels::kRowBytes) || (keys == 32 && candidates.size() > before)) continue;
     // Queries in registers spare shared memory's bandwidth.
     c.q_in_registers = !c.is_fp8();
     if (!fits_registers(c, variant)) c.q_in_registers = false;
@@ -160,7 +157,6 @@ AttentionOffer forward_candidates(const AttentionProblem& problem, const Device&
       candidates.push_back(std::make_shared<ForwardCandidate>(problem, c, splits, device));
     }
   }
-  return candidates;
 }
 
 }  // namespace warpfit::ops::wgmma

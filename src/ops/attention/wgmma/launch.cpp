@@ -4,9 +4,9 @@
 #include <array>
 #include <limits>
 
-#include "hardware/driver.hpp"
 #include "ops/attention/compiled/params.hpp"
 #include "ops/compiled/tensor_map.hpp"
+#include "ops/pointwise.hpp"
 #include "ops/tensor.hpp"
 #include "warpfit/error.hpp"
 
@@ -99,15 +99,13 @@ kernels::TensorMap statistics_map(const kernels::BackwardParams& backward, std::
 void launch_jobs(const AttentionCall& call, const JobShape& shape, kernels::WgmmaAttentionParams& params,
                  const jit::Kernel& kernel, Stream stream) {
   params.order = order_of(call, shape);
-  if (params.order.by_ticket) {
-    hardware::check(hardware::driver().cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(params.call.ticket), 0, 1,
-                                                        static_cast<CUstream>(stream)),
-                    "clearing the count of jobs");
+  if (params.order.by_ticket && !call.gradients && params.call.map.words == nullptr) {
+    clear_word(params.call.ticket, call.device, stream);
   }
   kernel.launch({.grid = {std::min<unsigned>(params.order.jobs, shape.sms), 1, 1},
                  .threads = shape.threads,
                  .shared_bytes = shape.shared_bytes,
-                 .dependent = !params.order.by_ticket},
+                 .dependent = true},
                 &params, stream);
 }
 

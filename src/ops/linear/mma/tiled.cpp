@@ -163,7 +163,7 @@ void add_sliced_tiles(const LinearProblem& problem, const Device& device,
 void add_tiled_candidates(const LinearProblem& problem, const Device& device,
                           planning::Candidates<LinearCall>& candidates) {
   constexpr double kFewRows = 32;
-  const bool by_rows = problem.grouping != Grouping::none && problem.grouping != Grouping::depth;
+  const bool by_rows = divides_rows(problem.grouping);
   if (by_rows || problem.weight.microscaled()) add_sliced_tiles(problem, device, candidates);
   if (problem.weight.microscaled() || (by_rows && rows_to_cover(problem) <= kFewRows)) return;
   for (const Tile& tile : problem.weight.quantized() ? std::span<const Tile>(kScaledTiles) : kPlainTiles) {

@@ -97,7 +97,8 @@ double estimate_us(const PersistentConfig& c, const LinearProblem& p, const Devi
   const double exposed =
       c.teamwork == kernels::Teamwork::tiles ? 0 : (store * (c.deferred_store ? kDeferredShare : 1)) + activation;
 
-  const double sm_us = to_us((waves * count(p.k, c.depth()) * block) + ((waves - 1) * exposed), device);
+  const double blocks = c.by_depth ? std::max((likely_depth(p) / c.depth()) + 0.5, 1.0) : count(p.k, c.depth());
+  const double sm_us = to_us((waves * blocks * block) + ((waves - 1) * exposed), device);
   const bool crowded = 2 * std::min(tiles, resident) * c.cluster() > device.sms;
   return kLaunchUs + (crowded ? kNoRoomUs : 0) + to_us(store + activation, device) +
          streams_us(sm_us, traffic, p, device);

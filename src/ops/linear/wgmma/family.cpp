@@ -8,13 +8,10 @@ namespace warpfit::ops {
 namespace {
 
 LinearOffer offer(const LinearProblem& problem, const Device& device) {
-  if (problem.grouping == Grouping::depth) {
-    return hardware::Refusal{"its groups cannot divide K, as a weight's gradient needs", "none needed: mma does"};
-  }
   if (auto refusal = refuse_tensor_cores(problem)) return *std::move(refusal);
   planning::Candidates<LinearCall> candidates;
   wgmma::add_persistent_candidates(problem, device, candidates);
-  wgmma::add_split_candidates(problem, device, candidates);
+  if (problem.grouping != Grouping::depth) wgmma::add_split_candidates(problem, device, candidates);
   if (candidates.empty()) return hardware::Refusal{"fp16 cannot hold an E8M0 scale", "use bf16"};
   return candidates;
 }

@@ -29,7 +29,7 @@ kernels::TensorMap map_for(const LinearCall& call, const Matrix& matrix, int box
 
 Matrix typical_out(const LinearCall& call) {
   Matrix out = call.out;
-  if (call.groups.kind != Grouping::none) out.rows = std::clamp<std::int64_t>(call.expected_rows, 1, out.rows);
+  if (divides_rows(call.groups.kind)) out.rows = std::clamp<std::int64_t>(call.expected_rows, 1, out.rows);
   return out;
 }
 

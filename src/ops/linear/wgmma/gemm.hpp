@@ -32,7 +32,7 @@ template <class Config>
 [[nodiscard]] Matrix typical_out(const LinearCall& call);
 /// The rows that one matrix of the weight meets.
 [[nodiscard]] inline std::int64_t rows_per_weight(const LinearProblem& problem) {
-  return problem.grouping == Grouping::none ? problem.m : problem.group_rows;
+  return divides_rows(problem.grouping) ? problem.group_rows : problem.m;
 }
 
 }  // namespace warpfit::ops::wgmma

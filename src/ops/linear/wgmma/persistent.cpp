@@ -25,11 +25,12 @@ std::string literal(const PersistentConfig& c) {
       "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .width = {}, .cluster_rows = {}, "
       ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
       ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
-      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}, .rotated_head = {}}}",
+      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}, .rotated_head = {}, "
+      ".by_depth = {}}}",
       ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.width, c.cluster_rows, c.cluster_columns,
       c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
       static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, ops::literal(c.epilogue),
-      c.rotated_head);
+      c.rotated_head, c.by_depth);
 }
 
 class PersistentCandidate final : public GemmCandidate {
@@ -54,13 +55,14 @@ class PersistentCandidate final : public GemmCandidate {
  private:
   [[nodiscard]] jit::Source gemm_source() const override {
     const PersistentConfig& c = config_;
+    const std::string_view grouped = c.by_depth ? "Depth" : "Grouped";
+    const std::string_view schedule = c.epilogue.grouped ? grouped : "Dense";
     return source_of(
         {.entry = "warpfit_persistent_gemm",
          .header = "kernels/gemm/persistent/kernel.cuh",
          .definitions = define_wgmma({c.input, c.mma_width(), false, c.x_transposed, c.weight_transposed}) +
                         fmt::format("constexpr PersistentConfig kConfig{};", literal(c)),
-         .kernel = c.epilogue.grouped ? "PersistentGemm<kConfig, Mma, GroupedSchedule<kConfig>>"
-                                      : "PersistentGemm<kConfig, Mma>",
+         .kernel = fmt::format("PersistentGemm<kConfig, Mma, {}Schedule<kConfig>>", schedule),
          .params = "PersistentParams",
          .threads = c.threads(),
          .instructions = {"wgmma.mma_async", "cp.async.bulk.tensor", "griddepcontrol.wait"}});
@@ -78,8 +80,9 @@ class PersistentCandidate final : public GemmCandidate {
         .weight_scales = scales_of(call.weight),
         .raster = raster_of(typical_out(call), rows, c.out_width() * c.cluster_columns,
                             static_cast<double>(c.width * c.cluster_columns) / rows, clusters_),
+        .depth = static_cast<int>(call.x.values.columns),
         .k_blocks = k_blocks,
-        .prefetch_blocks = std::min(k_blocks, 2),
+        .prefetch_blocks = std::min(k_blocks, getenv("KP") ? atoi(getenv("KP")) : 2), // KNOB
         .groups = call.groups};
     if (c.is_fp8()) params.x_scales = map_for(call, transposed(call.x.scales), 1, c.x_scale_rows());
     if (c.rotated_head > 0) {
@@ -92,8 +95,8 @@ class PersistentCandidate final : public GemmCandidate {
       params.out = map_for(call, call.out, kernels::kChunkRows, kernels::kChunkColumns);
       if (tail != 0) params.out_tail = map_for(call, call.out, kernels::kChunkRows, tail);
     }
-    const auto clusters =
-        static_cast<unsigned>(std::min<std::int64_t>(clusters_, most_row_tiles(call, rows) * params.raster.columns));
+    const std::int64_t tiles = most_row_tiles(call, rows) * params.raster.columns;
+    const auto clusters = static_cast<unsigned>(std::min<std::int64_t>(clusters_, tiles));
     kernel.launch({.grid = {clusters * c.cluster(), 1, 1},
                    .threads = c.threads(),
                    .shared_bytes = c.shared_bytes(),
@@ -146,7 +149,8 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
           .scales_columns = problem.weight.scaling == Scaling::per_row,
           .store = store_for(problem),
           .paired_residual = problem.residual && is_paired(*problem.residual, problem),
-          .rotated_head = problem.rotation ? static_cast<int>(problem.rotation->head_size) : 0};
+          .rotated_head = problem.rotation ? static_cast<int>(problem.rotation->head_size) : 0,
+          .by_depth = problem.grouping == Grouping::depth};
 }
 
 bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 128 * kernels::kWarpgroup; }
@@ -207,7 +211,7 @@ void add_persistent_candidates(const LinearProblem& given, const Device& device,
   constexpr std::int64_t kMostDecodedValues = std::int64_t{1} << 28;
   const OperandPasses passes(
       given,
-      {.transposed_x = given.grouping == Grouping::none,
+      {.transposed_x = !divides_rows(given.grouping),
        .transposed_weight = halves_are_aligned(given),
        .partial_vectors = true,
        .decoded_weight = rows_per_weight(given) > 128 && given.groups * given.n <= kMostDecodedValues / given.k},
@@ -215,7 +219,7 @@ void add_persistent_candidates(const LinearProblem& given, const Device& device,
   const LinearProblem& problem = given.weight.microscaled() ? passes.problem() : given;
   const bool fp8 = problem.weight.quantized();
   // Its boxes would be mostly rows that are filled in, which is slow.
-  if (problem.grouping != Grouping::none && problem.m < kernels::kMmaRows) return;
+  if (divides_rows(problem.grouping) && problem.m < kernels::kMmaRows) return;
   // Decoding the weight, and scaling each of its rows along K, are cheap only with the weight on wgmma's left.
   if (fp8 && !problem.x.quantized() && !problem.quantize_input) return;
   if (problem.weight.scaling == Scaling::block_1x128) return;
