@@ -80,8 +80,18 @@ TEST_F(Images, TheTilesForAwkwardRowCountsCompileCleanly) {
   kernels.expect_clean();
 }
 
+TEST_F(Images, TheTilesThatHoldAResidualCompileCleanly) {
+  Kernels kernels(ops::wgmma_linear(), hopper());
+  LinearProblem problem = product(4096, {kBf16}, {kBf16});
+  problem.bias = problem.residual = kBf16;
+  kernels.add(problem, "(128x128 ping-pong|192x128|64x128), cluster 2x1");
+  problem.m = 192;
+  kernels.add(problem, "(64x256|192x80) ping-pong, cluster 1x2");
+  kernels.expect_clean();
+}
+
 TEST_F(Images, TheTilesWithTheFewestSpareRegistersTakeEveryEpilogueAndLayout) {
-  const std::string tightest = "(128x256|128x192 ping-pong|256x144), cluster 2x1|split (16x192|128x128),";
+  const std::string tightest = "(128x256|128x192 ping-pong|256x144|192x192), cluster 2x1|split (16x192|128x128),";
   Kernels kernels(ops::wgmma_linear(), hopper());
   for (const LinearProblem& plain : {product(4096, {kBf16}, {kBf16}), product(16, {kBf16}, kBlocks)}) {
     for (const LinearProblem& problem : with_each_epilogue(plain)) kernels.add(problem, tightest);
@@ -217,7 +227,7 @@ TEST_F(Images, TheTilesForAGroupedWeightsGradientCompileCleanly) {
   problem.groups = 8;
   problem.group_rows = 512;
   Kernels kernels(ops::wgmma_linear(), hopper());
-  kernels.add(problem, "(128x256|256x128|128x192 ping-pong|64x64), cluster 2x1");
+  kernels.add(problem, "(128x256|256x128|128x192 ping-pong|192x192|64x64), cluster 2x1");
   kernels.expect_clean();
 }
 

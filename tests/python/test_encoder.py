@@ -219,6 +219,17 @@ def test_a_removed_hook_gives_the_fast_path_back():
     assert ran_fused()
 
 
+def test_hooks_that_come_after_warm_calls_run_once():
+    model, _ = pair("ModernBert")
+    inputs = batch([10, 4], 10)
+    model(**inputs), model(**inputs)
+    seen = []
+    model.embeddings.norm.register_forward_hook(lambda *_: seen.append("embeddings"))
+    first_layer(model).mlp.register_forward_hook(lambda *_: seen.append("layer"))
+    model(**inputs)
+    assert seen == ["embeddings", "layer"]
+
+
 def test_fewer_and_more_layers():
     model, stock = pair("ModernBert")
     inputs = batch([10, 4], 10)

@@ -12,9 +12,9 @@ enum class Store : u8 {
   elements,  ///< The same for anything else.
 };
 
-/// What the two consumer warpgroups divide between them.
+/// What the consumer warpgroups divide between them.
 enum class Teamwork : u8 {
-  rows,    ///< Each tile's rows.
+  rows,    ///< Each tile's rows. Only here can there be three of them.
   tiles,   ///< Whole tiles, taking turns on the tensor cores ("ping-pong"), which hides a long epilogue.
   blocks,  ///< Each tile's blocks of K. A lone consumer of a small FP8 tile would mostly wait for its own products.
   none,    ///< There is only one.
@@ -23,7 +23,7 @@ enum class Teamwork : u8 {
 // Named barriers. Turns and columns have one for each consumer.
 inline constexpr int kTurnBarriers = 1;
 inline constexpr int kColumnBarriers = 3;
-inline constexpr int kHandoverBarrier = 5;
+inline constexpr int kHandoverBarrier = 6;
 
 /// A consumer warp stages its output 16 rows by 64 columns at a time.
 inline constexpr int kChunkRows = 16;
@@ -37,6 +37,7 @@ struct PersistentConfig {
   Type input = Type::bf16;
   Teamwork teamwork = Teamwork::rows;
   int group_rows = 64;      ///< Rows of x that each consumer takes.
+  int row_groups = 2;       ///< The consumers, if they divide the rows.
   int width = 128;          ///< Rows of the weight in a tile.
   int cluster_rows = 1;     ///< Blocks one above the other, which share the weight's tile: 1 or 2.
   int cluster_columns = 1;  ///< Blocks side by side, which share x's.
@@ -51,6 +52,7 @@ struct PersistentConfig {
   int chunk_buffers = 1;         ///< For each consumer warp.
   bool deferred_store = false;   ///< A tile waits in registers, and leaves during the next tile's products.
   bool paired_residual = false;  ///< Two neighbouring residuals are one aligned access.
+  bool holds_residual = false;   ///< It comes to registers during the tile's products.
   EpilogueConfig epilogue{};
   int rotated_head = 0;  ///< The size of the heads that it rotates, whole chunks that divide the width; 0 for none.
   bool by_depth = false;  ///< The groups divide K, as a weight's gradient needs. Both operands are transposed.
@@ -59,8 +61,10 @@ struct PersistentConfig {
   [[nodiscard]] constexpr bool by_rows() const { return epilogue.grouped && !by_depth; }
   [[nodiscard]] constexpr bool stages_output() const { return store == Store::boxes || store == Store::rows; }
   [[nodiscard]] constexpr int depth() const { return kRowBytes / bytes_of(input); }
-  [[nodiscard]] constexpr int consumers() const { return teamwork == Teamwork::none ? 1 : 2; }
-  [[nodiscard]] constexpr int groups_per_tile() const { return teamwork == Teamwork::rows ? 2 : 1; }
+  [[nodiscard]] constexpr int groups_per_tile() const { return teamwork == Teamwork::rows ? row_groups : 1; }
+  [[nodiscard]] constexpr int consumers() const {
+    return teamwork == Teamwork::tiles || teamwork == Teamwork::blocks ? 2 : groups_per_tile();
+  }
   [[nodiscard]] constexpr int height() const { return group_rows * groups_per_tile(); }
   [[nodiscard]] constexpr int out_width() const { return epilogue.gated ? width / 2 : width; }
   [[nodiscard]] constexpr int chunks() const { return ceil_div(out_width(), kChunkColumns) * group_rows / kMmaRows; }

@@ -32,7 +32,7 @@ class PersistentGemm {
   static constexpr int kConsumerWarps = 4 * C.consumers();
   static constexpr int kGroupsPerTile = C.groups_per_tile();
   static constexpr int kProducerRegisters = C.is_fp8() ? 40 : 24;
-  static constexpr int kConsumerRegisters = C.is_fp8() ? 232 : 240;
+  static constexpr int kConsumerRegisters = C.consumers() == 3 ? 160 : (504 - kProducerRegisters) / 2;
   static constexpr bool kPingPong = C.teamwork == Teamwork::tiles;
 
   __device__ __forceinline__ static PersistentPipeline<C> ring() {

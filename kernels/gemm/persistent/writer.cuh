@@ -20,9 +20,10 @@ class Writer {
   __device__ __forceinline__ void begin_tile(Origin origin) {
     origin_ = origin;
     block_ = 0;
-    if constexpr (kE.has_residual && !kHoldsResidual) {
 #pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) prefetch_residual(chunk);
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if constexpr (kE.has_residual && !kHoldsResidual) prefetch_residual(chunk);
+      if constexpr (kHoldsResidual && !C.deferred_store) hold_residual(chunk);
     }
     if constexpr (kRotates && !C.deferred_store) Rotation<C>::load(held_, params_, origin_);
   }
@@ -70,7 +71,7 @@ class Writer {
   static constexpr int kChunksAcross = ceil_div(kOutWidth, kChunkColumns);
   static constexpr int kChunks = C.chunks();
   static constexpr bool kStaged = C.stages_output();
-  static constexpr bool kHoldsResidual = C.deferred_store && C.paired_residual && kBytes<kE.residual> == 2;
+  static constexpr bool kHoldsResidual = C.holds_residual;
   static constexpr bool kRotates = C.rotated_head > 0;
   static constexpr int kAngleChunks = ceil_div(C.angle_words(), kPairsPerChunk);
   static constexpr int kHeldChunks = kAngleChunks > kChunks ? kAngleChunks : kChunks;
@@ -106,12 +107,15 @@ class Writer {
     }
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (chunk != kChunks - blocks_left) continue;
-      const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
+      if (chunk == kChunks - blocks_left) hold_residual(chunk);
+    }
+  }
+
+  __device__ __forceinline__ void hold_residual(int chunk) {
+    const Residual residual(bounds_.residual, bounds_, corner(origin_, chunk));
 #pragma unroll
-      for (int i = 0; i < kPairsPerChunk; ++i) {
-        if (4 * i < columns(chunk)) held_[chunk][i] = residual.load_word(i);
-      }
+    for (int i = 0; i < kPairsPerChunk; ++i) {
+      if (4 * i < columns(chunk)) held_[chunk][i] = residual.load_word(i);
     }
   }
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..._dispatch import is_direct, unobserved
-from ..modules import Extension, has_global_hooks
+from ..modules import Extension, has_global_hooks, is_hooked
 from ..registry import AUTOCAST_NAMES, NAME
 from .bert import BertLayers
 from .modernbert import ModernBertLayers
@@ -75,27 +75,49 @@ class FastEncoder(Extension):
         if (ids is None) == (embeds is None) or not is_direct(tokens, mask, positions):
             return None
         with unobserved(True):
-            runner = self._runner_for(tokens, tokens.dim() - (ids is None), mask, positions, options)
-        if runner is None:
-            return None
+            if not self._covers(tokens, tokens.dim() - (ids is None), mask, positions, options):
+                return None
+            # Checking every module takes as long as a few layers, so a model that passed is checked while they run.
+            runner: Runner | None = vars(self).get(_RUNNER)
+            is_presumed = runner is not None and self._may_try(runner)
+            if runner is None or not is_presumed:
+                runner = self.warpfit_runner()
+                runner.served_last_call = runner.refusal is None and not runner.drops and not runner.watch.finds_hooks()
+                if not runner.served_last_call:
+                    return None
+            runner.prepare()
+        result = self._run(runner, given, mask, has_pooler)
+        with unobserved(True):
+            if not is_presumed or (runner.watch.holds() and not runner.watch.finds_hooks()):
+                return result
+        runner.served_last_call = False
+        return self._encode(given, mask, options, has_pooler)
+
+    def _may_try(self, runner: Runner) -> bool:
+        """Whether a pass whose result may be thrown away is safe, and would leave no trace."""
+        embeddings: Any = self._modules["embeddings"]
+        has_effects = any(module.training or is_hooked(module) for module in embeddings.modules())
+        return runner.served_last_call and not has_effects and runner.watch.tensors_stay()
+
+    def _run(self, runner: Runner, given: dict[str, Any], mask: Any, has_pooler: bool) -> tuple[Any, bool] | None:
         x = self._embed(given)
         if not is_direct(x):
             return None
         with unobserved(True):
-            if x.requires_grad or (x.dtype, x.device) != (runner.dtype, runner.device):
+            if x.requires_grad or (x.dtype, x.device, x.shape[-1]) != (runner.dtype, runner.device, runner.width):
                 return None
             reads_first = has_pooler or self.warpfit_head_reads_padding
-            return runner.run(x.contiguous(), mask, positions, reads_first, self.warpfit_head_reads_all)
+            return runner.run(x.contiguous(), mask, given["position_ids"], reads_first, self.warpfit_head_reads_all)
 
     def _embed(self, given: dict[str, Any]) -> Tensor:
         x: Tensor = self._modules["embeddings"](**given)  # type: ignore[misc]
         return x
 
-    def _runner_for(
+    def _covers(
         self, tokens: Tensor, axes: int, mask: Tensor | None, positions: Tensor | None, options: dict[str, Any]
-    ) -> Runner | None:
+    ) -> bool:
         shape = tokens.shape[:2]
-        if (
+        return not (
             axes != 2
             or 0 in shape
             or (mask is not None and (mask.shape != shape or mask.requires_grad))
@@ -106,13 +128,7 @@ class FastEncoder(Extension):
             or has_global_hooks()
             or "_is_replica" in vars(self)  # DataParallel makes one for each call.
             or not _are_plain(options, self.config)
-        ):
-            return None
-        runner = self.warpfit_runner()
-        if runner.refusal is not None or runner.drops or runner.watch.finds_hooks():
-            return None
-        runner.prepare()
-        return runner
+        )
 
     def _cleared(self, hidden: Tensor, mask: Any) -> Tensor:
         """With zeros at padded positions."""
@@ -205,11 +221,11 @@ class FastBert(FastEncoder):
             output = BaseModelOutputWithPoolingAndCrossAttentions(last_hidden_state=hidden, pooler_output=pooled)
         return self._finished(output, None if is_clear else attention_mask, return_dict)
 
-    def _runner_for(
+    def _covers(
         self, tokens: Tensor, axes: int, mask: Tensor | None, positions: Tensor | None, options: dict[str, Any]
-    ) -> Runner | None:
+    ) -> bool:
         # In later versions of transformers, positions that start again separate sequences, unless there is a mask.
         make_masks: Any = self._create_attention_masks
         if positions is not None and mask is None and "position_ids" in signature(make_masks).parameters:
-            return None
-        return super()._runner_for(tokens, axes, mask, positions, options)
+            return False
+        return super()._covers(tokens, axes, mask, positions, options)

@@ -45,6 +45,7 @@ class Runner:
     def __init__(self, read_layers: Callable[[Any, Reader], Layers], model: Any, heads: Sequence[LinearShape]) -> None:
         self.watch = Watch()
         self.refusal: str | None = None
+        self.served_last_call = False
         read = Reader(self.watch)
         try:
             self._layers = read_layers(model, read)
@@ -55,12 +56,12 @@ class Runner:
             return
         ((self.dtype, self.device),) = read.kinds
         self.drops = read.drops
-        self._width: int = model.config.hidden_size
+        self.width: int = model.config.hidden_size
         self._heads = heads
         self._compiled_in: set[str] = set()
         self._graphs: Graphs | None = None
         if self.device.type == "cuda" and graph_policy() != "off":
-            rows_bytes, index_bytes = MOST_GRAPH_ROWS * self._width * self.dtype.itemsize, (MOST_GRAPH_ROWS + 1) * 8
+            rows_bytes, index_bytes = MOST_GRAPH_ROWS * self.width * self.dtype.itemsize, (MOST_GRAPH_ROWS + 1) * 8
             self._graphs = Graphs(self.device, (rows_bytes, index_bytes, index_bytes))
 
     def prepare(self) -> None:
@@ -163,7 +164,7 @@ class Runner:
 
     def _make_each_call(self) -> None:
         batch, length = 2, 1024
-        x = torch.empty((batch, length, self._width), dtype=self.dtype, device=self.device)
+        x = torch.empty((batch, length, self.width), dtype=self.dtype, device=self.device)
         self._whole(None, x, None)
         self._padded(x, x.new_ones((batch, length), dtype=torch.bool))
         for n, k, has_bias in self._heads:

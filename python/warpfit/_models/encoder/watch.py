@@ -62,8 +62,12 @@ class Watch:
         return (
             all(map(is_, map(dict.get, self._tables, self._keys), self._values))
             and list(map(type, self._modules)) == self._types
-            and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
+            and self.tensors_stay()
         )
+
+    def tensors_stay(self) -> bool:
+        """Whether a graph may still read them."""
+        return list(map(Tensor.data_ptr, self._tensors)) == self._addresses
 
     def finds_hooks(self) -> bool:
         """Whether any of the modules has hooks, or a `forward` of its own. Backward hooks do not matter here."""

@@ -36,7 +36,7 @@ double step_cycles(const BackwardConfig& c, int blocks, const AttentionProblem& 
       ((pairs * read * (c.has.load_matrix ? 2 : 4)) + (2.0 * c.team * c.warps() * c.exchange_bytes()) +
        ((c.has.async_copy ? 1.5 : 3) * c.stage_bytes())) /
       kSharedBytesPerCycle;
-  const double per_pair = 8 + when(variant.modifies(), 6) + when(variant.unmapped, 6) + when(variant.dropout, 20) + when(c.trains, 60);
+  const double per_pair = 8 + when(variant.modifies(), 6) + when(variant.unmapped, 12) + when(variant.dropout, 20) + when(c.trains, 60);
   const double arithmetic =
       (pairs * c.team * per_pair / kLanesPerCycle) + (c.warps() * kWarpInstructions / kSchedulers);
   const double traffic = (c.stage_bytes() + when(c.adds_grad_q(), 4.0 * c.inner * c.depth)) / kL2BytesPerCycle;
@@ -64,7 +64,7 @@ int splits_of(const BackwardKernel& kernel, const BackwardSizes& sizes, const At
 
 double estimate_us(const BackwardKernel& kernel, bool splits_queries, const AttentionProblem& p, const Device& device) {
   constexpr double kBlockCycles = 5000;
-  constexpr double kUnevenSizesFactor = 1.02;
+  constexpr double kUnevenSizesFactor = 1.12;
   constexpr double kSharpness = 6;
   const BackwardConfig& c = kernel.config;
   const int splits = splits_queries ? splits_of(kernel, {p.batch, p.q_length, p.kv_length}, p, device.sms) : 1;

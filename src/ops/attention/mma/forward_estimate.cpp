@@ -47,7 +47,7 @@ Cycles tile_cycles(const ForwardConfig& c, bool from_memory, const AttentionProb
   const double fill_factor = c.copies_async() ? 0.44 : 2.5;
   const double moving = ((kFragmentFactor * warps * read * bytes_of(c.multiplied)) + (fill_factor * c.buffer_bytes())) /
                         kSharedBytesPerCycle;
-  const double per_pair = 6.4 + (variant.modifies() ? 4 : 0) + (variant.unmapped ? 6 : 0) + (variant.dropout ? 16 : 0);
+  const double per_pair = 6.4 + (variant.modifies() ? 4 : 0) + (variant.unmapped ? 12 : 0) + (variant.dropout ? 16 : 0);
   const int decoding = c.kv == c.multiplied ? 0 : 2 * c.keys * (c.depth + c.width);
   const double arithmetic = (((pairs * per_pair) + decoding) / kLanesPerCycle) + (warps * kWarpCycles);
   const double serial = ((products + arithmetic) * std::max(1.0, kSchedulers / warps)) + (kExposedShare * moving) +
@@ -75,11 +75,13 @@ int bytes_in_flight(const ForwardConfig& c) { return (c.stages - 1) * c.keys * (
 /// Memory is slower when an SM has more than this on its way.
 constexpr int kBestBytesInFlight = 65536;
 
-double bandwidth_share(const ForwardConfig& c, double blocks_per_sm, const AttentionProblem& p) {
+double bandwidth_share(const ForwardConfig& c, double blocks_per_sm, double tiles, const AttentionProblem& p) {
   // Blocks that read the same keys do not always find them in L2.
   if (c.fold * p.kv_heads < p.heads || p.q_length > c.tiling().queries) return 0.82;
   if (c.stages == 1) return 0.88;
-  return blocks_per_sm * bytes_in_flight(c) > kBestBytesInFlight ? 0.895 : 0.91;
+  // With two stages, a block has nothing on its way for a part of its first and last tiles.
+  const double ends = c.stages == 2 ? 1 - (0.3 / (tiles + 1)) : 1;
+  return ends * (blocks_per_sm * bytes_in_flight(c) > kBestBytesInFlight ? 0.895 : 0.91);
 }
 
 bool is_uneven(std::int64_t sequences, const AttentionProblem& p) {
@@ -128,8 +130,10 @@ double estimate_us(const ForwardKernel& kernel, const AttentionProblem& p, const
   const Cycles ends = ends_cycles(c);
   const double per_sm = std::ceil(blocks / device.sms);
   const double rounds = std::ceil(per_sm / kernel.blocks_per_sm);
-  const double cycles =
-      slowest({per_sm * ((tiles * tile.busy) + ends.busy), rounds * ((tiles * tile.alone) + ends.alone)}, kSharpness);
+  // The last queries of a causal call walk all the keys.
+  const double longest = p.window > 0 ? tiles : std::ceil(count(p.kv_length, c.keys) / splits);
+  const double alone = std::max(rounds * ((tiles * tile.alone) + ends.alone), (longest * tile.alone) + ends.alone);
+  const double cycles = slowest({per_sm * ((tiles * tile.busy) + ends.busy), alone}, kSharpness);
 
   const double l2_cycles =
       blocks * tiles * c.keys * (c.depth + c.width) * bytes_of(c.kv) / (kL2BytesPerSmCycle * device.sms);
@@ -138,12 +142,14 @@ double estimate_us(const ForwardKernel& kernel, const AttentionProblem& p, const
   const double partial_bytes = c.partial() ? 4 * blocks * queries * c.fold * c.width : 0;
   const double memory_us =
       ((bytes_of(p) * read_share) + (2 * partial_bytes)) /
-      (bandwidth_share(c, std::min<double>(per_sm, kernel.blocks_per_sm), p) * device.bandwidth_gbs * 1e3);
+      (bandwidth_share(c, std::min<double>(per_sm, kernel.blocks_per_sm), tiles, p) * device.bandwidth_gbs * 1e3);
 
   const double streams_us =
       slowest({to_us(cycles / kSustainedClock, device), to_us(l2_cycles, device), memory_us}, kSharpness);
   const double launch_us = c.has.dependent_launch ? 2 : 3;
-  return launch_us + (streams_us * (is_uneven(p.batch, p) && rounds < 2 ? kUnevenFactor : 1) *
+  // A plan also serves batches of half its size, which only split keys make any quicker.
+  const bool is_rigid = !kernel.splits_keys && p.batch > 4 && blocks < device.sms;
+  return launch_us + (streams_us * (is_rigid || (is_uneven(p.batch, p) && rounds < 2) ? kUnevenFactor : 1) *
                       (kernel.general ? kGeneralFactor : 1));
 }
 

@@ -31,7 +31,7 @@ double steps_of(const AttentionProblem& problem, const kernels::Tiling& tiling) 
 /// The work for each pair outside the tensor cores, as a multiple of a plain softmax's.
 double pair_work(const AttentionProblem& problem) {
   return 1 + (problem.softcap ? 0.7 : 0) + (problem.alibi || problem.score_mod ? 0.5 : 0) + (problem.dropout ? 3 : 0) +
-         (problem.mask == MaskKind::additive ? 2 : 0) + (problem.unmapped ? 1.5 : 0);
+         (problem.mask == MaskKind::additive ? 2 : 0) + (problem.unmapped ? 2.5 : 0);
 }
 
 struct Load {
@@ -45,13 +45,15 @@ struct Load {
 double time_us(const Load& load, const AttentionProblem& problem, const Device& device) {
   constexpr double kThrottled = 0.87;  // The share of its peak clock that the chip keeps under this load.
   constexpr double kStartUs = 2;
+  constexpr double kFirstMaskUs = 1.5;  // One warp reads the map and then the bits, before any tile is asked for.
   const bool level = problem.causal || problem.packed || variant_of(problem).mapped();
   const double waves =
       level && load.jobs > device.sms ? (load.jobs / device.sms) + 0.5 : std::ceil(load.jobs / device.sms);
   const double cycles = waves * ((load.steps * load.step_cycles) + load.job_cycles);
   const double busy_us = cycles / (device.clock_ghz * kThrottled * 1e3);
   const double memory_us = planning::roofline_us(device, {.bytes = load.bytes, .launches = 0});
-  return std::max(busy_us, memory_us) + (0.1 * std::min(busy_us, memory_us)) + planning::kLaunchUs + kStartUs;
+  return std::max(busy_us, memory_us) + (0.1 * std::min(busy_us, memory_us)) + planning::kLaunchUs + kStartUs +
+         (variant_of(problem).mapped() ? kFirstMaskUs : 0);
 }
 
 }  // namespace
@@ -71,7 +73,8 @@ double estimate_us(const kernels::WgmmaForwardConfig& c, int splits, const Atten
   const double others = c.consumers * ((4 * keys) + 260);
   const double chain = (products / c.consumers) + (8 * keys) + 350;
   // A job's first tile, and those on the band's edges, take the exact way through the softmax.
-  const double steps = std::ceil(steps_of(problem, c.tiling()) / splits);
+  const double whole = steps_of(problem, c.tiling());
+  const double steps = splits > 1 ? std::ceil(whole / splits) : whole;
   const int edges = (problem.causal ? 1 : 0) + (problem.window > 0 ? 1 : 0);
   const double exact_steps = std::clamp<double>(edges * kernels::ceil_div(c.queries(), c.keys), 1, steps);
   const auto slices = static_cast<double>(divide_up(problem.value_size, c.width));

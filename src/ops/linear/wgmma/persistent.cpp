@@ -22,14 +22,14 @@ using kernels::Teamwork;
 
 std::string literal(const PersistentConfig& c) {
   return fmt::format(
-      "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .width = {}, .cluster_rows = {}, "
+      "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .row_groups = {}, .width = {}, .cluster_rows = {}, "
       ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
       ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
-      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .epilogue = {}, .rotated_head = {}, "
+      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .holds_residual = {}, .epilogue = {}, .rotated_head = {}, "
       ".by_depth = {}}}",
-      ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.width, c.cluster_rows, c.cluster_columns,
+      ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.row_groups, c.width, c.cluster_rows, c.cluster_columns,
       c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
-      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, ops::literal(c.epilogue),
+      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, c.holds_residual, ops::literal(c.epilogue),
       c.rotated_head, c.by_depth);
 }
 
@@ -82,7 +82,7 @@ class PersistentCandidate final : public GemmCandidate {
                             static_cast<double>(c.width * c.cluster_columns) / rows, clusters_),
         .depth = static_cast<int>(call.x.values.columns),
         .k_blocks = k_blocks,
-        .prefetch_blocks = std::min(k_blocks, getenv("KP") ? atoi(getenv("KP")) : 2), // KNOB
+        .prefetch_blocks = std::min(k_blocks, 2),
         .groups = call.groups};
     if (c.is_fp8()) params.x_scales = map_for(call, transposed(call.x.scales), 1, c.x_scale_rows());
     if (c.rotated_head > 0) {
@@ -116,15 +116,16 @@ struct Tile {
   Teamwork teamwork;
   int group_rows;
   int width;
+  int row_groups = 2;
 };
 
-constexpr std::array<Tile, 21> kTiles{{
+constexpr std::array<Tile, 25> kTiles{{
     {Teamwork::rows, 64, 256},  {Teamwork::rows, 128, 128}, {Teamwork::tiles, 128, 192}, {Teamwork::tiles, 128, 128},
     {Teamwork::tiles, 192, 96}, {Teamwork::tiles, 192, 80}, {Teamwork::tiles, 192, 64},  {Teamwork::tiles, 64, 256},
     {Teamwork::tiles, 64, 176}, {Teamwork::rows, 64, 208},  {Teamwork::rows, 128, 144},  {Teamwork::rows, 64, 192},
     {Teamwork::rows, 64, 160},  {Teamwork::rows, 64, 128},  {Teamwork::rows, 64, 96},    {Teamwork::rows, 64, 64},
     {Teamwork::none, 64, 128},  {Teamwork::none, 64, 96},   {Teamwork::none, 64, 64},    {Teamwork::none, 64, 48},
-    {Teamwork::none, 64, 32},
+    {Teamwork::none, 64, 32}, {Teamwork::rows, 64, 224}, {Teamwork::rows, 64, 192, 3}, {Teamwork::rows, 64, 160, 3}, {Teamwork::rows, 64, 128, 3},
 }};
 
 bool is_paired(const Layout& layout, const LinearProblem& problem) {
@@ -153,7 +154,10 @@ PersistentConfig base_config(const LinearProblem& problem, const OperandPasses& 
           .by_depth = problem.grouping == Grouping::depth};
 }
 
-bool has_most_sums(const PersistentConfig& c) { return c.group_rows * c.width > 128 * kernels::kWarpgroup; }
+/// A third consumer leaves each a third fewer registers.
+bool has_most_sums(const PersistentConfig& c) {
+  return c.group_rows * c.width > (c.consumers() == 3 ? 64 : 128) * kernels::kWarpgroup;
+}
 
 /// A tile has whole heads, and their angles wait in registers beside the sums.
 bool can_rotate(const PersistentConfig& c, const RotationProblem& rotation) {
@@ -170,6 +174,7 @@ bool suits(const PersistentConfig& c, const LinearProblem& problem) {
   if (c.out_width() % (c.weight_transposed ? kernels::kMmaRows : 16) != 0) return false;
   if (problem.rotation && !can_rotate(c, *problem.rotation)) return false;
   if (c.teamwork == Teamwork::tiles && c.is_fp8()) return false;
+  if (c.consumers() == 3 && (c.is_fp8() || c.by_rows() || problem.rotation)) return false;
   if (c.is_fp8() && (c.mma_width() % 16 != 0 || c.x_scale_rows() > kLargestBox)) return false;
   // These heights are there for row counts that 128 pads badly.
   if (c.teamwork == Teamwork::tiles && c.group_rows != 128 &&
@@ -184,17 +189,22 @@ bool suits(const PersistentConfig& c, const LinearProblem& problem) {
          out_columns(problem) % c.scale_span() == 0;
 }
 
-/// Holding a finished tile takes registers that FP8 sums, or any but the plainest residual, would need.
+/// Holding a finished tile or a residual takes registers that FP8 sums would need.
+bool can_hold_tile(const PersistentConfig& c) { return c.store == Store::boxes && !c.is_fp8() && !has_most_sums(c); }
+
+bool can_hold_residual(const PersistentConfig& c) {
+  return can_hold_tile(c) && c.paired_residual && c.epilogue.residual != kernels::Type::fp32 &&
+         c.epilogue.activation == kernels::Activation::none;
+}
+
 bool can_defer_store(const PersistentConfig& c) {
-  const bool holds_residual = c.paired_residual && c.epilogue.residual != kernels::Type::fp32 &&
-                              c.epilogue.activation == kernels::Activation::none;
-  return c.store == Store::boxes && !c.is_fp8() && c.teamwork == Teamwork::rows && !has_most_sums(c) &&
-         (holds_residual || !c.epilogue.has_residual);
+  return can_hold_tile(c) && c.teamwork == Teamwork::rows && (c.holds_residual || !c.epilogue.has_residual);
 }
 
 bool fit(PersistentConfig& c, const LinearProblem& problem, const Device& device) {
   constexpr int kMostStages = 16;
   constexpr int kFewestStages = 4;
+  c.holds_residual = can_hold_residual(c);
   c.deferred_store = can_defer_store(c) && c.height() * c.width >= 128 * 128 && problem.k >= c.chunks() * c.depth();
   // A wide tile's chunks leave far enough apart for one buffer, which may make room for another stage.
   c.chunk_buffers = c.height() * c.width > 128 * 160 || c.deferred_store ? 1 : 2;
@@ -230,6 +240,7 @@ void add_persistent_candidates(const LinearProblem& given, const Device& device,
     c.epilogue = epilogue_config(given);
     c.teamwork = fp8 && tile.teamwork == Teamwork::none ? Teamwork::blocks : tile.teamwork;
     c.group_rows = tile.group_rows;
+    c.row_groups = tile.row_groups;
     c.width = tile.width;
     if (!suits(c, problem) || !fit(c, problem, device)) continue;
     for (const auto& [rows, columns] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}}) {
