@@ -42,7 +42,9 @@ class TileWalk {
 
   [[nodiscard]] __device__ __forceinline__ bool done() const { return left_ == 0; }
   [[nodiscard]] __device__ __forceinline__ int first() const { return first_; }
-  [[nodiscard]] __device__ __forceinline__ bool masked() const { return V.unmapped || first_ < whole_from_ || first_ > whole_to_; }
+  [[nodiscard]] __device__ __forceinline__ bool masked() const {
+    return V.unmapped || first_ < whole_from_ || first_ > whole_to_;
+  }
   __device__ __forceinline__ void advance() {
     first_ += stride_;
     --left_;

@@ -125,7 +125,8 @@ extern "C" __global__ void __launch_bounds__(kSlabWarps* kWarp, 4) warpfit_activ
 }
 
 /// With no activation, sums or result, it only adds up the columns of its operand.
-extern "C" __global__ void __launch_bounds__(kSlabWarps* kWarp, 3) warpfit_differentiate_slabs(const SlabParams params) {
+extern "C" __global__ void __launch_bounds__(kSlabWarps* kWarp, 3)
+    warpfit_differentiate_slabs(const SlabParams params) {
   __shared__ float by_warp[kSlabWarps][kSlabColumns];
   follow_previous_kernel();
   if (params.type == Type::bf16) SlabThread<Type::bf16>(params).differentiate_rows(by_warp);

@@ -12,9 +12,9 @@ inline constexpr int kSlabColumns = kWarp * kSlabVector;
 /// takes `kSlabColumns` of the `slab_rows` rows of slab y. A gate's second sums lie `columns` after its first.
 struct SlabParams {
   View sums;
-  View operand;   ///< The residual, if there is one; or the output's gradient.
-  View result;    ///< The output, or the sums' gradients.
-  View totals;    ///< FP32, with a row for each slab: its share of the bias's gradient. May be absent.
+  View operand;  ///< The residual, if there is one; or the output's gradient.
+  View result;   ///< The output, or the sums' gradients.
+  View totals;   ///< FP32, with a row for each slab: its share of the bias's gradient. May be absent.
   i64 rows;
   u32 columns;  ///< Of the output.
   int slab_rows;

@@ -183,7 +183,8 @@ nb::list differentiate_attention(const nb::tuple& given, const nb::tuple& tensor
   nb::list of_captured;
   for (std::size_t index = kDifferentiable; const nb::handle tensor : nb::object(mods[kCaptured])) {
     const std::optional<Tensor> like = optional_view_of(is_needed(index++) ? tensor : nb::none(), "a captured tensor");
-    of_captured.append(like ? torch.empty(ops::shape_of(*like), DType::fp32, like->device).attr("zero_")() : nb::none());
+    of_captured.append(like ? torch.empty(ops::shape_of(*like), DType::fp32, like->device).attr("zero_")()
+                            : nb::none());
   }
   Inputs inputs;
   const nb::object grad_lse = given[3];

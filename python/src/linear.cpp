@@ -83,7 +83,8 @@ void bind_linear(nb::module_& module) {
   const nb::arg given;
   module.def("linear_into", linear_into, given, maybe, given, maybe, given, maybe, maybe, maybe, maybe, given, maybe,
              nb::arg() = nb::none());
-  module.def("differentiate_linear", differentiate_linear, given, given, maybe, given, maybe, maybe, maybe, given, given);
+  module.def("differentiate_linear", differentiate_linear, given, given, maybe, given, maybe, maybe, maybe, given,
+             given);
   module.def("quantize_into", quantize_into);
   module.def("dequantize_into", dequantize_into);
 }

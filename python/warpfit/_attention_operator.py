@@ -201,7 +201,13 @@ def _differentiate_operator(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor 
     gradients = _differentiate(ctx, grad_out, grad_lse, needs)
     # Torch takes an empty list for one of tensors, and wants a list back.
     rest: list[list[None] | None] = [[] if argument == [] else None for argument in ctx.options[2]]
-    return *gradients[:_DIFFERENTIABLE], *[None] * (_MODS_AT - _DIFFERENTIABLE), gradients[_DIFFERENTIABLE:], *rest, None
+    return (
+        *gradients[:_DIFFERENTIABLE],
+        *[None] * (_MODS_AT - _DIFFERENTIABLE),
+        gradients[_DIFFERENTIABLE:],
+        *rest,
+        None,
+    )
 
 
 # `families` carries `scope.state`, as it does for `linear`.

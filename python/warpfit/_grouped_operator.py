@@ -90,7 +90,9 @@ def _backward(*arguments: Any) -> list[Tensor]:
     grad_out, wants_x, wants_weight, expected_rows, state = arguments[_OPERAND_COUNT:]
     gradients = _allocate_gradients(*arguments)
     grad_x, grad_weight = gradients[0] if wants_x else None, gradients[-1] if wants_weight else None
-    call_in(state, _core.grouped_linear_backward_into, grad_x, grad_weight, grad_out, *_for_core(arguments), expected_rows)
+    call_in(
+        state, _core.grouped_linear_backward_into, grad_x, grad_weight, grad_out, *_for_core(arguments), expected_rows
+    )
     return gradients
 
 

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import check_devices, check_first_derivative, define, define_gradient, direct_apply, is_direct, with_gaps
+from ._dispatch import (
+    check_devices,
+    check_first_derivative,
+    define,
+    define_gradient,
+    direct_apply,
+    is_direct,
+    with_gaps,
+)
 from ._formats import Scaling, flat, scaling_of, unpacked_shape
 from ._scope import call_in, scope
 

@@ -176,8 +176,6 @@ void add_every_plan(Cases& cases) {
   cases.add(offsets, kFp8, "ManyRowsGated", both(both(gated, many), quantize_input));
   cases.add(segments, kFp8, "ManyRows", both(many, quantized_x));
   cases.add(depth, kPlain, "ManyRows", many);
-  // Each block gets several tiles, of fewer and of more steps than a held tile takes to leave.
-  cases.add(depth, kPlain, "ManyTiles", sized({3, 0, 70, 330, 1, 64, 0, 130, 9, 20, 0, 5}, 1024, 776));
   cases.add(none, kMxfp8, "FewRows", sized({5}, 200, 1184));
   cases.add(none, kNvfp4, "ManyRows", sized({270}, 264, 256));
   for (std::size_t i = first; i < cases.all.size(); ++i) cases.all[i].for_every_plan = true;

@@ -40,6 +40,19 @@ TEST_P(Backward, DifferentiatesEachActivationAndGate) {
   }
 }
 
+TEST_P(Backward, TakesRowsOfWholeVectorsInSeveralSlabs) {
+  EXPECT_TRUE(gradients_are_right({{1043}, 264, 8, kHalf}));
+  for (const bool gated : {false, true}) {
+    EXPECT_TRUE(gradients_are_right({.leading = {75},
+                                     .n = 2 * 264,
+                                     .k = 8,
+                                     .dtype = kHalf,
+                                     .activation = Activation::gelu,
+                                     .gated = gated,
+                                     .pre_activation = TensorCase{}}));
+  }
+}
+
 TEST_P(Backward, TakesFp32GradientsUnderAutocast) {
   const TensorCase wide{DType::fp32};
   EXPECT_TRUE(gradients_are_right({{2, 68}, 72, 40, kHalf}, {wide, wide, wide, wide}));

@@ -197,14 +197,16 @@ TEST_P(Linear, ReluKeepsNanInItsOwnRow) {
 }
 
 TEST_P(Linear, KeepsThePreActivation) {
-  EXPECT_TRUE(runs_right({.leading = {2, 9},
-                          .n = 104,
-                          .k = 64,
-                          .bias = TensorCase{},
-                          .activation = Activation::silu,
-                          .gated = true,
-                          .residual_is_out = true,
-                          .pre_activation = TensorCase{}}));
+  for (const std::int64_t n : {104, 528}) {
+    EXPECT_TRUE(runs_right({.leading = {2, 9},
+                            .n = n,
+                            .k = 64,
+                            .bias = TensorCase{},
+                            .activation = Activation::silu,
+                            .gated = true,
+                            .residual_is_out = true,
+                            .pre_activation = TensorCase{}}));
+  }
 }
 
 TEST_P(Linear, WithKZeroWritesTheEpilogueOfZeros) {

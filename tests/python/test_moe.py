@@ -115,6 +115,28 @@ def test_gradients(device, route, options):
     assert_gradients(*[partial(run, each) for each in runs], leaves, precision=torch.float16, ulps=1.5)
 
 
+@pytest.mark.parametrize(("tokens", "hidden", "inner"), [(37, HIDDEN, INNER), (5, 21, 9), (0, 8, 8)])
+def test_gradients_without_biases_are_the_same_each_time(device, tokens, hidden, inner):
+    x, ids, *others = layer(device, tokens, choices=3, hidden=hidden, inner=inner, dtype=torch.float16)
+    leaves = [leaf.requires_grad_() for leaf in (x, *others)]
+
+    def run(function, x, *others):
+        return function(x, ids, *others)
+
+    if tokens:
+        assert_gradients(partial(run, warpfit.moe), partial(run, reference.moe), leaves, precision=x.dtype, ulps=1.5)
+    first, second = (torch.autograd.grad(run(warpfit.moe, *leaves).sum(), leaves) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_the_operators_of_a_trained_layer():
+    x, rows, weights = (torch.randn(*shape, requires_grad=True) for shape in ((3, 8), (6, 8), (3, 2)))
+    places = torch.randperm(6, dtype=torch.int32).view(3, 2)
+    torch.library.opcheck(torch.ops.warpfit.spread, (x, places, None, None))
+    torch.library.opcheck(torch.ops.warpfit.combine, (rows, places, weights))
+    torch.library.opcheck(torch.ops.warpfit.activate, (rows, "silu", True, True, torch.float16))
+
+
 @pytest.mark.parametrize("format", ["fp8", "nvfp4"])
 def test_gradients_pass_quantized_experts(device, format):
     x, ids, weights, *experts = layer(device, format=format)

@@ -47,6 +47,12 @@ def test_gradients(device, name, rows, width):
         assert_ran_quickly(device, name, f"{name}_backward")
 
 
+def test_gradients_of_the_widest_held_rows(device):
+    leaves = leaves_of(device, (131,), 16384, torch.float16)[:2]
+    assert_gradients(warpfit.rms_norm, reference.rms_norm, leaves)
+    assert_ran_quickly(device, "rms_norm", "rms_norm_backward")
+
+
 @settings(max_examples=40)
 @given(data=st.data())
 def test_any_dtypes_layouts_and_options(device, data):

@@ -54,7 +54,7 @@ struct PersistentConfig {
   bool paired_residual = false;  ///< Two neighbouring residuals are one aligned access.
   bool holds_residual = false;   ///< It comes to registers during the tile's products.
   EpilogueConfig epilogue{};
-  int rotated_head = 0;  ///< The size of the heads that it rotates, whole chunks that divide the width; 0 for none.
+  int rotated_head = 0;   ///< The size of the heads that it rotates, whole chunks that divide the width; 0 for none.
   bool by_depth = false;  ///< The groups divide K, as a weight's gradient needs. Both operands are transposed.
 
   [[nodiscard]] constexpr bool is_fp8() const { return input == Type::e4m3; }
@@ -84,8 +84,7 @@ struct PersistentConfig {
     return {height(), x_transposed, false, cluster(), cluster_columns == 1 ? 0 : cluster_rows, by_rows()};
   }
   [[nodiscard]] constexpr TileConfig weight_tile() const {
-    return {
-        width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, by_rows(), epilogue.interleaved};
+    return {width, weight_transposed, epilogue.gated, cluster(), cluster_rows - 1, by_rows(), epilogue.interleaved};
   }
 
   /// One warp cannot start copies as fast as a small tile uses them.

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <variant>
 
-#include "ops/linear/epilogue.hpp"
 #include "ops/activation.hpp"
+#include "ops/linear/epilogue.hpp"
 #include "ops/refusals.hpp"
 #include "ops/views.hpp"
 #include "warpfit/error.hpp"

@@ -31,7 +31,8 @@ void launch(jit::Kernel RoutingKernels::* kernel, const void* params, std::int64
   const hardware::ContextGuard context(ordinal);
   const RoutingKernels& kernels = loaded->get(ordinal, [&] {
     const auto load = [&](std::string_view entry) { return jit::Kernel::built_in("routing", entry, ordinal); };
-    return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine"), load("warpfit_spread")};
+    return RoutingKernels{load("warpfit_tally"), load("warpfit_gather"), load("warpfit_combine"),
+                          load("warpfit_spread")};
   });
   jit::LaunchShape shape = looping_grid(threads, kernels::kRoutingThreads, ordinal);
   shape.dependent = true;

@@ -34,7 +34,7 @@ struct AttentionPlacement {
   kernels::BackwardParams backward{};  ///< Only what lies in the workspace, and not its grids.
   void* sums = nullptr;                ///< Those of the queries' and the mask's gradients, end to end.
   std::size_t sum_bytes = 0;
-  void* tile_map = nullptr;  ///< The stages take turns with it.
+  void* tile_map = nullptr;         ///< The stages take turns with it.
   kernels::u32* tickets = nullptr;  ///< One for each stage. A backward call's lie among the sums.
   std::size_t bytes = 0;
 };

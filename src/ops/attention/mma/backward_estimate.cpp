@@ -36,7 +36,8 @@ double step_cycles(const BackwardConfig& c, int blocks, const AttentionProblem& 
       ((pairs * read * (c.has.load_matrix ? 2 : 4)) + (2.0 * c.team * c.warps() * c.exchange_bytes()) +
        ((c.has.async_copy ? 1.5 : 3) * c.stage_bytes())) /
       kSharedBytesPerCycle;
-  const double per_pair = 8 + when(variant.modifies(), 6) + when(variant.unmapped, 12) + when(variant.dropout, 20) + when(c.trains, 60);
+  const double per_pair =
+      8 + when(variant.modifies(), 6) + when(variant.unmapped, 12) + when(variant.dropout, 20) + when(c.trains, 60);
   const double arithmetic =
       (pairs * c.team * per_pair / kLanesPerCycle) + (c.warps() * kWarpInstructions / kSchedulers);
   const double traffic = (c.stage_bytes() + when(c.adds_grad_q(), 4.0 * c.inner * c.depth)) / kL2BytesPerCycle;

@@ -178,7 +178,8 @@ int splits_for(const AttentionProblem& problem, const Device& device) {
 
 }  // namespace
 
-void add_backward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates) {
+void add_backward_candidates(const AttentionProblem& problem, const Device& device,
+                             planning::Candidates<AttentionCall>& candidates) {
   const int splits = splits_for(problem, device);
   for (const Passes& way : divisions(problem)) {
     Passes last;

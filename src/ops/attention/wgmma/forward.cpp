@@ -134,7 +134,8 @@ int splits_for(const WgmmaForwardConfig& c, const AttentionProblem& problem, con
 
 }  // namespace
 
-void add_forward_candidates(const AttentionProblem& problem, const Device& device, planning::Candidates<AttentionCall>& candidates) {
+void add_forward_candidates(const AttentionProblem& problem, const Device& device,
+                            planning::Candidates<AttentionCall>& candidates) {
   // Warpgroups and keys.
   constexpr std::array<std::pair<int, int>, 8> kTiles{
       {{2, 128}, {3, 128}, {3, 96}, {2, 96}, {2, 80}, {2, 64}, {1, 64}, {1, 32}}};

@@ -25,12 +25,13 @@ std::string literal(const PersistentConfig& c) {
       "{{.input = {}, .teamwork = Teamwork({}), .group_rows = {}, .row_groups = {}, .width = {}, .cluster_rows = {}, "
       ".cluster_columns = {}, .stages = {}, .x_transposed = {}, .weight_transposed = {}, "
       ".weight_scale = {}, .scales_columns = {}, .store = Store({}), "
-      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .holds_residual = {}, .epilogue = {}, .rotated_head = {}, "
+      ".chunk_buffers = {}, .deferred_store = {}, .paired_residual = {}, .holds_residual = {}, .epilogue = {}, "
+      ".rotated_head = {}, "
       ".by_depth = {}}}",
-      ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.row_groups, c.width, c.cluster_rows, c.cluster_columns,
-      c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
-      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, c.holds_residual, ops::literal(c.epilogue),
-      c.rotated_head, c.by_depth);
+      ops::literal(c.input), static_cast<int>(c.teamwork), c.group_rows, c.row_groups, c.width, c.cluster_rows,
+      c.cluster_columns, c.stages, c.x_transposed, c.weight_transposed, ops::literal(c.weight_scale), c.scales_columns,
+      static_cast<int>(c.store), c.chunk_buffers, c.deferred_store, c.paired_residual, c.holds_residual,
+      ops::literal(c.epilogue), c.rotated_head, c.by_depth);
 }
 
 class PersistentCandidate final : public GemmCandidate {
@@ -120,12 +121,15 @@ struct Tile {
 };
 
 constexpr std::array<Tile, 25> kTiles{{
-    {Teamwork::rows, 64, 256},  {Teamwork::rows, 128, 128}, {Teamwork::tiles, 128, 192}, {Teamwork::tiles, 128, 128},
-    {Teamwork::tiles, 192, 96}, {Teamwork::tiles, 192, 80}, {Teamwork::tiles, 192, 64},  {Teamwork::tiles, 64, 256},
-    {Teamwork::tiles, 64, 176}, {Teamwork::rows, 64, 208},  {Teamwork::rows, 128, 144},  {Teamwork::rows, 64, 192},
-    {Teamwork::rows, 64, 160},  {Teamwork::rows, 64, 128},  {Teamwork::rows, 64, 96},    {Teamwork::rows, 64, 64},
-    {Teamwork::none, 64, 128},  {Teamwork::none, 64, 96},   {Teamwork::none, 64, 64},    {Teamwork::none, 64, 48},
-    {Teamwork::none, 64, 32}, {Teamwork::rows, 64, 224}, {Teamwork::rows, 64, 192, 3}, {Teamwork::rows, 64, 160, 3}, {Teamwork::rows, 64, 128, 3},
+    {Teamwork::rows, 64, 256},    {Teamwork::rows, 128, 128},   {Teamwork::tiles, 128, 192},
+    {Teamwork::tiles, 128, 128},  {Teamwork::tiles, 192, 96},   {Teamwork::tiles, 192, 80},
+    {Teamwork::tiles, 192, 64},   {Teamwork::tiles, 64, 256},   {Teamwork::tiles, 64, 176},
+    {Teamwork::rows, 64, 208},    {Teamwork::rows, 128, 144},   {Teamwork::rows, 64, 192},
+    {Teamwork::rows, 64, 160},    {Teamwork::rows, 64, 128},    {Teamwork::rows, 64, 96},
+    {Teamwork::rows, 64, 64},     {Teamwork::none, 64, 128},    {Teamwork::none, 64, 96},
+    {Teamwork::none, 64, 64},     {Teamwork::none, 64, 48},     {Teamwork::none, 64, 32},
+    {Teamwork::rows, 64, 224},    {Teamwork::rows, 64, 192, 3}, {Teamwork::rows, 64, 160, 3},
+    {Teamwork::rows, 64, 128, 3},
 }};
 
 bool is_paired(const Layout& layout, const LinearProblem& problem) {
