@@ -181,10 +181,10 @@ int splits_for(const AttentionProblem& problem, const Device& device) {
 void add_backward_candidates(const AttentionProblem& problem, const Device& device,
                              planning::Candidates<AttentionCall>& candidates) {
   const int splits = splits_for(problem, device);
+  const int longest_of_all = problem.unmapped ? 64 : 128;  // Reading the mask takes registers.
   for (const Passes& way : divisions(problem)) {
     Passes last;
-    for (const int longest : {128, 64}) {
-      if (longest > 64 && problem.unmapped) continue;  // Reading the mask would spill.
+    for (const int longest : {longest_of_all, 64}) {
       Passes passes;
       for (const WgmmaBackwardConfig& pass : way) {
         if (const auto fit = fitted(pass, longest, device)) passes.push_back(*fit);
