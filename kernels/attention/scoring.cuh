@@ -3,6 +3,7 @@
 #include "kernels/attention/dropout.hpp"
 #include "kernels/attention/sequence.cuh"
 #include "kernels/parts/elements.cuh"
+#include "kernels/ptx/global.cuh"
 #include "kernels/ptx/grid.cuh"
 #include "kernels/ptx/math.cuh"
 
@@ -90,9 +91,10 @@ class Scoring {
   }
 
   /// Hands the gradient by a pair's `score` to the mask and the captured tensors. It must be 0 for a hidden pair.
+  /// A whole warp calls it. It has no branch, since it is repeated for every pair.
   __device__ __forceinline__ void train(float dot, int outer, int inner, float gradient) const {
     const auto [query, key] = pair_of(outer, inner);
-    if (gradient == 0) return;
+    const bool counts = gradient != 0;
     if constexpr (V.score_mod) {
       const auto& a = arguments<ScoreMod>(p_.score_words);
       const auto q = ScoreMod::per_query(a, score_head_, query);
@@ -103,7 +105,7 @@ class Scoring {
     }
     if constexpr (V.trains_mask) {
       const Grid& sums = p_.backward.grad_mask;
-      atomicAdd(static_cast<float*>(sums.data) + offset_in(sums, query, key), gradient);
+      add_atomically_if(counts, static_cast<float*>(sums.data) + offset_in(sums, query, key), gradient);
     }
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/expr/arithmetic.hpp"
+#include "kernels/ptx/global.cuh"
 #include "kernels/ptx/grid.cuh"
 #include "kernels/ptx/math.cuh"
 
@@ -39,16 +40,39 @@ __device__ __forceinline__ float power(float a, float b) {
   return b == 2 ? a * a : b == 1 ? a : b == 0 ? 1 : general;
 }
 
-/// Whole warps often add to one element, such as a gain or the last of a clamped table, and would queue for it.
-__device__ __forceinline__ void add_atomically(float* sum, float value) {
+/// For a whole warp. Its lanes often all add to one element, such as a gain or the last of a clamped table, and would
+/// queue for it.
+__device__ __forceinline__ void add_if(bool wanted, float* sum, float value) {
   using kernels::kAllLanes;
   const auto address = reinterpret_cast<Bits>(sum);
-  if (__activemask() == kAllLanes && __all_sync(kAllLanes, address == __shfl_sync(kAllLanes, address, 0)) != 0) {
-#pragma unroll 1
-    for (int lanes = 1; lanes < kernels::kWarp; lanes *= 2) value += __shfl_xor_sync(kAllLanes, value, lanes);
-    if (kernels::lane_index() != 0) return;
-  }
-  atomicAdd(sum, value);
+  const bool together = __all_sync(kAllLanes, address == __shfl_sync(kAllLanes, address, 0)) != 0;
+  float total = wanted ? value : 0;
+#pragma unroll
+  for (int lanes = 1; lanes < kernels::kWarp; lanes *= 2) total += __shfl_xor_sync(kAllLanes, total, lanes);
+  kernels::add_atomically_if((together & (total != 0) & (kernels::lane_index() == 0)) | (!together & wanted), sum,
+                             together ? total : value);
 }
 
 }  // namespace warpfit::expr::math::fast
+
+// Those that have branches are called. A kernel repeats a function for a hundred pairs or more, and with so many
+// branches inline, ptxas would take minutes.
+namespace warpfit::expr::math::called {
+
+// clang-format off
+template <class T> __device__ __noinline__ T quotient(T a, T b) { return math::quotient(a, b); }
+template <class T> __device__ __noinline__ T floor_divide(T a, T b) { return math::floor_divide(a, b); }
+template <class T> __device__ __noinline__ T modulo(T a, T b) { return math::modulo(a, b); }
+template <class T> __device__ __noinline__ T trunc_modulo(T a, T b) { return math::trunc_modulo(a, b); }
+template <class T> __device__ __noinline__ T power(T a, T b) { return math::power(a, b); }
+template <class T> __device__ __noinline__ T log(T a) { return ::log(a); }
+template <class T> __device__ __noinline__ T log2(T a) { return ::log2(a); }
+template <class T> __device__ __noinline__ T log1p(T a) { return ::log1p(a); }
+template <class T> __device__ __noinline__ T sqrt(T a) { return ::sqrt(a); }
+template <class T> __device__ __noinline__ T sin(T a) { return ::sin(a); }
+template <class T> __device__ __noinline__ T cos(T a) { return ::cos(a); }
+template <class T> __device__ __noinline__ T sigmoid(T a) { return math::sigmoid(a); }
+template <class T> __device__ __noinline__ Int to_integer(T a) { return math::to_integer(a); }
+// clang-format on
+
+}  // namespace warpfit::expr::math::called

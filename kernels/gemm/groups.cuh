@@ -30,6 +30,24 @@ __device__ __forceinline__ GroupRows rows_of_span(const GroupParams& groups, int
   return {span, first, max(clamped(own) - first, 0)};
 }
 
+/// The rows of the `index`th tile of `height`, up to their group's end; none past the last tile. A whole warp asks.
+__device__ __forceinline__ GroupRows rows_of_tile(const UnsortedGroups& unsorted, int groups, int height, u32 index) {
+  const int lane = lane_index();
+  const int* const words = unsorted.ids + (min(lane, unsorted.count - 1) * unsorted.stride);
+  const int low = __ldcg(words);
+  const int high = unsorted.wide ? __ldcg(words + 1) : 0;
+  const int id = lane < unsorted.count && high == 0 && low >= 0 ? min(low, groups) : groups;
+  const u32 earlier = (1U << lane) - 1;
+  const int rank = __popc(__match_any_sync(kAllLanes, id) & earlier);
+  const bool leads = id < groups && rank % height == 0;
+  const u32 tile = __popc(__ballot_sync(kAllLanes, leads) & earlier);
+  const int leader = __ffs(static_cast<int>(__ballot_sync(kAllLanes, leads && tile == index))) - 1;
+  if (leader < 0) return {};
+  const int group = __shfl_sync(kAllLanes, id, leader);
+  const int first = __popc(__ballot_sync(kAllLanes, id < group)) + __shfl_sync(kAllLanes, rank, leader);
+  return {group, first, __popc(__ballot_sync(kAllLanes, id <= group)) - first};
+}
+
 /// Numbers the tiles of `height` rows, group after group. A whole warp asks, for indices that never fall; it looks at
 /// 32 groups at a time.
 class GroupWalk {

@@ -71,7 +71,7 @@ class OperandTile {
 
   /// The first `threads` threads ask L2 for some blocks of K, which keeps memory busy while the previous kernel ends.
   /// This starts sooner than the copy engine's own prefetch. A transposed operand is left alone, and so is a grouped
-  /// one: its group is not known until that kernel has ended.
+  /// one, whose group is seldom known until that kernel has ended.
   template <Type Element>
   __device__ __forceinline__ void prefetch(const View& operand, int first_block, int blocks, int threads) const {
     if constexpr (!T.transposed && !T.grouped) {

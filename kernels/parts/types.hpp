@@ -79,6 +79,14 @@ struct GroupParams {
   Grouping kind;
 };
 
+/// The groups of at most a warp's rows, before those were sorted. An id that names no group has no row.
+struct UnsortedGroups {
+  const int* ids;  ///< Or null.
+  i64 stride;
+  int count;
+  bool wide;  ///< Each id has a second word, which holds its high bits.
+};
+
 /// A `CUtensorMap`: tells the copy engine a matrix's shape and the box that one copy moves.
 struct alignas(64) TensorMap {
   u64 opaque[16];

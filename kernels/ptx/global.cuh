@@ -64,6 +64,10 @@ __device__ __forceinline__ void load_bytes_if(u32& word, bool condition, const v
 #undef WARPFIT_LOAD
 }
 
+__device__ __forceinline__ void add_atomically_if(bool condition, float* sum, float value) {
+  asm volatile(WARPFIT_IF("%0", "red.global.add.f32 [%1], %2")::"r"(static_cast<int>(condition)), "l"(sum), "f"(value));
+}
+
 template <int Words>
 __device__ __forceinline__ void store_words_if(bool condition, void* address, const u32 (&w)[Words]) {
   const auto flag = static_cast<int>(condition);

@@ -128,10 +128,11 @@ class Writer {
         offset = fmt::format("({}) * a.words[{}] + {}", offset, layout.size(load.slot, axis),
                              formulas_.reference(load.operands[axis], Stage::pair));
       }
-      text +=
-          fmt::format("    if (gradient != 0 && a.words[{0}] != 0) {1}((float*)a.words[{0}] + {2}, gradient * {3});\n",
-                      layout.gradient(load.slot), is_fast_ ? "fast::add_atomically" : "atomicAdd", offset,
-                      formulas_.reference(slope, Stage::pair));
+      const std::string wanted = fmt::format("(gradient != 0) & (a.words[{}] != 0)", layout.gradient(load.slot));
+      const std::string addition = fmt::format("(float*)a.words[{}] + {}, gradient * {}", layout.gradient(load.slot),
+                                               offset, formulas_.reference(slope, Stage::pair));
+      text += is_fast_ ? fmt::format("    fast::add_if({}, {});\n", wanted, addition)
+                       : fmt::format("    if ({}) atomicAdd({});\n", wanted, addition);
     }
     return text;
   }

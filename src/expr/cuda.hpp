@@ -27,6 +27,8 @@ enum class Precision : std::uint8_t {
 ///     value(a, h, q, k, score)                           a float, or a mask's bool; a mask ignores `score`
 ///     slope(a, h, q, k, score)                           the derivative by the score; not for a mask
 ///     add_gradients(a, h, q, k, score, gradient)         atomically, to each `Array::gradient` that is set; nor this
+///
+/// Unless the precision is exact, a whole warp calls `add_gradients` together.
 [[nodiscard]] std::string cuda_source(const Structure& structure, std::string_view name,
                                       Precision precision = Precision::exact);
 

@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::array kFast{Op::quotient, Op::exp,  Op::exp2, Op::sigmoid, Op::tanh, Op::log,
                            Op::log2,     Op::sqrt, Op::sin,  Op::cos,     Op::power};
+constexpr std::array kCalled{Op::quotient, Op::floor_divide, Op::modulo,    Op::trunc_modulo, Op::power,
+                             Op::log,      Op::log2,         Op::log1p,     Op::sqrt,         Op::sin,
+                             Op::cos,      Op::sigmoid,      Op::to_integer};
 
 /// In `Element`'s order: what is in memory, and what turns that into a value.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kElements{{{"unsigned char", "bool"},
@@ -93,12 +96,21 @@ std::string Formulas::load(const Node& node, std::span<const std::string> indice
   return fmt::format("{}({}((const {}*)({})))", widen, stage_of(node) == Stage::head ? "*" : "__ldg", stored, address);
 }
 
+std::string Formulas::exact_call(const Node& node) const {
+  // A division of integers by a constant folds into a few instructions.
+  const bool folds =
+      node.type == Type::integer && node.op != Op::power && nodes_[node.used().back()].op == Op::constant;
+  const bool called = precision_ != Precision::exact && stage_of(node) != Stage::head && !folds &&
+                      std::ranges::count(kCalled, node.op) > 0;
+  return fmt::format("{}{}", called ? "called::" : "", name_of(node.op));
+}
+
 std::string Formulas::real_call(NodeId id) const {
   const Node& node = nodes_[id];
   // A fused multiply-add could put a pair on the other side of a bound than the analysis of its tile does.
-  if (exact_[id]) return std::string(node.op == Op::multiply ? "rounded_product" : name_of(node.op));
+  if (exact_[id]) return node.op == Op::multiply ? "rounded_product" : exact_call(node);
   if (precision_ == Precision::exact || stage_of(node) == Stage::head || std::ranges::count(kFast, node.op) == 0) {
-    return std::string(name_of(node.op));
+    return exact_call(node);
   }
   const bool coarse = node.op == Op::tanh && precision_ == Precision::coarse && reads_score(node);
   return fmt::format("fast::{}{}", coarse ? "coarse_" : "", name_of(node.op));
@@ -134,7 +146,7 @@ std::string Formulas::value(NodeId id) const {
     return fmt::format("SignedDivisor({}, a.words[{}]).{}({})", operands[1],
                        layout_.scalar(nodes_[node.operands[1]].slot) + 1, name_of(node.op), operands[0]);
   }
-  return fmt::format("{}({})", name_of(node.op), fmt::join(operands, ", "));
+  return fmt::format("{}({})", exact_call(node), fmt::join(operands, ", "));
 }
 
 std::string_view Formulas::range_type(NodeId id) const { return nodes_[id].type == Type::real ? "Reals" : "Integers"; }

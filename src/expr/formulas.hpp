@@ -40,6 +40,7 @@ class Formulas {
  private:
   [[nodiscard]] std::string size(const Node& index, std::string_view type) const;
   [[nodiscard]] std::string load(const Node& node, std::span<const std::string> indices) const;
+  [[nodiscard]] std::string exact_call(const Node& node) const;
   [[nodiscard]] std::string real_call(NodeId id) const;
 
   const Structure& structure_;

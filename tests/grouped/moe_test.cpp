@@ -187,6 +187,17 @@ TEST_P(Moe, IdsOutOfRangeContributeZero) {
   }
 }
 
+// Up to 32 pairs, a kernel may find its tiles from the ids themselves.
+TEST_P(Moe, FewPairsMayShareAnExpertOrHaveNone) {
+  for (const std::int64_t tokens : {1, 8}) {
+    MoeTensors tensors({.tokens = tokens, .choices = 4, .experts = 40, .hidden = 264}, device());
+    for (const auto& [first, count] : {std::pair{0, 40}, {39, 1}, {38, 4}, {-1, 1}}) {
+      tensors.route([first, count, i = 0]() mutable { return first + (i++ * 7 % count); });
+      EXPECT_EQ(faults_of(tensors), "") << tokens << " tokens, from " << first;
+    }
+  }
+}
+
 TEST_P(Moe, AGraphFollowsTheRoutingAndRepeatsItsBits) {
   MoeTensors tensors({.tokens = 50, .hidden = 64}, device());
   const auto replay = captured(device(), [&](Stream stream) { moe(tensors.args(), stream); });

@@ -98,8 +98,8 @@ class BackwardPairs {
       if constexpr (V.dropout) gradient *= is_undropped(line, j) ? dropout_.gain() : 0;
       gradient -= mean;
       if constexpr (C.trains) {
-        if (leads && weight != 0)
-          scoring_.train(at(dots_, line, j), outer(line), first_ + line_offset(j), gradient * weight);
+        scoring_.train(at(dots_, line, j), outer(line), first_ + line_offset(j),
+                       leads && weight != 0 ? gradient * weight : 0);
       }
       gradient *= weight * at(slopes_, line, j);
     });

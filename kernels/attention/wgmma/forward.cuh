@@ -78,21 +78,13 @@ class WgmmaForward : ForwardParts<C> {
         if (tile.step.is(Step::kMasked)) rules.kept_by_warp(job.tile.first + (16 * warp_), tile.step.first, kept);
         multiply(tile, rules, !starts || jobs_ > 0);
         if (starts && jobs_ > 0) write(jobs_ - 1, factors);
-        rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, masked));
-        if (kFp8 && starts) zero(sums_);
+        const bool to_hide = Softmax::hide_dot_products(tile.scores, unit, kept, masked);
+        if (to_hide || !softmax.try_quickly(weights_, tile.scores, rules, unit.size, tile.at(), tile.undropped)) {
+          rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, to_hide));
+          if (kFp8 && starts) zero(sums_);
+        }
         accumulates_ = !starts;
         ended = tile.step.is(Step::kLast);
-        // Whole tiles have a short loop of their own.
-        while (!ended && !next_.is(Step::kMasked) && !unit.negates) {
-          Tile whole{next_, query};
-          multiply(whole, rules, true);
-          if (!softmax.is_calm() ||
-              !softmax.try_quickly(weights_, whole.scores, rules, unit.size, whole.at(), whole.undropped)) {
-            rescale(softmax.weigh(weights_, whole.scores, rules, unit, whole.at(), whole.undropped, kept, false));
-          }
-          accumulates_ = true;
-          ended = whole.step.is(Step::kLast);
-        }
       }
       end_job(softmax, unit.size, factors);
       ++jobs_;

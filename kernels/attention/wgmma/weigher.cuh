@@ -28,12 +28,19 @@ class Weigher {
   /// The quick way does not learn the largest score.
   __device__ __forceinline__ explicit Weigher(bool may_hurry) : may_hurry_(may_hurry) {}
 
-  /// The last tiles suggest that the quick way will do.
-  [[nodiscard]] __device__ __forceinline__ bool is_calm() const { return calm_; }
+  /// Unless an option modifies them, pairs are hidden at once, which opens the quick way to a `masked` tile. Returns
+  /// whether that is still to be done.
+  __device__ __forceinline__ static bool hide_dot_products(Scores& scores, PositiveUnit unit, const Bits& kept,
+                                                           bool masked) {
+    if constexpr (V.modifies()) return masked;
+    if (masked) hide_scores([&](int h, int j) -> float& { return scores[sum_index(h, j)]; }, unit, kept);
+    return false;
+  }
 
-  /// For a tile with no hidden pair. False if the weights are of no use.
+  /// For a tile with no pair left to hide. False if the last tiles advise against it, or the weights are of no use.
   __device__ __forceinline__ bool try_quickly(Weights& weights, const Scores& scores, const Rules& rules, float unit,
                                               Place at, const Bits& undropped) {
+    if (!calm_) return false;
     const float offsets[2] = {rows_[0].offset(unit), rows_[1].offset(unit)};
     float sums[2] = {};
     float lines[2][kLine];
@@ -53,15 +60,12 @@ class Weigher {
                                           Place at, const Bits& undropped, const Bits& kept, bool masked) {
     float lines[2][kLine];
     each_pair([&](int h, int j) { lines[h][j] = score_at(scores, rules, at, h, j); });
-    if (masked) {
-      if (unit.negates) each_pair([&](int h, int j) { lines[h][j] = -lines[h][j]; });
-      hide(lines, kept, -infinity());
-    }
+    if (masked) hide_scores([&](int h, int j) -> float& { return lines[h][j]; }, unit, kept);
     const float2 corrections{rows_[0].absorb(lines[0], unit.size), rows_[1].absorb(lines[1], unit.size)};
     round(weights, lines, undropped);
     // Rising scores tend to go on rising. A first tile says nothing of that, which FP8's little room cannot risk.
     const bool steady = fminf(corrections.x, corrections.y) > kSteepestRise || (fresh_ && !kFp8);
-    calm_ = may_hurry_ && __all_sync(kAllLanes, steady && rows_[0].is_settled() && rows_[1].is_settled());
+    calm_ = __all_sync(kAllLanes, may_hurry_ && steady && rows_[0].is_settled() && rows_[1].is_settled());
     fresh_ = false;
     return corrections;
   }
@@ -90,16 +94,23 @@ class Weigher {
   }
 
   /// Line by line, which lets one instruction turn several bits into predicates.
-  __device__ __forceinline__ static void hide(float (&lines)[2][kLine], const Bits& kept, float hidden) {
+  template <class PairAt>
+  __device__ __forceinline__ static void hide(const PairAt& pair_at, const Bits& kept, float hidden) {
 #pragma unroll
     for (int i = 0; i < 2 * kLine; ++i) {
-      float& pair = lines[i / kLine][i % kLine];
+      float& pair = pair_at(i / kLine, i % kLine);
       pair = kept[i / kLine].has(i % kLine) ? pair : hidden;
     }
   }
 
+  template <class PairAt>
+  __device__ __forceinline__ static void hide_scores(const PairAt& pair_at, PositiveUnit unit, const Bits& kept) {
+    if (unit.negates) each_pair([&](int h, int j) { pair_at(h, j) = -pair_at(h, j); });
+    hide(pair_at, kept, -infinity());
+  }
+
   __device__ __forceinline__ static void round(Weights& weights, float (&lines)[2][kLine], const Bits& undropped) {
-    if constexpr (V.dropout) hide(lines, undropped, 0);
+    if constexpr (V.dropout) hide([&](int h, int j) -> float& { return lines[h][j]; }, undropped, 0);
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
       const float* w = &lines[i % 2][i / 2 * (4 / kBytes<C.input>)];

@@ -103,8 +103,7 @@ struct GroupedSplitParams {
   OperandMaps x[kMostTokenCounts];
   GroupParams groups;
   u32 tile_stride;  ///< From a cluster's tile to its next; 0 if there is a cluster for every tile.
-  /// Any order of the groups of the rows of tiles, known while the previous kernel runs; or null.
-  GroupParams row_groups;
+  UnsortedGroups unsorted;
 };
 
 }  // namespace warpfit::kernels

@@ -15,13 +15,15 @@ class GroupedSplitGemm {
     if (threadIdx.x == 0) prefetch_map(split.weight.whole);
     if (threadIdx.x <= sizeof...(Narrower)) prefetch_map(params.x[threadIdx.x].whole);
     u32 index = blockIdx.x / static_cast<u32>(split.splits);
-    if (params.row_groups.bounds != nullptr && threadIdx.x == 0) prefetch(params, index);
-    wait_for_previous_kernel();
+    const bool known = params.unsorted.ids != nullptr;
+    if (!known) wait_for_previous_kernel();
 #pragma unroll 1
     for (bool more = true; more; index += params.tile_stride) {
-      const SplitTile tile = find(params, index);
+      const SplitTile tile = known ? find_early(params, index) : find(params, index);
       more = !tile.is_empty() && choose<0, Widest, Narrower...>(params, tile, index);
     }
+    // Or a call with no tile could end before the previous kernel, and the next one would not wait for that.
+    if (known) wait_for_previous_kernel();
   }
 
  private:
@@ -29,12 +31,14 @@ class GroupedSplitGemm {
     return {params.groups, params.split.epilogue.rows, Widest::kTokens, params.split.raster.columns};
   }
 
-  /// The tile may be another block's, which shares L2 all the same.
-  __device__ __forceinline__ static void prefetch(const GroupedSplitParams& params, u32 index) {
+  /// While the previous kernel runs, so that the block gets ready and memory stays busy.
+  __device__ __forceinline__ static SplitTile find_early(const GroupedSplitParams& params, u32 index) {
     const u32 columns = params.split.raster.columns;
-    const int group = params.row_groups.bounds[index / columns * params.row_groups.stride];
-    if (group < 0 || group >= params.groups.count) return;
-    Widest::prefetch(params.split, {0, 1, static_cast<int>(index % columns), group});
+    const GroupRows rows = rows_of_tile(params.unsorted, params.groups.count, Widest::kTokens, index / columns);
+    const SplitTile tile{rows.first, rows.end(), static_cast<int>(index % columns), rows.group};
+    if (!tile.is_empty() && threadIdx.x == 0) Widest::prefetch(params.split, tile);
+    __syncwarp();
+    return tile;
   }
 
   __device__ __forceinline__ static SplitTile find(const GroupedSplitParams& params, u32 index) {

@@ -53,8 +53,8 @@ struct LinearCall {
   kernels::GroupParams groups{};
   std::int64_t expected_rows = 0;  ///< Of a group, on average. It only guides the planner.
   bool interleaved = false;        ///< The gate's rows are the weight's and the bias's even ones, not the first half.
-  /// Each row's group, in any order, written before the previous kernel began; or null. It only guides prefetching.
-  kernels::GroupParams row_groups{};
+  /// What `groups` was made from, if that was written before the previous kernel began. A kernel may read either.
+  kernels::UnsortedGroups unsorted{};
   std::optional<RotationCall> rotation{};  ///< Only with no activation, gate, residual or groups.
 };
 

@@ -67,11 +67,7 @@ class Layer {
     return call;
   }
 
-  [[nodiscard]] LinearCall down() const {
-    LinearCall call = product({hidden_}, experts_.down, args_.down_bias, results_);
-    call.row_groups = routing_.unsorted_groups();
-    return call;
-  }
+  [[nodiscard]] LinearCall down() const { return product({hidden_}, experts_.down, args_.down_bias, results_); }
 
  private:
   [[nodiscard]] int device() const { return args_.x.device; }
@@ -90,7 +86,8 @@ class Layer {
             .quantize_input = x.scaling == Scaling::none && quantizes(weight),
             .device = device(),
             .groups = routing_.groups(),
-            .expected_rows = expected_rows_};
+            .expected_rows = expected_rows_,
+            .unsorted = routing_.unsorted_groups()};
   }
 
   const MoeArgs& args_;

@@ -81,11 +81,12 @@ kernels::GroupParams Routing::groups() const {
   return {params_.offsets, 1, params_.experts, kernels::Grouping::offsets};
 }
 
-kernels::GroupParams Routing::unsorted_groups() const {
+kernels::UnsortedGroups Routing::unsorted_groups() const {
   const kernels::View& ids = params_.ids;
   if (params_.pairs > params_.choices && ids.row_stride != params_.choices * ids.column_stride) return {};
-  // A wide id's low word comes first.
-  return {static_cast<const int*>(ids.data), ids.column_stride * (params_.wide_ids ? 2 : 1), params_.pairs};
+  if (params_.pairs > kernels::kWarp) return {};
+  return {static_cast<const int*>(ids.data), ids.column_stride * (params_.wide_ids ? 2 : 1), params_.pairs,
+          params_.wide_ids};
 }
 
 void Routing::gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const {

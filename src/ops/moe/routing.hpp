@@ -17,8 +17,8 @@ class Routing {
 
   /// Valid after `gather`.
   [[nodiscard]] kernels::GroupParams groups() const;
-  /// The pairs' experts, which are known before `gather`. Null unless they are evenly spaced.
-  [[nodiscard]] kernels::GroupParams unsorted_groups() const;
+  /// The pairs' experts, which are known before `gather`. Null unless they are few and evenly spaced.
+  [[nodiscard]] kernels::UnsortedGroups unsorted_groups() const;
 
   /// Gives each pair its token's row of `x`, and its scales. `sorted` comes from an `Arena`.
   void gather(const ScaledMatrix& x, const ScaledMatrix& sorted) const;

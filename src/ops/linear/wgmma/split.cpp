@@ -136,14 +136,14 @@ class SplitCandidate final : public GemmCandidate {
       kernel.launch(shape, &params, stream);
       return;
     }
-    // With so few rows that all their tiles run at once, memory would idle until the previous kernel has ended.
-    const bool prefetches = tiles <= clusters_ && tiles <= std::int64_t{call.row_groups.count} * params.raster.columns;
-    params.prefetch_blocks = static_cast<int>(kMostPrefetchedBytes / (blocks * c.weight_tile().bytes()));
+    // Only blocks that all run at once start before the previous kernel has ended.
+    params.prefetch_blocks =
+        tiles <= clusters_ ? static_cast<int>(kMostPrefetchedBytes / (blocks * c.weight_tile().bytes())) : 0;
     kernels::GroupedSplitParams grouped{.split = params,
                                         .x = {params.x},
                                         .groups = call.groups,
                                         .tile_stride = static_cast<kernels::u32>(tiles < most_tiles ? tiles : 0),
-                                        .row_groups = prefetches ? call.row_groups : kernels::GroupParams{}};
+                                        .unsorted = call.unsorted};
     for (std::size_t form = 1; form < forms_.size(); ++form) {
       grouped.x[form] = x_maps(call, forms_[form]);
     }
