@@ -117,6 +117,31 @@ TEST_F(Images, AttentionWithoutATileMapCompilesCleanly) {
   on_turing.expect_clean(kMostStackBytes);
 }
 
+// The time that ptxas takes grows with the square of the branches, and a function is repeated for every pair.
+TEST_F(Images, AScoreFunctionAddsFewBranches) {
+  using namespace expr;
+  const auto branches_with = [](const Expr& score_mod) {
+    const AttentionProblem problem = ops::problem_of(ops::AttentionShape{
+        .heads = 4, .seq = 512, .head_dim = 64, .dtype = DType::fp16, .backward = true, .score_mod = score_mod});
+    const ops::AttentionFamily family = ops::wgmma_attention();
+    const ops::AttentionOffer offer = family.offer(problem, hopper());
+    const std::regex branch(R"(\bbra\b)");
+    std::ptrdiff_t count = 0;
+    for (const jit::Source& source : std::get<0>(offer).front()->sources()) {
+      const std::string ptx = jit::compile(source, target_of(family, hopper())).ptx;
+      count += std::distance(std::sregex_iterator(ptx.begin(), ptx.end(), branch), {});
+    }
+    return count;
+  };
+  static const std::array<float, 32> values{};
+  static std::array<float, 32> gradients{};
+  Array table = Array::contiguous(values.data(), Element::fp32, {32});
+  table.gradient = gradients.data();
+  const Expr distance = query() - key();
+  const Expr bucket = cast(log(abs(distance) / scalar(8)), Type::integer) + (distance % scalar(-3));
+  EXPECT_LT(branches_with(fmod(score(), scalar(1.5)) + Captured(table)(bucket)), branches_with(score() * 2) + 64);
+}
+
 // Too slow for CI. Run it after changing a kernel, with --gtest_also_run_disabled_tests.
 TEST_F(Images, DISABLED_EveryAttentionTileCompilesCleanly) {
   constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();

@@ -72,18 +72,21 @@ class WgmmaForward : ForwardParts<C> {
       Softmax softmax(p_.max_scores.data == nullptr);
       for (bool starts = true, ended = false; !ended; starts = false) {
         Tile tile{next_, query};
-        const bool masked = tile.step.is(Step::kMasked) || unit.negates;
         typename Softmax::Bits kept;
         kept[0] = kept[1] = LineBits<kLine>::between(0, C.keys);
         if (tile.step.is(Step::kMasked)) rules.kept_by_warp(job.tile.first + (16 * warp_), tile.step.first, kept);
-        multiply(tile, rules, !starts || jobs_ > 0);
+        const bool pending = !starts || jobs_ > 0;
+        multiply(tile, rules, pending);
+        Softmax::score(tile.scores, rules, tile.at());
+        if (tile.step.is(Step::kMasked) || unit.negates) Softmax::mask(tile.scores, unit, kept);
+        pin(tile.scores);
+        finish_values(pending);
         if (starts && jobs_ > 0) write(jobs_ - 1, factors);
-        const bool to_hide = Softmax::hide_dot_products(tile.scores, unit, kept, masked);
-        if (to_hide || !softmax.try_quickly(weights_, tile.scores, rules, unit.size, tile.at(), tile.undropped)) {
-          rescale(softmax.weigh(weights_, tile.scores, rules, unit, tile.at(), tile.undropped, kept, to_hide));
+        accumulates_ = !starts;
+        if (!weigh_quickly(softmax, tile, rules, unit)) {
+          rescale(softmax.weigh(weights_, tile.scores, unit.size, tile.undropped));
           if (kFp8 && starts) zero(sums_);
         }
-        accumulates_ = !starts;
         ended = tile.step.is(Step::kLast);
       }
       end_job(softmax, unit.size, factors);
@@ -97,12 +100,24 @@ class WgmmaForward : ForwardParts<C> {
     write(jobs_ - 1, factors);
   }
 
+  /// Goes on through the whole tiles that follow, in a short loop, unless that would repeat an option's code. False if
+  /// the `tile` at which it stopped must be weighed the exact way.
+  __device__ __forceinline__ bool weigh_quickly(Softmax& softmax, Tile& tile, const Rules& rules, PositiveUnit unit) {
+    while (softmax.try_quickly(weights_, tile.scores, unit.size, tile.undropped)) {
+      if (V.modifies() || tile.step.is(Step::kLast) || next_.is(Step::kMasked) || unit.negates) return true;
+      tile.step = next_;
+      multiply(tile, rules, true);
+      finish_values(true);
+    }
+    return false;
+  }
+
   __device__ __forceinline__ void rescale(float2 factors) {
 #pragma unroll
     for (int i = 0; i < kSums; ++i) sums_[i] *= i / 2 % 2 == 0 ? factors.x : factors.y;
   }
 
-  /// This tile's scores, and the last one's values if any are `pending`.
+  /// This tile's dot products, and the last one's values if any are `pending`. Those are left running.
   __device__ __forceinline__ void multiply(Tile& tile, const Rules& rules, bool pending) {
     if (pending) this->v_ring.wait_until_full();
     turns_.await();
@@ -117,7 +132,6 @@ class WgmmaForward : ForwardParts<C> {
     pin(tile.scores);
     this->k_ring.release(k_stage);
     if (!C.q_in_registers && tile.step.is(Step::kLast)) release_queries();
-    finish_values(pending);
   }
 
   __device__ __forceinline__ Step next_step() const {

@@ -28,24 +28,28 @@ class Weigher {
   /// The quick way does not learn the largest score.
   __device__ __forceinline__ explicit Weigher(bool may_hurry) : may_hurry_(may_hurry) {}
 
-  /// Unless an option modifies them, pairs are hidden at once, which opens the quick way to a `masked` tile. Returns
-  /// whether that is still to be done.
-  __device__ __forceinline__ static bool hide_dot_products(Scores& scores, PositiveUnit unit, const Bits& kept,
-                                                           bool masked) {
-    if constexpr (V.modifies()) return masked;
-    if (masked) hide_scores([&](int h, int j) -> float& { return scores[sum_index(h, j)]; }, unit, kept);
-    return false;
+  /// Turns dot products into scores.
+  __device__ __forceinline__ static void score(Scores& dots, const Rules& rules, Place at) {
+    each_pair([&](int h, int j) {
+      float& pair = dots[sum_index(h, j)];
+      pair = rules.score(pair, at.query + (8 * h), at.key + line_offset(j)).score;
+    });
   }
 
-  /// For a tile with no pair left to hide. False if the last tiles advise against it, or the weights are of no use.
-  __device__ __forceinline__ bool try_quickly(Weights& weights, const Scores& scores, const Rules& rules, float unit,
-                                              Place at, const Bits& undropped) {
+  __device__ __forceinline__ static void mask(Scores& scores, PositiveUnit unit, const Bits& kept) {
+    if (unit.negates) each_pair([&](int h, int j) { scores[sum_index(h, j)] = -scores[sum_index(h, j)]; });
+    hide([&](int h, int j) -> float& { return scores[sum_index(h, j)]; }, kept, -infinity());
+  }
+
+  /// False if the last tiles advise against the quick way, or its weights are of no use.
+  __device__ __forceinline__ bool try_quickly(Weights& weights, const Scores& scores, float unit,
+                                              const Bits& undropped) {
     if (!calm_) return false;
     const float offsets[2] = {rows_[0].offset(unit), rows_[1].offset(unit)};
     float sums[2] = {};
     float lines[2][kLine];
     each_pair([&](int h, int j) {
-      lines[h][j] = fast_exp2(fmaf(score_at(scores, rules, at, h, j), unit, offsets[h]));
+      lines[h][j] = fast_exp2(fmaf(scores[sum_index(h, j)], unit, offsets[h]));
       sums[h] = j == 0 ? lines[h][j] : sums[h] + lines[h][j];
     });
     round(weights, lines, undropped);
@@ -55,13 +59,11 @@ class Weigher {
     return true;
   }
 
-  /// Returns what earlier sums must be multiplied by. `kept` counts only if the tile is `masked`.
-  __device__ __forceinline__ float2 weigh(Weights& weights, const Scores& scores, const Rules& rules, PositiveUnit unit,
-                                          Place at, const Bits& undropped, const Bits& kept, bool masked) {
+  /// Returns what earlier sums must be multiplied by.
+  __device__ __forceinline__ float2 weigh(Weights& weights, const Scores& scores, float unit, const Bits& undropped) {
     float lines[2][kLine];
-    each_pair([&](int h, int j) { lines[h][j] = score_at(scores, rules, at, h, j); });
-    if (masked) hide_scores([&](int h, int j) -> float& { return lines[h][j]; }, unit, kept);
-    const float2 corrections{rows_[0].absorb(lines[0], unit.size), rows_[1].absorb(lines[1], unit.size)};
+    each_pair([&](int h, int j) { lines[h][j] = scores[sum_index(h, j)]; });
+    const float2 corrections{rows_[0].absorb(lines[0], unit), rows_[1].absorb(lines[1], unit)};
     round(weights, lines, undropped);
     // Rising scores tend to go on rising. A first tile says nothing of that, which FP8's little room cannot risk.
     const bool steady = fminf(corrections.x, corrections.y) > kSteepestRise || (fresh_ && !kFp8);
@@ -89,10 +91,6 @@ class Weigher {
     for (int i = 0; i < 2 * kLine; ++i) visit(i / 2 % 2, (i / 4 * 2) + (i % 2));
   }
 
-  __device__ __forceinline__ static float score_at(const Scores& scores, const Rules& rules, Place at, int h, int j) {
-    return rules.score(scores[sum_index(h, j)], at.query + (8 * h), at.key + line_offset(j)).score;
-  }
-
   /// Line by line, which lets one instruction turn several bits into predicates.
   template <class PairAt>
   __device__ __forceinline__ static void hide(const PairAt& pair_at, const Bits& kept, float hidden) {
@@ -101,12 +99,6 @@ class Weigher {
       float& pair = pair_at(i / kLine, i % kLine);
       pair = kept[i / kLine].has(i % kLine) ? pair : hidden;
     }
-  }
-
-  template <class PairAt>
-  __device__ __forceinline__ static void hide_scores(const PairAt& pair_at, PositiveUnit unit, const Bits& kept) {
-    if (unit.negates) each_pair([&](int h, int j) { pair_at(h, j) = -pair_at(h, j); });
-    hide(pair_at, kept, -infinity());
   }
 
   __device__ __forceinline__ static void round(Weights& weights, float (&lines)[2][kLine], const Bits& undropped) {

@@ -31,8 +31,8 @@ std::string literal(const SplitConfig& c) {
       ops::literal(c.epilogue));
 }
 
-/// What is prefetched must stay in L2 until it is used, beside what the previous kernel is reading.
-constexpr std::int64_t kMostPrefetchedBytes = std::int64_t{16} << 20;
+/// What a block prefetches of a group that it knows early. More would hold up the previous kernel's loads.
+constexpr int kEarlyBytes = 16 << 10;
 constexpr int kMostStages = 12;
 /// Each tile of the weight would order the same x again.
 constexpr int kMostTokensToOrderInside = 16;
@@ -136,9 +136,7 @@ class SplitCandidate final : public GemmCandidate {
       kernel.launch(shape, &params, stream);
       return;
     }
-    // Only blocks that all run at once start before the previous kernel has ended.
-    params.prefetch_blocks =
-        tiles <= clusters_ ? static_cast<int>(kMostPrefetchedBytes / (blocks * c.weight_tile().bytes())) : 0;
+    params.prefetch_blocks = ceil_div(kEarlyBytes, c.weight_tile().bytes());
     kernels::GroupedSplitParams grouped{.split = params,
                                         .x = {params.x},
                                         .groups = call.groups,
