@@ -73,6 +73,9 @@ __device__ T max(T, T);
 template <class T>
 __device__ T __ldg(const T*);
 template <class T>
+__device__ T __ldcg(const T*);
+__device__ unsigned __match_any_sync(unsigned, int);
+template <class T>
 __device__ T __shfl_sync(unsigned mask, T value, int lane, int width = 32);
 template <class T>
 __device__ T __shfl_up_sync(unsigned mask, T value, unsigned lanes, int width = 32);

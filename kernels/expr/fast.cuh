@@ -46,11 +46,13 @@ __device__ __forceinline__ void add_if(bool wanted, float* sum, float value) {
   using kernels::kAllLanes;
   const auto address = reinterpret_cast<Bits>(sum);
   const bool together = __all_sync(kAllLanes, address == __shfl_sync(kAllLanes, address, 0)) != 0;
-  float total = wanted ? value : 0;
+  const float own = wanted ? value : 0;
+  float total = own;
 #pragma unroll
   for (int lanes = 1; lanes < kernels::kWarp; lanes *= 2) total += __shfl_xor_sync(kAllLanes, total, lanes);
-  kernels::add_atomically_if((together & (total != 0) & (kernels::lane_index() == 0)) | (!together & wanted), sum,
-                             together ? total : value);
+  const float share_of_total = kernels::lane_index() == 0 ? total : 0;
+  const float added = together ? share_of_total : own;
+  kernels::add_atomically_if(added != 0, sum, added);
 }
 
 }  // namespace warpfit::expr::math::fast
