@@ -83,10 +83,7 @@ class WgmmaForward : ForwardParts<C> {
         finish_values(pending);
         if (starts && jobs_ > 0) write(jobs_ - 1, factors);
         accumulates_ = !starts;
-        if (!weigh_quickly(softmax, tile, rules, unit)) {
-          rescale(softmax.weigh(weights_, tile.scores, unit.size, tile.undropped));
-          if (kFp8 && starts) zero(sums_);
-        }
+        weigh_onward(softmax, tile, rules, unit);
         ended = tile.step.is(Step::kLast);
       }
       end_job(softmax, unit.size, factors);
@@ -100,16 +97,20 @@ class WgmmaForward : ForwardParts<C> {
     write(jobs_ - 1, factors);
   }
 
-  /// Goes on through the whole tiles that follow, in a short loop, unless that would repeat an option's code. False if
-  /// the `tile` at which it stopped must be weighed the exact way.
-  __device__ __forceinline__ bool weigh_quickly(Softmax& softmax, Tile& tile, const Rules& rules, PositiveUnit unit) {
-    while (softmax.try_quickly(weights_, tile.scores, unit.size, tile.undropped)) {
-      if (V.modifies() || tile.step.is(Step::kLast) || next_.is(Step::kMasked) || unit.negates) return true;
+  /// Weighs `tile`, and the whole tiles that follow in a short loop, unless that would repeat an option's code. Each
+  /// warp chooses its way to weigh, so that must not decide the loop: a warpgroup has to reach one and the same wgmma.
+  __device__ __forceinline__ void weigh_onward(Softmax& softmax, Tile& tile, const Rules& rules, PositiveUnit unit) {
+    while (true) {
+      if (!softmax.try_quickly(weights_, tile.scores, unit.size, tile.undropped)) {
+        rescale(softmax.weigh(weights_, tile.scores, unit.size, tile.undropped));
+        if (kFp8 && !accumulates_) zero(sums_);
+      }
+      if (V.modifies() || tile.step.is(Step::kLast) || next_.is(Step::kMasked) || unit.negates) return;
       tile.step = next_;
       multiply(tile, rules, true);
       finish_values(true);
+      accumulates_ = true;
     }
-    return false;
   }
 
   __device__ __forceinline__ void rescale(float2 factors) {
