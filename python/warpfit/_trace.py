@@ -1,7 +1,7 @@
 """Turns a score or mask function into a program for the core.
 
-The function is called again for each trace, with stand-ins for its arguments, so a trace is never stale. Numbers and
-tensors are kept apart from the program, which is all that plans depend on.
+The function is called with stand-ins for its arguments, and again whenever anything that it reads may have changed.
+Numbers and tensors are kept apart from the program, which is all that plans depend on.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,29 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from . import _traced_torch
+from ._surroundings import surroundings
 from ._traced import NO_MODS, Mods, Traced, Untraceable, linearise, operand
 
 _traced_torch.install()
 
+type Function = Callable[..., Any] | None
 
 _INDICES = ("batch", "head", "query", "key")
+_MOST_KEYS = 1024
+
+# By their surroundings: traces whose tensors are places among those surroundings', or None where that cannot work.
+_known: dict[object, Mods | None] = {}
+_seen: set[object] = set()
+
+
+class _Watch(TorchFunctionMode):
+    """Notices a function's own use of tensors, such as `item()`, which a later trace would have to repeat."""
+
+    saw_work = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.saw_work = self.saw_work or Traced not in types
+        return function(*args, **(kwargs or {}))
 
 
 class _Disguises(TorchFunctionMode):
@@ -71,12 +88,43 @@ def _call(function: Callable[..., Any], arguments: list[Traced]) -> Any:
     return disguises.reveal(result)
 
 
-def trace(score_mod: Callable[..., Any] | None, mask_mod: Callable[..., Any] | None, device: torch.device) -> Mods:
+def trace(score_mod: Function, mask_mod: Function, device: torch.device) -> Mods:
     """For a call on `device`."""
+    if score_mod is None and mask_mod is None:
+        return NO_MODS
+    if not is_dynamo_compiling() and (found := surroundings(score_mod, mask_mod)) is not None:
+        key, tensors = found
+        if (known := _known.get(key)) is not None:
+            places: Any = known.captured
+            return Mods([tensors[place] for place in places], *known[1:])
+        if key in _seen and key not in _known:
+            return _remember(key, tensors, score_mod, mask_mod, device)
+        if len(_seen) >= _MOST_KEYS:
+            _seen.clear()
+            _known.clear()
+        _seen.add(key)  # Only a second call pays for being watched.
+    return linearise(_results(score_mod, mask_mod, device), device)
+
+
+def _remember(
+    key: object, tensors: list[torch.Tensor], score_mod: Function, mask_mod: Function, device: torch.device
+) -> Mods:
+    watch = _Watch()
+    with watch:
+        results = _results(score_mod, mask_mod, device)
+        is_pure = torch._C._is_torch_function_mode_enabled() and not watch.saw_work
+    mods = linearise(results, device)
+    index = {id(tensor): place for place, tensor in enumerate(tensors)}
+    places: Any = [index.get(id(tensor)) for tensor in mods.captured]
+    _known[key] = Mods(places, *mods[1:]) if is_pure and None not in places else None
+    return mods
+
+
+def _results(score_mod: Function, mask_mod: Function, device: torch.device) -> list[Traced]:
     results = [] if score_mod is None else [_result(score_mod, "score_mod", ("score", *_INDICES), device)]
     if mask_mod is not None:
         results.append(_result(mask_mod, "mask_mod", _INDICES, device))
-    return linearise(results, device) if results else NO_MODS
+    return results
 
 
 def _result(function: Callable[..., Any], name: str, inputs: tuple[str, ...], device: torch.device) -> Traced:
