@@ -29,12 +29,7 @@ def random_call_for_tensor_cores(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 @each_family
-def test_random_combinations_are_as_exact_as_pytorch(family, seed, request):
-    if (family, seed) == ("simt", 3):
-        reason = (
-            "with one kept key PyTorch's grad_q cancels exactly, and ours has the rounding of out in grad_out . out"
-        )
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_random_combinations_are_as_exact_as_pytorch(family, seed):
     call = random_call(seed) if family == "simt" else random_call_for_tensor_cores(seed)
     with alone(family):
         assert_right(ours, reference.attention, **on_gpu(call))
@@ -54,6 +49,16 @@ def test_a_query_with_no_key(family):
     assert not actual["out"][:, :, 4].any()
     assert not actual["q"][:, :, 4].any()
     assert (actual["lse"][:, :, 4] == -math.inf).all()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options"), [({"keys": 1}, {}), ({"queries": 1}, {"causal": "top_left"}), ({}, {"window": (0, 0)})]
+)
+@pytest.mark.parametrize("family", FAMILIES[:3])
+def test_dropout_of_a_querys_only_key(family, sizes, options):
+    dropout = {"dropout_p": 0.125, "dropout_state": torch.tensor([1, 2], device="cuda")}
+    with alone(family):
+        assert_right(ours, reference.attention, **call_of(**sizes), **options, **dropout)
 
 
 @pytest.mark.parametrize("sizes", [{"batch": 0}, {"keys": 0}, {"queries": 0}, {"heads": 0}])

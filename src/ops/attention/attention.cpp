@@ -1,10 +1,13 @@
 #include "warpfit/attention.hpp"
 
+#include <optional>
+
 #include "hardware/venue.hpp"
 #include "ops/attention/families.hpp"
 #include "ops/attention/sample/sample.hpp"
 #include "ops/attention/simplify.hpp"
 #include "ops/attention/work.hpp"
+#include "ops/temporary.hpp"
 #include "plan/planner.hpp"
 
 namespace warpfit {
@@ -40,6 +43,14 @@ void run(const AttentionCall& call, Stream stream) {
   planner_for(problem).run(problem, hardware::device_for(call.device, stream), call, stream);
 }
 
+/// Where each query has one key, the scores' gradient cancels to nothing. Dropout's gain makes `out` inexact, and its
+/// rounding would be all that is left. The host's kernels do not read `out`.
+bool needs_unrounded_out(const AttentionCall& call) {
+  const bool is_first_row = call.alignment == Alignment::top_left && call.q.rows() == 1;
+  const bool has_one_key = call.kv_capacity() == 1 || (call.right == 0 && (call.left == 0 || is_first_row));
+  return has_one_key && call.dropout > 0 && call.out.dtype != DType::fp32 && !call.out.empty() && call.device != kHost;
+}
+
 Decision decide(const AttentionCall& call, const Device& device, const Toolchain& toolchain) {
   return planning::Plan::best(attention_request(problem_of(call), device, toolchain))->decision();
 }
@@ -58,7 +69,16 @@ void attention(const AttentionArgs& args, Stream stream) {
 
 // Even with no queries there may be gradients to fill with zeros.
 void attention_backward(const AttentionGradArgs& args, Stream stream) {
-  run(simplified(ops::call_of(args, Purpose::run)), stream);
+  AttentionCall call = simplified(ops::call_of(args, Purpose::run));
+  std::optional<ops::Temporary> out;
+  if (needs_unrounded_out(call)) {
+    call.out = ops::grid_of(out.emplace(args.forward.out, DType::fp32, stream).tensor(), 3);
+    AttentionCall forward = call;
+    forward.gradients.reset();
+    forward.lse = forward.max_scores = std::nullopt;
+    run(forward, stream);
+  }
+  run(call, stream);
 }
 
 Decision explain(const AttentionArgs& args, const Device& device, const Toolchain& toolchain) {
