@@ -42,8 +42,7 @@ class ModernBertLayers:
 
     def __call__(self, x: Tensor, sequences: Sequences, positions: Tensor | None) -> Tensor:
         assert positions is not None
-        column = positions.to(torch.float32)[:, None]
-        angles = {kind: _cos_and_sin(column, *frequencies) for kind, frequencies in self._frequencies.items()}
+        angles = self._cos_and_sin(positions)
         for layer in self._layers:
             normed = x if layer.attention_norm is None else layer.attention_norm(x)
             qkv = layer.qkv(normed, rotary=(*angles[layer.kind], layer.qkv.weight.shape[0] // 3 * 2))
@@ -51,6 +50,22 @@ class ModernBertLayers:
             x = layer.attention_out(sequences.attend(q, k, v, layer.head_size**-0.5, layer.window), residual=x)
             x = layer.down(layer.gate_up(layer.mlp_norm(x), activation=layer.activation, gated=True), residual=x)
         return self._final_norm(x)
+
+    def _cos_and_sin(self, positions: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each kind of layer has some columns of one table, since every launch here leaves the GPU waiting."""
+        frequencies = [each for each, _ in self._frequencies.values()]
+        angles = torch.outer(positions.to(torch.float32), torch.cat(frequencies))
+        widths = [len(each) for each in frequencies]
+        parts = zip(
+            self._frequencies.items(),
+            angles.cos().split_with_sizes(widths, 1),
+            angles.sin().split_with_sizes(widths, 1),
+            strict=True,
+        )
+        return {
+            kind: (cos, sin) if scaling == 1 else (cos * scaling, sin * scaling)
+            for (kind, (_, scaling)), cos, sin in parts
+        }
 
 
 def _read_layer(layer: Any, window: int, read: Reader) -> _Layer:
@@ -80,9 +95,3 @@ def _read_frequencies(embedding: Any, kind: str, read: Reader) -> tuple[Tensor, 
         raise Unsupported(f"its {rope_type} rotary embedding changes with the length")
     frequencies = read.watch.tensor(embedding, f"{kind}_inv_freq")
     return frequencies, read.watch.attribute(embedding, f"{kind}_attention_scaling")
-
-
-def _cos_and_sin(positions: Tensor, frequencies: Tensor, scaling: float) -> tuple[Tensor, Tensor]:
-    angles = positions * frequencies
-    cos, sin = angles.cos(), angles.sin()
-    return (cos, sin) if scaling == 1 else (cos * scaling, sin * scaling)

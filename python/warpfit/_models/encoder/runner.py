@@ -82,13 +82,14 @@ class Runner:
         is_captured = self._is_captured()
         graphs = None if is_captured else self._graphs
         if graphs is not None and power_of_two(batch) * bucket(length) <= MOST_PADDED_ROWS:
-            return self._padded_in_graph(graphs, x, mask, positions), mask is None
+            clears = mask is not None and not reads_first and not reads_all
+            return self._padded_in_graph(graphs, clears, x, mask, positions), clears or mask is None
         if mask is None:
             return self._whole(graphs, x, positions), True
         may_pack = not is_captured and not reads_all
         if may_pack and (result := self._without_padding(graphs, x, mask, positions, reads_first)) is not None:
             return result, True
-        return self._padded(x, mask.to(self.device), positions), False
+        return self._padded(False, x, mask.to(self.device), positions), False
 
     def _is_captured(self) -> bool:
         if self.device.type != "cuda":
@@ -103,23 +104,28 @@ class Runner:
         positions = torch.arange(x.shape[1], dtype=torch.float32, device=self.device) if given is None else given
         return positions.expand(x.shape[:2]).flatten()
 
-    def _padded(self, x: Tensor, mask: Tensor, positions: Tensor | None = None) -> Tensor:
-        sequences = Sequences.padded(mask, self.dtype)
-        return self._layers(x.flatten(0, 1), sequences, self._positions(x, positions)).view(x.shape)
+    def _padded(self, clears: bool, x: Tensor, mask: Tensor, positions: Tensor | None = None) -> Tensor:
+        padding = mask.logical_not()
+        sequences = Sequences.padded(padding, self.dtype)
+        out = self._layers(x.flatten(0, 1), sequences, self._positions(x, positions)).view(x.shape)
+        return out.masked_fill_(padding[..., None], 0) if clears else out
 
     def _packed(self, longest: int, x: Tensor, offsets: Tensor, positions: Tensor | None = None) -> Tensor:
         return self._layers(x, Sequences.packed(offsets, longest), positions)
 
-    def _padded_in_graph(self, graphs: Graphs, x: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
+    def _padded_in_graph(
+        self, graphs: Graphs, clears: bool, x: Tensor, mask: Tensor | None, positions: Tensor | None
+    ) -> Tensor:
         batch, length, _ = x.shape
+        name, function = ("padded", clears), partial(self._padded, clears)
         inputs = [x, x.new_ones((batch, length), dtype=torch.bool) if mask is None else mask.to(self.device)]
         if positions is not None and self._layers.needs_positions:
             inputs.append(positions.expand(batch, length))
         margins = 0, bucket(length) - length, 0, power_of_two(batch) - batch
         if not any(margins):
-            return graphs.call("padded", self._padded, inputs)
+            return graphs.call(name, function, inputs)
         inputs = [pad(x, (0, 0, *margins)), *(pad(each, margins) for each in inputs[1:])]
-        return graphs.call("padded", self._padded, inputs)[:batch, :length].contiguous()
+        return graphs.call(name, function, inputs)[:batch, :length].contiguous()
 
     def _whole(self, graphs: Graphs | None, x: Tensor, positions: Tensor | None) -> Tensor:
         """A batch with no padding."""
@@ -166,6 +172,6 @@ class Runner:
         batch, length = 2, 1024
         x = torch.empty((batch, length, self.width), dtype=self.dtype, device=self.device)
         self._whole(None, x, None)
-        self._padded(x, x.new_ones((batch, length), dtype=torch.bool))
+        self._padded(False, x, x.new_ones((batch, length), dtype=torch.bool))
         for n, k, has_bias in self._heads:
             linear(x.new_empty((batch, k)), x.new_empty((n, k)), x.new_empty(n) if has_bias else None)

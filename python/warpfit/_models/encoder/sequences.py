@@ -23,10 +23,10 @@ class Sequences:
         return cls(offsets=offsets, longest=longest)
 
     @classmethod
-    def padded(cls, mask: Tensor, dtype: torch.dtype) -> "Sequences":
+    def padded(cls, padding: Tensor, dtype: torch.dtype) -> "Sequences":
         # A boolean mask would cost each layer one more launch, to map its tiles.
-        key_bias = torch.zeros_like(mask, dtype=dtype).masked_fill_(mask.logical_not(), -torch.inf)
-        return cls(batch=mask.shape[0], key_bias=key_bias[:, None, None])
+        key_bias = torch.zeros_like(padding, dtype=dtype).masked_fill_(padding, -torch.inf)
+        return cls(batch=padding.shape[0], key_bias=key_bias[:, None, None])
 
     def heads(self, x: Tensor, parts: int, head_size: int) -> tuple[Tensor, ...]:
         """Views `[rows, parts x heads x head size]` as so many operands of attention."""
