@@ -128,6 +128,11 @@ def test_odd_addresses_and_strides(start):
     assert actual["out"].transpose(1, 2).is_contiguous()
 
 
+def test_bf16_beyond_the_range_of_fp16():
+    scales = {"q": 2.0**30, "k": 2.0**-30, "v": 2.0**40}
+    assert_right(ours, reference.attention, **{name: each * scales[name] for name, each in operands().items()})
+
+
 @pytest.mark.parametrize("fp8_q", [True, False])
 def test_fp8_with_descales(fp8_q):
     call = {name: tensor.detach().to(FP8) for name, tensor in operands(width=192, value_width=128).items()}

@@ -42,6 +42,22 @@ def test_agrees_with_torchs_flex_attention_on_torchs_block_mask():
     torch.testing.assert_close(warpfit.flex_attention(*qkv, **options), torch_flex.flex_attention(*qkv, **options))
 
 
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("name", ["prefix_lm", "documents", "neighbourhood", "dilated_window", "block_diffusion"])
+def test_masks_with_a_relative_bias_agree_with_torchs_flex_attention(name):
+    """Forward only, since torch's has no backward pass on the CPU."""
+    qkv, table = [x.detach() for x in inputs()], torch.randn(HEADS, 33)
+
+    def relative(score, b, h, q_idx, kv_idx):
+        return score + table[h, (q_idx - kv_idx).clamp(-16, 16) + 16]
+
+    def attend(library):
+        mask = library.create_block_mask(MASKS[name], BATCH, HEADS, LENGTH, LENGTH, "cpu", 32)
+        return library.flex_attention(*qkv, relative, mask)
+
+    torch.testing.assert_close(attend(warpfit), attend(torch_flex))
+
+
 def test_captured_tensors_get_gradients():
     qkv = inputs(keys=140)
     relative = torch.randn(33, HEADS, requires_grad=True)

@@ -41,11 +41,72 @@ def test_quantized_input(device, layout, format):
 
 @layouts
 @pytest.mark.parametrize("sizes", [[300], [0, 0, 290], [0, 0], [1, 0, 2, 0] * 128], ids=len)
-def test_uneven_groups(device, layout, sizes):
+@pytest.mark.parametrize("format", [None, *FORMATS])
+def test_uneven_groups(device, layout, sizes, format):
     x, groups = grouped_rows(layout, sizes, device, k=128, make=fp8_exact)
-    weight = matrices(len(sizes), device, "fp8", n=16, k=128)
+    weight = matrices(len(sizes), device, format, n=16, k=128)
     out = warpfit.grouped_linear(x, weight, **groups, zero_padding=True)
     assert_close(out, reference.grouped_linear(x, weight, **groups))
+
+
+@layouts
+@pytest.mark.parametrize("quantize_input", [False, True])
+@pytest.mark.parametrize(("n", "k"), [(80, 64), (192, 192), (80, 320), (192, 576)])
+def test_partial_blocks_are_scaled(device, layout, quantize_input, n, k):
+    x, groups = grouped_rows(layout, [1, 2, 3, 6], device, k=k, make=fp8_exact)
+    weight = matrices(4, device, "fp8", n=n, k=k)
+    weight.scales.mul_(torch.rand_like(weight.scales) + 0.5)  # So that another block's scale would show.
+    out = warpfit.grouped_linear(x, weight, **groups, quantize_input=quantize_input, zero_padding=True)
+    assert_close(out, reference.grouped_linear(x, weight, **groups))
+
+
+@layouts
+def test_a_block_of_zeros_and_an_outlier_are_quantised(device, layout):
+    x, groups = grouped_rows(layout, SIZES, device, make=fp8_exact)
+    rows = x.view(-1, K)
+    rows[0, :128] = rows[1] = 0
+    rows[2, 128:256] *= 2**12  # Its largest is 14,336, and it stays exact.
+    weight = matrices(len(SIZES), device, "fp8")
+    out = warpfit.grouped_linear(x, weight, **groups, quantize_input=True, zero_padding=True)
+    expected = reference.grouped_linear(x, weight, **groups)
+    for row in range(4):  # One by one, or the outlier would set the tolerance of all.
+        assert_close(out.view(-1, N)[row], expected.view(-1, N)[row])
+
+
+@layouts
+def test_long_positive_sums_stay_accurate(device, layout):
+    x, groups = grouped_rows(layout, [3, 2], device, k=16384, make=fp8_exact)
+    x, weight = x.abs(), warpfit.quantize(matrices(2, device, n=16, k=16384).abs(), "fp8")
+    out = warpfit.grouped_linear(x, weight, **groups, quantize_input=True, zero_padding=True)
+    assert_close(out, reference.grouped_linear(x, weight, **groups))
+
+
+@pytest.mark.parametrize("format", [None, *FORMATS])
+def test_bf16_beyond_the_range_of_fp16(device, format):
+    x, groups = grouped_rows("offsets", SIZES, device)
+    x, weight = x * 2.0**40, matrices(len(SIZES), device, format)
+    out = warpfit.grouped_linear(x, weight, **groups, zero_padding=True)
+    assert_close(out, reference.grouped_linear(x, weight, **groups))
+
+
+@pytest.mark.parametrize("far", ["x", "weight"])
+def test_rows_and_groups_past_2_to_the_31_elements(device, far):
+    stride = 2**30 + 64
+    if device == "cuda" and torch.cuda.mem_get_info()[0] < 5 * stride:
+        pytest.skip("too little free memory")
+    call = {"x": randn(3, K, device=device), "weight": matrices(3, device), "offsets": int32([1, 2, 3], device)}
+    expected, near = reference.grouped_linear(**call), call[far]
+    call[far] = near.new_empty_strided(near.shape, (stride, *near.stride()[1:])).copy_(near)
+    assert_close(warpfit.grouped_linear(**call), expected)
+
+
+def test_weights_that_the_previous_call_wrote(device):
+    x, groups = grouped_rows("offsets", SIZES, device)
+    mixer, counts = matrices(len(SIZES), device, n=K), int32([N] * len(SIZES), device)
+    for source in [matrices(len(SIZES), device) for _ in range(3)]:
+        weight = warpfit.grouped_linear(source, mixer, counts=counts)
+        out = warpfit.grouped_linear(x, weight, **groups, zero_padding=True)
+        assert_close(out, reference.grouped_linear(x, weight, **groups))
 
 
 @layouts

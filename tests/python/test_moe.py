@@ -154,6 +154,18 @@ def test_compiled_and_under_autocast(device, format):
             assert torch.equal(run(x.float(), ids, weights, *wide), expected)
 
 
+def test_autocast_gives_gradients_in_the_leaves_dtype(device):
+    x, ids, *others = layer(device, dtype=torch.float16)
+    leaves = [leaf.float().requires_grad_() for leaf in (x, *others)]
+
+    def run(function, x, *others):
+        return function(x, ids, *others)
+
+    ours = torch.autocast(device, torch.float16)(partial(run, warpfit.moe))
+    assert ours(*leaves).dtype == torch.float16
+    assert_gradients(ours, partial(run, reference.moe), leaves, precision=torch.float16, ulps=1.5)
+
+
 def test_explain():
     machines = {"gpu": "t4,h100,b300", "nvrtc": "13.0"}
     answer = warpfit.explain("moe", tokens=256, experts=32, top_k=4, format="mxfp4", bias=True, **GPT_OSS, **machines)
