@@ -4,8 +4,8 @@ The function is called with stand-ins for its arguments, and again whenever anyt
 Numbers and tensors are kept apart from the program, which is all that plans depend on.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -22,8 +22,18 @@ type Function = Callable[..., Any] | None
 _INDICES = ("batch", "head", "query", "key")
 _MOST_KEYS = 1024
 
-# By their surroundings: traces whose tensors are places among those surroundings', or None where that cannot work.
-_known: dict[object, Mods | None] = {}
+
+class _Trace(NamedTuple):
+    """`Mods` for any call with the same surroundings. It holds no tensor, so it keeps none alive."""
+
+    places: list[int]  # Of the captured tensors, among those of the surroundings.
+    integers: Sequence[int]
+    reals: Sequence[float]
+    program: str
+
+
+# By their surroundings. None where a trace cannot be reused.
+_known: dict[object, _Trace | None] = {}
 _seen: set[object] = set()
 
 
@@ -95,8 +105,7 @@ def trace(score_mod: Function, mask_mod: Function, device: torch.device) -> Mods
     if not is_dynamo_compiling() and (found := surroundings(score_mod, mask_mod)) is not None:
         key, tensors = found
         if (known := _known.get(key)) is not None:
-            places: Any = known.captured
-            return Mods([tensors[place] for place in places], *known[1:])
+            return Mods([tensors[place] for place in known.places], known.integers, known.reals, known.program)
         if key in _seen and key not in _known:
             return _remember(key, tensors, score_mod, mask_mod, device)
         if len(_seen) >= _MOST_KEYS:
@@ -115,8 +124,9 @@ def _remember(
         is_pure = torch._C._is_torch_function_mode_enabled() and not watch.saw_work
     mods = linearise(results, device)
     index = {id(tensor): place for place, tensor in enumerate(tensors)}
-    places: Any = [index.get(id(tensor)) for tensor in mods.captured]
-    _known[key] = Mods(places, *mods[1:]) if is_pure and None not in places else None
+    places = [index[id(tensor)] for tensor in mods.captured if id(tensor) in index]
+    is_reusable = is_pure and len(places) == len(mods.captured)
+    _known[key] = _Trace(places, mods.integers, mods.reals, mods.program) if is_reusable else None
     return mods
 
 
