@@ -202,33 +202,23 @@ def explain_attention(
 def decide_linear(m: int, n: int, k: int, dtype: str, format: str | None, device: int) -> str: ...
 def features(device: int, /) -> list[str]: ...
 
-class AttentionPlan:
+class _Plan:
     op: str
     family: str
     config: str
     estimated_us: float
     workspace_bytes: int
     def prepare(self) -> None: ...
+
+class AttentionPlan(_Plan): ...
 
 def pick_attention_plans(picker: Callable[[list[AttentionPlan]], AttentionPlan | None] | None, /) -> None: ...
 
-class GroupedLinearPlan:
-    op: str
-    family: str
-    config: str
-    estimated_us: float
-    workspace_bytes: int
-    def prepare(self) -> None: ...
+class GroupedLinearPlan(_Plan): ...
 
 def pick_grouped_plans(picker: Callable[[list[GroupedLinearPlan]], GroupedLinearPlan | None] | None, /) -> None: ...
 
-class LinearPlan:
-    op: str
-    family: str
-    config: str
-    estimated_us: float
-    workspace_bytes: int
-    def prepare(self) -> None: ...
+class LinearPlan(_Plan):
     def run(
         self,
         x: Tensor | Quantized,

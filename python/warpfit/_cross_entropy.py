@@ -7,9 +7,10 @@ from torch import Tensor
 
 from . import _core
 from ._dispatch import (
-    FLOAT_DTYPES,
     check_devices,
     check_first_derivative,
+    check_floats,
+    check_indices,
     check_no_tangents,
     check_tensor,
     define,
@@ -29,10 +30,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, *, ignore_index: int = -100, r
     check_tensor("logits", logits)
     check_tensor("labels", labels)
     check_no_tangents("cross_entropy", logits)
-    if logits.dtype not in FLOAT_DTYPES:
-        raise TypeError(f"logits has dtype {logits.dtype}; expected float16, bfloat16 or float32")
-    if labels.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"labels has dtype {labels.dtype}; expected int32 or int64")
+    check_floats("logits", logits)
+    check_indices("labels", labels)
     if logits.dim() == 0 or labels.shape != logits.shape[:-1]:
         shapes = f"logits has shape {list(logits.shape)} and labels {list(labels.shape)}"
         raise ValueError(f"{shapes}; expected [.., classes] and [..]")

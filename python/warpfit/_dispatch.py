@@ -50,6 +50,10 @@ def is_direct(first: Tensor, *others: Tensor | None) -> bool:
     return not is_dynamo_compiling() and _core.is_direct(first, *others) and not first.is_meta
 
 
+def wants_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
 def unobserved(is_eager: bool) -> AbstractContextManager[None]:
     """For reading a direct call's tensors: under `torch.set_default_device`, each attribute is a call in Python."""
     return torch._C.DisableTorchFunction() if is_eager else nullcontext()
@@ -62,6 +66,21 @@ def check_tensor(name: str, value: object, expected: str = "a tensor") -> None:
     if value.is_nested or value.layout != torch.strided:
         kind = "is a nested tensor" if value.is_nested else f"has layout {value.layout}"
         raise TypeError(f"{name} {kind}; expected a dense tensor")
+
+
+def check_floats(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in FLOAT_DTYPES:
+        raise TypeError(f"{name} has dtype {tensor.dtype}; expected float16, bfloat16 or float32")
+
+
+def check_indices(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} has dtype {tensor.dtype}; expected int32 or int64")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}; expected True or False")
 
 
 def aligned_sizes(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:

@@ -7,10 +7,10 @@ from torch.compiler import is_dynamo_compiling
 
 from ._activation import activate
 from ._core import try_grouped_linear
-from ._dispatch import FLOAT_DTYPES, autocast_dtype, cast, check_no_tangents, check_tensor
+from ._dispatch import check_flag, check_no_tangents, check_tensor, wants_gradient
 from ._formats import Scaling
 from ._grouped_operator import run_grouped
-from ._linear import check_options
+from ._linear import check_options, under_autocast
 from ._quantized import Quantized, split
 
 
@@ -77,13 +77,7 @@ def general_grouped_linear(
     if gated and weight.shape[1] % 2:
         raise ValueError(f"weight has shape {list(weight.shape)}; gated, expected an even N")
 
-    dtype = x.dtype
-    if x_scaling is not None:
-        dtype = torch.bfloat16 if bias is None else bias.dtype
-    if (autocast := autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
-        dtype = autocast
-        x, weight = cast(x, dtype), cast(weight, dtype)
-        bias = None if bias is None else cast(bias, dtype)
+    x, weight, bias, dtype = under_autocast(x, x_scaling, weight, bias)
 
     trains = wants_gradient(x, weight, bias)
     zeroes = (trains or counts is None) if zero_padding is None else zero_padding
@@ -101,10 +95,6 @@ def general_grouped_linear(
         elif counts is not None:
             sums = sums + bias.float()[:, None].where((rows < counts[:, None])[..., None], 0)
     return activate(sums, activation, gated, interleaved, dtype)
-
-
-def wants_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _check_tensors(
@@ -129,8 +119,7 @@ def _check_tensors(
 
 
 def _check_options(gated: bool, interleaved: object, expected_rows: object, zero_padding: object) -> None:
-    if not isinstance(interleaved, bool):
-        raise TypeError(f"interleaved is {interleaved!r}; expected True or False")
+    check_flag("interleaved", interleaved)
     if interleaved and not gated:
         raise ValueError("interleaved is True, but gated is False; expected a gate")
     if expected_rows is not None and not isinstance(expected_rows, (int, torch.SymInt)):

@@ -8,6 +8,7 @@ from torch import Tensor
 from . import _core
 from ._dispatch import check_devices, check_first_derivative, define, define_gradient, is_direct
 from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
+from ._linear_operator import out_shape
 from ._scope import call_in, scope
 
 # Both operators start with these: two operands of four parts each, the offsets and the counts.
@@ -51,14 +52,10 @@ def _for_core(operands: tuple[Any, ...]) -> tuple[Tensor, Scaling | None, Tensor
     return operands[0], scaling_of(*operands[1:4]), operands[4], scaling_of(*operands[5:8]), operands[8], operands[9]
 
 
-def _out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
-    return [*x.shape[:-1], weight.shape[1] // 2 if gated else weight.shape[1]]
-
-
 def _forward(*arguments: Any) -> Tensor:
     x, _, weight, *_ = operands = _for_core(arguments)
     bias, activation, gated, interleaved, quantize_input, expected_rows, dtype, zeroes, _ = arguments[_OPERAND_COUNT:]
-    out = x.new_empty(_out_shape(x, weight, gated), dtype=dtype)
+    out = x.new_empty(out_shape(x, weight, gated), dtype=dtype)
     _core.grouped_linear_into(
         out, *operands, None, bias, activation, gated, interleaved, quantize_input, expected_rows, zeroes
     )
@@ -75,7 +72,7 @@ def _fake_forward(*arguments: Any) -> Tensor:
     torch._check_value(  # type: ignore[no-untyped-call]
         depth == shape[2], lambda: f"weight has shape {shape}; expected [G, N, {depth}]"
     )
-    out: Tensor = x.new_empty(_out_shape(x, weight, gated), dtype=dtype)
+    out: Tensor = x.new_empty(out_shape(x, weight, gated), dtype=dtype)
     return out
 
 

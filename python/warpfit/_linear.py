@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._core import try_linear
-from ._dispatch import FLOAT_DTYPES, aligned_sizes, autocast_dtype, cast, check_no_tangents, check_tensor
+from ._dispatch import FLOAT_DTYPES, aligned_sizes, autocast_dtype, cast, check_flag, check_no_tangents, check_tensor
 from ._formats import Scaling
 from ._linear_operator import out_shape, record, run_linear
 from ._linear_rotary import Rotation, rotated_linear
@@ -64,13 +64,7 @@ def general_linear(
     _check_tensors(x, weight, bias, residual)
     check_options(activation, gated, quantize_input)
 
-    dtype = x.dtype
-    if x_scaling is not None:
-        dtype = torch.bfloat16 if bias is None else bias.dtype
-    if (autocast := autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
-        dtype = autocast
-        x, weight = cast(x, dtype), cast(weight, dtype)
-        bias = None if bias is None else cast(bias, dtype)
+    x, weight, bias, dtype = under_autocast(x, x_scaling, weight, bias)
 
     if rotary is not None:
         if activation is not None or gated or residual is not None:
@@ -89,6 +83,20 @@ def general_linear(
 
     out = run_linear(x, x_scaling, weight, weight_scaling, bias, residual, activation, gated, quantize_input, dtype)
     return out if unfused is None else out + unfused
+
+
+def under_autocast(
+    x: Tensor, x_scaling: Scaling | None, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None, torch.dtype]:
+    """A product's operands, cast if autocast is on, and the dtype of its result."""
+    dtype = x.dtype
+    if x_scaling is not None:
+        dtype = torch.bfloat16 if bias is None else bias.dtype
+    if (autocast := autocast_dtype(x)) is not None and dtype in FLOAT_DTYPES:
+        dtype = autocast
+        x, weight = cast(x, dtype), cast(weight, dtype)
+        bias = None if bias is None else cast(bias, dtype)
+    return x, weight, bias, dtype
 
 
 def _check_tensors(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> None:
@@ -110,8 +118,7 @@ def _check_tensors(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Ten
 def check_options(activation: object, gated: object, quantize_input: object) -> None:
     if activation is not None and not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}; expected None or a name such as 'gelu'")
-    if not isinstance(gated, bool):
-        raise TypeError(f"gated is {gated!r}; expected True or False")
+    check_flag("gated", gated)
     if quantize_input is not None and not isinstance(quantize_input, bool):
         raise TypeError(f"quantize_input is {quantize_input!r}; expected None, True or False")
 

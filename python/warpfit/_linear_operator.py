@@ -21,7 +21,7 @@ from ._scope import call_in, scope
 
 
 def out_shape(x: Tensor, weight: Tensor, gated: bool) -> list[int]:
-    return [*x.shape[:-1], weight.shape[0] // 2 if gated else weight.shape[0]]
+    return [*x.shape[:-1], weight.shape[-2] // 2 if gated else weight.shape[-2]]
 
 
 def run_linear(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._dispatch import broadcasts_to, check_devices, check_no_tangents, check_tensor, define
+from ._dispatch import broadcasts_to, check_devices, check_no_tangents, check_tensor, define, wants_gradient
 from ._formats import Scaling, flat
 from ._linear_operator import operands_of, out_shape
 
@@ -24,7 +24,7 @@ def rotated_linear(
     dtype: torch.dtype,
 ) -> Tensor:
     cos, sin, columns = _checked(rotary, x)
-    if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in (x, weight, bias, cos, sin)):
+    if wants_gradient(x, weight, bias, cos, sin):
         raise NotImplementedError(
             "warpfit.linear has no gradient with rotary; use torch.no_grad(), or call warpfit.rotary on its result"
         )

@@ -14,14 +14,18 @@ from ._dispatch import (
     autocast_dtype,
     cast,
     check_devices,
+    check_flag,
+    check_floats,
+    check_indices,
     check_no_tangents,
     check_tensor,
     define,
     define_gradient,
     is_direct,
+    wants_gradient,
 )
 from ._formats import Scaling, flat, flat_schema, scaling_of, unpacked_shape
-from ._grouped import general_grouped_linear, wants_gradient
+from ._grouped import general_grouped_linear
 from ._linear import check_options
 from ._quantized import Quantized, split
 from ._routing import combine, spread
@@ -67,8 +71,7 @@ def moe(
 
     _check_tensors(x, expert_ids, expert_weights, gate_up, down, gate_up_bias, down_bias)
     check_options(activation, True, quantize_input)
-    if not isinstance(interleaved, bool):
-        raise TypeError(f"interleaved is {interleaved!r}; expected True or False")
+    check_flag("interleaved", interleaved)
     if quantize_input and gate_up_scaling is None and down_scaling is None:
         raise ValueError("quantize_input is True, but both weights are plain; expected a quantised one")
     if (dtype := autocast_dtype(x)) is not None:
@@ -133,10 +136,8 @@ def _check_tensors(
         check_tensor(name, tensor, "a tensor or a Quantized" if name in ("gate_up", "down") else "a tensor")
     check_devices(**tensors)
     check_no_tangents("moe", *tensors.values())
-    if expert_ids.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"expert_ids has dtype {expert_ids.dtype}; expected int32 or int64")
-    if expert_weights.dtype not in FLOAT_DTYPES:
-        raise TypeError(f"expert_weights has dtype {expert_weights.dtype}; expected float16, bfloat16 or float32")
+    check_indices("expert_ids", expert_ids)
+    check_floats("expert_weights", expert_weights)
     for name, weight in (("gate_up", gate_up), ("down", down)):
         if weight.dtype in FLOAT_DTYPES and weight.dtype != x.dtype and autocast_dtype(x) is None:
             raise TypeError(f"{name} has dtype {weight.dtype}; expected that of x, {x.dtype}")

@@ -11,11 +11,11 @@ from torch.compiler import is_dynamo_compiling
 from . import _core
 from ._core import try_norm
 from ._dispatch import (
-    FLOAT_DTYPES,
     autocast_dtype,
     broadcasts_to,
     check_devices,
     check_first_derivative,
+    check_floats,
     check_no_tangents,
     check_tensor,
     define,
@@ -120,8 +120,7 @@ def _check(x: Tensor, tensors: dict[str, Tensor | None], numbers: dict[str, floa
     for name, tensor in {"x": x, **tensors}.items():
         if tensor is not None:
             check_tensor(name, tensor)
-            if tensor.dtype not in FLOAT_DTYPES:
-                raise TypeError(f"{name} has dtype {tensor.dtype}; expected float16, bfloat16 or float32")
+            check_floats(name, tensor)
     if x.dim() == 0:
         raise ValueError("x has no axes; expected [.., N]")
     for name, number in numbers.items():

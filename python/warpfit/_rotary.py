@@ -10,7 +10,16 @@ from torch.compiler import is_dynamo_compiling
 
 from . import _core
 from ._core import try_rotary
-from ._dispatch import check_devices, check_no_tangents, check_tensor, define, define_gradient, direct_apply, is_direct
+from ._dispatch import (
+    check_devices,
+    check_flag,
+    check_no_tangents,
+    check_tensor,
+    define,
+    define_gradient,
+    direct_apply,
+    is_direct,
+)
 from ._scope import entered, scope
 
 
@@ -79,9 +88,8 @@ def _general(
     for name, tensor in (("k", k), ("positions", positions)):
         if tensor is not None:
             check_tensor(name, tensor)
-    for name, flag in (("interleaved", interleaved), ("inplace", inplace)):
-        if not isinstance(flag, bool):
-            raise TypeError(f"{name} is {flag!r}; expected True or False")
+    check_flag("interleaved", interleaved)
+    check_flag("inplace", inplace)
     check_no_tangents("rotary", x, k, cos, sin)
     rotated = [x] if k is None else [x, k]
     if torch.is_grad_enabled():

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._attention import attend
 from ._attention_operator import Settings, Tensors, try_attention
-from ._dispatch import broadcasts_to, check_tensor
+from ._dispatch import FLOAT_DTYPES, broadcasts_to, check_flag, check_tensor
 from ._traced import NO_MODS
 
 
@@ -35,8 +35,7 @@ def scaled_dot_product_attention(
         check_tensor(name, tensor)
         if tensor.dim() < 2:
             raise ValueError(f"{name} has shape {list(tensor.shape)}; expected [.., length, head size]")
-    if not isinstance(is_causal, bool):
-        raise TypeError(f"is_causal is {is_causal!r}; expected True or False")
+    check_flag("is_causal", is_causal)
     rank = max(query.dim(), key.dim(), value.dim())
     q, k, v = [_with_rank(tensor, max(rank, 4)) for tensor in (query, key, value)]
     batch = [_common(sizes, named) for sizes in zip(q.shape[:-3], k.shape[:-3], v.shape[:-3], strict=True)]
@@ -89,7 +88,7 @@ def _check_mask(mask: Tensor, is_causal: bool, shape: list[int]) -> None:
     check_tensor("attn_mask", mask)
     if is_causal:
         raise ValueError("attn_mask is given and is_causal is True; expected only one of them, as torch does")
-    if mask.dtype not in (torch.bool, torch.float32, torch.float16, torch.bfloat16):
+    if mask.dtype not in (torch.bool, *FLOAT_DTYPES):
         raise TypeError(f"attn_mask has dtype {mask.dtype}; expected bool, float16, bfloat16 or float32")
     if not broadcasts_to(mask.shape, shape):
         raise ValueError(f"attn_mask has shape {list(mask.shape)}; expected one that broadcasts to {shape}")

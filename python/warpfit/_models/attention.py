@@ -1,7 +1,6 @@
 """Switches transformers models to our attention function, and lists the attention that stays as it is."""
 
 import inspect
-import sys
 from typing import Any
 
 from torch import Tensor
@@ -31,22 +30,15 @@ def _switch(job: Job, module: Module) -> str | None:
         return None
     weight = next((each for each in module.parameters() if each.is_floating_point() and each.itemsize > 1), None)
     weight = next(job.model.parameters(), None) if weight is None else weight
-    reason = why_unregistered() or _why_unsuited(config) or (None if weight is None else job.why_not_here(weight))
+    reason = (
+        registry.why_unregistered() or _why_unsuited(config) or (None if weight is None else job.why_not_here(weight))
+    )
     if reason is None:
         is_slow = isinstance(weight, Tensor) and job.is_off_tensor_cores(weight, "attention")
         was_eager = config._attn_implementation in ("eager", registry.EAGER_UNDER_AUTOCAST)
         autocast_name = registry.EAGER_UNDER_AUTOCAST if was_eager else registry.UNDER_AUTOCAST
         config._attn_implementation_internal = autocast_name if is_slow else registry.NAME
     return reason
-
-
-def why_unregistered() -> str | None:
-    """Makes sure that transformers knows our name."""
-    try:
-        registry.register()
-    except (ImportError, AttributeError) as error:
-        return f"transformers {sys.modules['transformers'].__version__} lacks a registry that warpfit needs: {error}"
-    return registry.why_unusable()
 
 
 def _why_unsuited(config: Any) -> str | None:

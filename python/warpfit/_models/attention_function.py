@@ -4,19 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from .._attention import attend
 from .._attention_operator import Settings, Tensors
 from .._block_table import trace_with
 from .._dispatch import FLOAT_DTYPES
-from .._report import Skipped, skipped_modules
 from .._scope import entered
 from .._traced import NO_MODS, Mods
 from .architecture import falls_back_to_sdpa
 from .mask import Mask, additive
-from .modules import defined_beside, is_transformed
+from .modules import defined_beside, is_transformed, note_fallback
 
 type _Result = tuple[Tensor, Tensor | None]
 
@@ -169,8 +167,7 @@ def _stock(
     """Runs transformers' `sdpa`, or the model's own `eager`, and says so in the report."""
     from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-    if not is_dynamo_compiling():
-        skipped_modules[Skipped(type(module).__name__, reason)] = None
+    note_fallback(module, reason)
     mask = mask.dense() if isinstance(mask, Mask) else mask
     function = None if fused else defined_beside(type(module), "eager_attention_forward")
     if function is not None:

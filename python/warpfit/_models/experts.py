@@ -3,17 +3,14 @@
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from .._layers import can_hold
 from .._moe import moe
 from .._quantized import Quantized
-from .._report import Skipped, skipped_modules
-from ..nn import can_hold
 from .activations import activation_name
-from .attention import why_unregistered
 from .job import Job
-from .modules import constant_when_compiled, fingerprint
-from .registry import NAME
+from .modules import constant_when_compiled, fingerprint, note_fallback
+from .registry import NAME, why_unregistered
 
 # Each `_apply_gate` that the kernels have.
 _GATES = {"1a9679e0bf15": "plain", "984038ac8349": "gpt-oss", "047f6eb17f71": "fp8"}
@@ -50,9 +47,8 @@ def experts_forward(experts: Any, hidden_states: Tensor, top_k_index: Tensor, to
     if gate is None or not can_hold(experts.gate_up_proj):
         from transformers.integrations.moe import grouped_mm_experts_forward
 
-        if not is_dynamo_compiling():
-            reason = _UNKNOWN_GATE if gate is None else "its weights are not dense float16, bfloat16 or float32"
-            skipped_modules[Skipped(type(experts).__name__, reason)] = None
+        reason = _UNKNOWN_GATE if gate is None else "its weights are not dense float16, bfloat16 or float32"
+        note_fallback(experts, reason)
         stock = type(experts).forward.__wrapped__
         is_wide = hidden_states.itemsize > 4
         return (stock if is_wide else grouped_mm_experts_forward)(experts, hidden_states, top_k_index, top_k_weights)

@@ -10,13 +10,14 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from .._core import is_direct, try_linear
-from .._dispatch import FLOAT_DTYPES, autocast_dtype, define
+from .._dispatch import FLOAT_DTYPES, autocast_dtype, define, wants_gradient
 from .._formats import Scaling
+from .._layers import can_hold
 from .._linear import general_linear
 from .._linear_operator import record
 from .._quantized import SCALE_BLOCK
 from .._quantized_layers import align_scalings
-from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
+from ..nn import Fp8Linear, Linear, QuantizedLinear
 from .adjacent import is_plain, make_adjacent, whole_of, with_gradient
 from .modules import Extension, constant_when_compiled, has_global_hooks, is_hooked, is_transformed
 
@@ -114,7 +115,7 @@ def _traced(
     x: Tensor, weights: list[Tensor], scales: list[Tensor], biases: list[Tensor], *options: Any
 ) -> Tensor | None:
     """A compiler cannot be shown the whole, which overlaps its parts. So an operator finds it, for inference."""
-    trains = torch.is_grad_enabled() and any(each.requires_grad for each in (x, *weights, *biases))
+    trains = wants_gradient(x, *weights, *biases)
     if trains or autocast_dtype(x) not in (None, x.dtype) or (not scales and weights[0].dtype != x.dtype):
         return None
     for parts in (weights, scales, biases):

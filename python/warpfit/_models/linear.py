@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from .._layers import can_hold
 from .._sharded import local
-from ..nn import Fp8Linear, Linear, QuantizedLinear, can_hold
+from ..nn import Fp8Linear, Linear, QuantizedLinear
 from .job import Job
 from .modules import HOOKED
 from .weight_readers import layers_read_by_parents

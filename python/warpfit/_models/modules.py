@@ -10,9 +10,11 @@ from types import CodeType
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 from torch.nn.modules import module as torch_module
 
+from .._report import Skipped, skipped_modules
 from .revisions import ORIGINALS
 
 HOOKED = "it has hooks, or its forward was replaced"
@@ -42,6 +44,12 @@ def has_global_hooks() -> bool:
         or torch_module._global_backward_hooks
         or torch_module._global_backward_pre_hooks
     )
+
+
+def note_fallback(module: Module, reason: str) -> None:
+    """Lists a call that ran stock code in `report().skipped`, by its class: a module does not know its own name."""
+    if not is_dynamo_compiling():
+        skipped_modules[Skipped(type(module).__name__, reason)] = None
 
 
 def fingerprint(function: object) -> str | None:

@@ -4,15 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from .._attention import attention
+from .._layers import can_hold
 from .._linear import linear
-from .._report import Skipped, skipped_modules
-from ..nn import can_hold
 from .job import Job
 from .mask import additive
-from .modules import HOOKED, Extension, extend, is_hooked, is_transformed
+from .modules import HOOKED, Extension, extend, is_hooked, is_transformed, note_fallback
 
 _WANTS_WEIGHTS = "it was called with need_weights=True, torch's default, and fused attention never stores the scores"
 _FAST_PATH = (
@@ -33,8 +31,8 @@ class FusedMultiheadAttention(Extension):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> Any:
-        if need_weights and not is_dynamo_compiling():
-            skipped_modules[Skipped(type(self).__name__, _WANTS_WEIGHTS)] = None
+        if need_weights:
+            note_fallback(self, _WANTS_WEIGHTS)
         if need_weights or not self._serves(query, key, value, key_padding_mask, attn_mask, is_causal):
             masks = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
             return super().forward(query, key, value, *masks)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from .._layers import can_hold
 from .._norm import rms_norm
-from ..nn import can_hold
 from .job import Job
 from .modules import HOOKED, Extension, extend, fingerprint, is_hooked, is_transformed
 

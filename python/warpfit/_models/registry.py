@@ -43,6 +43,15 @@ def register() -> None:
     FP8ExpertsInterface.register(NAME, experts.fp8_experts_forward)
 
 
+def why_unregistered() -> str | None:
+    """Makes sure that transformers knows our name."""
+    try:
+        register()
+    except (ImportError, AttributeError) as error:
+        return f"transformers {sys.modules['transformers'].__version__} lacks a registry that warpfit needs: {error}"
+    return why_unusable()
+
+
 def register_with_transformers() -> None:
     """Now if its registries are loaded, and otherwise when they are. It never imports them itself."""
     after_import(_REGISTRIES, _register_if_possible)
