@@ -16,6 +16,7 @@
 #include "hardware/architecture.hpp"
 #include "hardware/driver.hpp"
 #include "hardware/venue.hpp"
+#include "hardware/version_json.hpp"
 #include "jit/bundle.hpp"
 #include "jit/nvrtc.hpp"
 #include "ops/attention/cudnn/library.hpp"
@@ -123,8 +124,7 @@ void look_for_library(Findings& findings, std::string_view family, const std::fu
 
 void look_for_software(Findings& findings) {
   const auto driver = hardware::driver_version();
-  findings.found("driver", driver ? "CUDA " + hardware::to_string(*driver) : "none",
-                 driver ? Json(hardware::to_string(*driver)) : Json());
+  findings.found("driver", driver ? "CUDA " + hardware::to_string(*driver) : "none", hardware::version_json(driver));
 
   if (const auto* compiler = std::get_if<jit::Compiler>(&jit::installed_compiler())) {
     const std::string version = hardware::to_string(compiler->version);

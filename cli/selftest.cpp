@@ -13,6 +13,7 @@
 #include "cli/selftest_children.hpp"
 #include "cli/table.hpp"
 #include "hardware/architecture.hpp"
+#include "hardware/version_json.hpp"
 #include "jit/parallel.hpp"
 #include "plan/images.hpp"
 #include "plan/options.hpp"
@@ -124,8 +125,6 @@ Json json_of(const Check& check, const planning::Verdict& verdict) {
           {"reason", verdict.reason.empty() ? Json() : Json(verdict.reason)}};
 }
 
-Json json_of(const std::optional<Version>& version) { return version ? Json(hardware::to_string(*version)) : Json(); }
-
 void report_on(const Subject& subject, const Checklist& list, Answer& answer) {
   struct Tally {
     int passed = 0;
@@ -163,7 +162,8 @@ void report_on(const Subject& subject, const Checklist& list, Answer& answer) {
                              table(rows), problems);
   answer.json["devices"].push_back(
       {{"gpu", subject.site.gpu},
-       {"capability", device.is_cpu() ? Json() : json_of(device.rehearsed_on.value_or(device.capability))},
+       {"capability",
+        device.is_cpu() ? Json() : hardware::version_json(device.rehearsed_on.value_or(device.capability))},
        {"as", device.rehearsed_on ? Json(device.name) : Json()},
        {"sms", device.sms},
        {"kernels", kernels},
@@ -181,7 +181,7 @@ Answer run_selftest(const Selftest& selftest) {
                 .json = {{"version", kReportVersion},
                          {"warpfit", WARPFIT_VERSION},
                          {"driver", Toolchain::installed().driver ? Json(driver) : Json()},
-                         {"nvrtc", json_of(nvrtc)},
+                         {"nvrtc", hardware::version_json(nvrtc)},
                          {"no_gpu", survey.no_gpu ? Json(*survey.no_gpu) : Json()}}};
   if (survey.no_gpu)
     answer.text += fmt::format("There is no GPU, so only the cpu family is checked: {}\n", *survey.no_gpu);

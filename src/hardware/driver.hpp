@@ -38,21 +38,16 @@
   X(cuMemFree)                         \
   X(cuMemAllocAsync)                   \
   X(cuMemFreeAsync)                    \
-  X(cuMemGetInfo)                      \
   X(cuMemPoolCreate)                   \
   X(cuMemPoolSetAttribute)             \
   X(cuMemAllocFromPoolAsync)           \
-  X(cuDeviceGetDefaultMemPool)         \
   X(cuMemcpyHtoD)                      \
   X(cuMemcpyDtoH)                      \
-  X(cuMemcpyDtoD)                      \
   X(cuMemcpyHtoDAsync)                 \
   X(cuMemcpyDtoHAsync)                 \
   X(cuMemcpyDtoDAsync)                 \
-  X(cuMemsetD8)                        \
   X(cuMemsetD8Async)                   \
   X(cuMemsetD32Async)                  \
-  X(cuPointerGetAttribute)             \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
   X(cuStreamSynchronize)               \

@@ -5,9 +5,9 @@
 #include <fmt/ranges.h>
 #include <link.h>
 
-#include <cstdlib>
 #include <mutex>
 
+#include "hardware/environment.hpp"
 #include "warpfit/error.hpp"
 
 namespace warpfit::hardware {
@@ -32,7 +32,7 @@ std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders(1);
   const auto add_toolkit = [&](const fs::path& root) { folders.insert(folders.end(), {root / "lib64", root / "lib"}); };
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* root = std::getenv(variable); root != nullptr && *root != '\0') add_toolkit(root);
+    if (const std::string root = environment_variable(variable); !root.empty()) add_toolkit(root);
   }
   AddedFolders& added = added_folders();
   const std::scoped_lock lock(added.mutex);

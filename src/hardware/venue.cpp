@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <string>
 #include <tuple>
 
 #include "hardware/confinement.hpp"
 #include "hardware/driver.hpp"
+#include "hardware/environment.hpp"
 #include "hardware/once.hpp"
 #include "warpfit/error.hpp"
 
@@ -36,9 +36,8 @@ const Device* role_named(std::string_view gpu, std::optional<int> sms) {
 const Device* role_of_process() {
   static auto& role = *new Once<const Device*>;
   return role.get([] {
-    const char* gpu = std::getenv("WARPFIT_AS");
     try {
-      return role_named(gpu != nullptr ? gpu : "", {});
+      return role_named(environment_variable("WARPFIT_AS"), {});
     } catch (const Error& error) {
       throw Error(error.kind(), fmt::format("WARPFIT_AS: {}", error.what()));
     }

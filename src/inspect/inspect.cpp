@@ -9,6 +9,7 @@
 
 #include "hardware/architecture.hpp"
 #include "hardware/driver.hpp"
+#include "hardware/version_json.hpp"
 #include "inspect/verdict.hpp"
 #include "warpfit/error.hpp"
 
@@ -125,7 +126,7 @@ Inspection inspect(std::span<const std::filesystem::path> paths, const InspectOp
 
 std::string Inspection::json() const {
   using Json = nlohmann::ordered_json;
-  Json answer{{"driver", driver ? Json(hardware::to_string(*driver)) : Json()}, {"verdicts", Json::array()}};
+  Json answer{{"driver", hardware::version_json(driver)}, {"verdicts", Json::array()}};
   for (const GpuVerdict& overall : verdicts) {
     Json files = Json::array();
     for (const FileVerdict& file : overall.files) {

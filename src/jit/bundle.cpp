@@ -6,9 +6,9 @@
 #include <link.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <sstream>
 
+#include "hardware/environment.hpp"
 #include "hardware/once.hpp"
 #include "jit/bundle_file.hpp"
 #include "jit/source_hash.hpp"
@@ -76,8 +76,7 @@ const std::string& BundledImage::bytes() const {
 
 const Bundles& Bundles::loaded() {
   static auto& by_list = *new hardware::OncePerKey<std::string, Bundles>;
-  const char* variable = std::getenv("WARPFIT_BUNDLE");
-  const std::string list = variable != nullptr ? variable : "";
+  const std::string list = hardware::environment_variable("WARPFIT_BUNDLE");
   return by_list.get(list, [&] { return Bundles(list); });
 }
 

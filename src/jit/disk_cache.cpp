@@ -7,11 +7,11 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <vector>
 
+#include "hardware/environment.hpp"
 #include "jit/digest.hpp"
 
 namespace warpfit {
@@ -24,11 +24,6 @@ constexpr std::string_view kEntrySuffix = ".warpfit";
 constexpr std::string_view kVerdictSuffix = ".warpfit-verdict";
 constexpr std::string_view kDraftMark = ".warpfit.draft-";
 constexpr std::uintmax_t kLargestEntry = std::uintmax_t{1} << 28;
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 /// Covers the key too, so an entry under another's name is a miss.
 std::string checksum(std::string_view key, std::string_view bytes) { return digest(std::array{key, bytes}); }
@@ -72,9 +67,9 @@ bool write_new_file(const fs::path& path, std::string_view bytes) {
 }  // namespace
 
 DiskCache::DiskCache(Shelf shelf) : suffix_(shelf == Shelf::images ? kEntrySuffix : kVerdictSuffix) {
-  const std::string_view named = variable("WARPFIT_CACHE_DIR");
-  const fs::path xdg = variable("XDG_CACHE_HOME");
-  const fs::path home = variable("HOME");
+  const std::string named = hardware::environment_variable("WARPFIT_CACHE_DIR");
+  const fs::path xdg = hardware::environment_variable("XDG_CACHE_HOME");
+  const fs::path home = hardware::environment_variable("HOME");
   std::error_code ignored;
   const bool has_home = home.is_absolute() && fs::is_directory(home, ignored);
   // Dockerfiles and service files leave a tilde unexpanded.

@@ -5,11 +5,11 @@
 #include <nvrtc.h>
 
 #include <clocale>
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
 #include "hardware/architecture.hpp"
+#include "hardware/environment.hpp"
 #include "hardware/library.hpp"
 #include "jit/ptx_check.hpp"
 #include "warpfit/error.hpp"
@@ -56,8 +56,8 @@ Nvrtc bind_nvrtc(const Library& library) {
 }
 
 Nvrtc load_nvrtc() {
-  const char* named = std::getenv("WARPFIT_NVRTC");
-  const bool is_named = named != nullptr && *named != '\0';
+  const std::string named = hardware::environment_variable("WARPFIT_NVRTC");
+  const bool is_named = !named.empty();
   const auto refuse = [&](const std::string& reason) {
     return Nvrtc{
         .status = hardware::missing_nvrtc_refusal(

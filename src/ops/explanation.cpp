@@ -5,17 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "hardware/architecture.hpp"
+#include "hardware/version_json.hpp"
 
 namespace warpfit::ops {
 namespace {
 
 /// The one that PyTorch's wheels bring.
 constexpr Version kAssumedNvrtc{.major = 13, .minor = 0};
-
-nlohmann::ordered_json to_json(const std::optional<Version>& version) {
-  if (!version) return nullptr;
-  return hardware::to_string(*version);
-}
 
 nlohmann::ordered_json to_json(const std::vector<Decision>& plans) {
   auto list = nlohmann::ordered_json::array();
@@ -65,8 +61,8 @@ bool Explanation::runs_everywhere() const {
 std::string Explanation::json() const {
   nlohmann::ordered_json answer{{"op", op},
                                 {"problem", problem},
-                                {"nvrtc", to_json(toolchain.nvrtc)},
-                                {"driver", to_json(toolchain.driver)},
+                                {"nvrtc", hardware::version_json(toolchain.nvrtc)},
+                                {"driver", hardware::version_json(toolchain.driver)},
                                 {"plans", to_json(plans)}};
   for (const Explanation& step : steps) {
     answer["steps"].push_back({{"op", step.op}, {"problem", step.problem}, {"plans", to_json(step.plans)}});

@@ -65,7 +65,7 @@ double bytes_per_value(const OperandLayout& layout) {
 }
 
 std::int64_t row_bucket(std::int64_t rows) {
-  const auto octave = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(rows)));
+  const std::int64_t octave = power_of_two(rows);
   if (rows <= 128) return std::max<std::int64_t>(octave, 8);
   return round_up(rows, rows <= 1024 ? 64 : octave / 16);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -16,6 +17,11 @@ using Shape = std::span<const std::int64_t>;
 }
 [[nodiscard]] constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
   return divide_up(value, step) * step;
+}
+
+/// The least that is no smaller than `value`.
+[[nodiscard]] constexpr std::int64_t power_of_two(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
 [[nodiscard]] constexpr bool is_float(DType dtype) {

@@ -17,7 +17,13 @@ namespace warpfit::ops {
 /// `Error`, naming the field, for a value that no call could have had. Users store this, so names never change.
 class WorkFields {
  public:
-  [[nodiscard]] static WorkFields writing(std::string_view op);
+  /// The JSON that `list_fields(fields, problem)` writes. The problem is a copy, since that function also reads.
+  template <class Problem, class List>
+  [[nodiscard]] static std::string written(std::string_view op, Problem problem, const List& list_fields) {
+    WorkFields fields = writing(op);
+    list_fields(fields, problem);
+    return fields.json();
+  }
   [[nodiscard]] static WorkFields reading(std::string_view json);
 
   void size(const std::string& name, std::int64_t& value, std::int64_t least, std::int64_t most = kLargestSize);
@@ -40,10 +46,10 @@ class WorkFields {
   /// Of such values, or of quantised ones.
   void layout(const std::string& name, OperandLayout& value);
 
-  [[nodiscard]] std::string json() const;
-
  private:
   WorkFields(std::shared_ptr<nlohmann::ordered_json> json, bool reads, std::string prefix);
+  [[nodiscard]] static WorkFields writing(std::string_view op);
+  [[nodiscard]] std::string json() const;
   [[nodiscard]] WorkFields inside(const std::string& name);
   [[nodiscard]] std::size_t index(const std::string& name, std::size_t value, std::span<const std::string_view> names);
   void values(Layout& layout, bool quantized);

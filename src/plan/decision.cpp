@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hardware/architecture.hpp"
+#include "hardware/version_json.hpp"
 #include "warpfit/plan.hpp"
 
 namespace warpfit {
@@ -92,7 +93,7 @@ std::string Decision::json() const {
                   {"gpu", device.name},
                   {"capability", device.is_cpu() ? Json() : Json(hardware::to_string(device.capability))},
                   {"sms", device.sms},
-                  {"rehearsed_on", device.rehearsed_on ? Json(hardware::to_string(*device.rehearsed_on)) : Json()},
+                  {"rehearsed_on", hardware::version_json(device.rehearsed_on)},
                   {"chosen", chosen ? json_of(*chosen) : Json()},
                   {"rejected", rejections}};
   // A reason may quote a path or a compiler's log, which need not be UTF-8.

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
+#include "hardware/environment.hpp"
 #include "warpfit/error.hpp"
 #include "warpfit/report.hpp"
 
@@ -28,10 +28,7 @@ std::string cleaned(std::string_view text) {
   return result;
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? cleaned(value) : "";
-}
+std::string variable(const char* name) { return cleaned(hardware::environment_variable(name)); }
 
 bool is_on(const char* name) {
   constexpr std::array<std::string_view, 5> kOff{"", "0", "false", "no", "off"};

@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <mutex>
 #include <tuple>
 
+#include "hardware/environment.hpp"
 #include "jit/disk_cache.hpp"
 #include "jit/files.hpp"
 #include "plan/log.hpp"
@@ -21,10 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kDefaultName = "tuning.json";
 
-std::string named_file() {
-  const char* name = std::getenv("WARPFIT_TUNING");
-  return name != nullptr ? name : "";
-}
+std::string named_file() { return hardware::environment_variable("WARPFIT_TUNING"); }
 
 bool is_off() { return named_file() == "off"; }
 

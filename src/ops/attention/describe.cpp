@@ -8,7 +8,7 @@ namespace warpfit::ops {
 namespace {
 
 std::int64_t checked(std::string_view name, std::int64_t size, std::int64_t most = kLargestSize) {
-  if (size < 1 || size > most) refuse_value(name, size, fmt::format("1 to {}", most));
+  check_size(name, size, most);
   return size;
 }
 

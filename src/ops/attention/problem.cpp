@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "expr/interval.hpp"
 #include "ops/attention/compiled/tile_map.hpp"
+#include "ops/tensor.hpp"
 #include "plan/planner.hpp"
 
 namespace warpfit::ops {
@@ -51,9 +51,7 @@ double density_of(const AttentionProblem& problem) {
 
 }  // namespace
 
-std::int64_t size_bucket(std::int64_t size) {
-  return size <= 4 ? static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size))) : row_bucket(size);
-}
+std::int64_t size_bucket(std::int64_t size) { return size <= 4 ? power_of_two(size) : row_bucket(size); }
 
 AttentionProblem problem_of(const AttentionCall& call) {
   const std::int64_t span = std::max<std::int64_t>(std::min(call.left + call.right, call.longest_kv), 1);

@@ -108,10 +108,7 @@ Job read_job(WorkFields& fields, AttentionProblem problem) {
 }  // namespace
 
 std::string work_of(const AttentionProblem& problem) {
-  WorkFields fields = WorkFields::writing(problem.gradients ? kAttentionBackward : kAttention);
-  AttentionProblem listed = problem;
-  list_fields(fields, listed);
-  return fields.json();
+  return WorkFields::written(problem.gradients ? kAttentionBackward : kAttention, problem, list_fields);
 }
 
 Job read_attention_job(WorkFields& fields, const std::optional<Device>& /*ran_on*/) { return read_job(fields, {}); }

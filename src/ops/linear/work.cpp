@@ -122,10 +122,7 @@ Job job_of(const Args& args) {
 }  // namespace
 
 std::string work_of(const LinearProblem& problem) {
-  WorkFields fields = WorkFields::writing(problem.grouping == Grouping::none ? kLinear : kGroupedLinear);
-  LinearProblem listed = problem;
-  list_fields(fields, listed);
-  return fields.json();
+  return WorkFields::written(problem.grouping == Grouping::none ? kLinear : kGroupedLinear, problem, list_fields);
 }
 
 Job job_for(const LinearShape& shape) { return job_for(args_for(shape)); }

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hardware/architecture.hpp"
+#include "hardware/version_json.hpp"
 #include "ops/model/estimate.hpp"
 
 namespace warpfit::ops::model {
@@ -8,14 +9,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json json_of(const std::optional<Version>& version) { return version ? Json(hardware::to_string(*version)) : Json(); }
-
 Json json_of(const Estimate& estimate) {
   const Device& device = estimate.device;
   Json fixes = Json::array();
   for (const Fix& fix : estimate.fixes) fixes.push_back({{"problem", fix.problem}, {"remedy", fix.remedy}});
   return {{"gpu", device.name},
-          {"capability", json_of(device.is_cpu() ? std::nullopt : std::optional{device.capability})},
+          {"capability", hardware::version_json(device.is_cpu() ? std::nullopt : std::optional{device.capability})},
           {"sms", device.sms},
           {"estimated_us", estimate.total_us ? Json(*estimate.total_us) : Json()},
           {"memory_bytes", device.memory_bytes},
@@ -39,8 +38,8 @@ std::string ModelExplanation::json() const {
   const std::optional<Format> format = model.quantization.format();
   Json answer{{"op", "model"},
               {"problem", problem()},
-              {"nvrtc", json_of(toolchain.nvrtc)},
-              {"driver", json_of(toolchain.driver)},
+              {"nvrtc", hardware::version_json(toolchain.nvrtc)},
+              {"driver", hardware::version_json(toolchain.driver)},
               {"model_type", model.type},
               {"head", name_of(model.head)},
               {"batch", use.batch},

@@ -1,7 +1,6 @@
 #include "ops/model/steps.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 
 #include "ops/model/recorder.hpp"
@@ -13,10 +12,6 @@ namespace {
 // The encoder path replays small batches from graphs, for a few rounded sizes: see _models/encoder/runner.py.
 constexpr std::int64_t kMostPaddedRows = 512;
 constexpr std::int64_t kMostGraphRows = 4096;
-
-std::int64_t power_of_two(std::int64_t size) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size)));
-}
 
 std::int64_t graph_bucket(std::int64_t size) {
   return round_up(size, std::max<std::int64_t>(32, power_of_two(size) / 8));

@@ -41,10 +41,7 @@ void list_fields(WorkFields& fields, NormProblem& problem) {
 }
 
 std::string work_of(const NormProblem& problem) {
-  NormProblem listed = problem;
-  WorkFields fields = WorkFields::writing(kNormNames[static_cast<int>(problem.kind)]);
-  list_fields(fields, listed);
-  return fields.json();
+  return WorkFields::written(kNormNames[static_cast<int>(problem.kind)], problem, list_fields);
 }
 
 NormPlanner& planner_of(NormKind kind) {

@@ -12,12 +12,6 @@ void list_fields(WorkFields& fields, QuantizeProblem& problem) {
   fields.layout("quantized", problem.quantized);
 }
 
-std::string work_of(std::string_view op, QuantizeProblem problem) {
-  WorkFields fields = WorkFields::writing(op);
-  list_fields(fields, problem);
-  return fields.json();
-}
-
 Job read_job(WorkFields& fields, decltype(&quantize_request) request) {
   QuantizeProblem problem;
   list_fields(fields, problem);
@@ -30,8 +24,12 @@ Job read_job(WorkFields& fields, decltype(&quantize_request) request) {
 
 }  // namespace
 
-std::string quantize_work(const QuantizeProblem& problem) { return work_of("quantize", problem); }
-std::string dequantize_work(const QuantizeProblem& problem) { return work_of("dequantize", problem); }
+std::string quantize_work(const QuantizeProblem& problem) {
+  return WorkFields::written("quantize", problem, list_fields);
+}
+std::string dequantize_work(const QuantizeProblem& problem) {
+  return WorkFields::written("dequantize", problem, list_fields);
+}
 
 Job read_quantize_job(WorkFields& fields, const std::optional<Device>& /*ran_on*/) {
   return read_job(fields, quantize_request);

@@ -26,12 +26,7 @@ void list_fields(WorkFields& fields, RotaryProblem& problem) {
   fields.flag("indexed", problem.indexed);
 }
 
-std::string work_of(const RotaryProblem& problem) {
-  RotaryProblem listed = problem;
-  WorkFields fields = WorkFields::writing(kRotary);
-  list_fields(fields, listed);
-  return fields.json();
-}
+std::string work_of(const RotaryProblem& problem) { return WorkFields::written(kRotary, problem, list_fields); }
 
 planning::Planner<RotaryProblem, RotaryCall>& planner() {
   // Never destroyed: other threads may still call at exit.

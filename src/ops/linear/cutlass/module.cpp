@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 
+#include "hardware/environment.hpp"
 #include "hardware/library.hpp"
 #include "hardware/once.hpp"
 #include "jit/bundle.hpp"
@@ -67,8 +67,7 @@ std::vector<std::string> Module::targets() const {
 
 const std::variant<Module, Refusal>& installed() {
   static auto& by_name = *new hardware::OncePerKey<std::string, std::variant<Module, Refusal>>;
-  const char* variable = std::getenv("WARPFIT_CUTLASS");
-  const std::string named = variable != nullptr ? variable : "";
+  const std::string named = hardware::environment_variable("WARPFIT_CUTLASS");
   return by_name.get(named, [&] { return find(named); });
 }
 
