@@ -25,19 +25,20 @@ class Linear(torch.nn.Linear):
     """`torch.nn.Linear` on warpfit's kernels. What they do not take, such as float64 or vmap, goes to torch."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return _product(input, self.weight, self.bias)
+        return product(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, kernels=warpfit"
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, on our kernels wherever they take it."""
     if not is_dynamo_compiling():
         out = try_linear(record, x, None, weight, None, bias, None, None, False, None)
         if out is not None:
             return out
     if is_dtensor(x) and is_plainly_sharded(weight):
-        return sharded_linear(x, weight, bias, _product)
+        return sharded_linear(x, weight, bias, product)
     transformed = torch._C._are_functorch_transforms_active()
     if transformed or not can_hold(weight) or is_dtensor(x) or x.is_nested or x.layout != torch.strided:
         return torch.nn.functional.linear(x, weight, bias)

@@ -1,6 +1,8 @@
 """Accelerated decoders against stock transformers. WARPFIT_AS runs them as another GPU."""
 
+import copy
 from functools import wraps
+from unittest import mock
 
 import pytest
 import torch
@@ -31,7 +33,7 @@ def test_padded_batches_match_and_every_call_is_ours(kind, side, device):
     assert_same(model(**batch).logits[real], stock(**batch).logits[real])
     has_experts = kind in ("qwen3_moe", "gpt_oss")
     assert calls("attention") == 2
-    assert calls("linear") == 2 * (2 if has_experts else 4) + 1  # q, k and v are one, and so are gate and up.
+    assert calls("linear") == 2 * (3 if has_experts else 4) + 1  # q, k and v are one, and so are gate and up.
     assert calls("grouped_linear") == (4 if has_experts else 0)
     assert calls("rotary") == 2
     assert not skipped()
@@ -289,3 +291,22 @@ def test_a_real_model_writes_the_same_text():
     assert torch.equal(warpfit.accelerate(model, force=True).generate(**prompt, max_new_tokens=10), expected)
     assert calls("attention") == 30 * (expected.shape[1] - prompt["input_ids"].shape[1])
     assert not skipped()
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
+def test_routers_multiply_on_our_kernels_and_still_give_their_logits(kind):
+    stock, model = pair(kind, "cpu")
+    ids = tokens("cpu")
+    with mock.patch.object(torch.nn.functional, "linear", side_effect=AssertionError):
+        ours = copy.deepcopy(model)(ids, output_router_logits=True)
+    theirs = stock(ids, output_router_logits=True)
+    torch.testing.assert_close(ours.router_logits, theirs.router_logits, rtol=1e-4, atol=1e-4)
+
+
+def test_a_router_that_widens_its_weight_is_listed():
+    from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3Config, DeepseekV3TopkRouter
+
+    router = DeepseekV3TopkRouter(DeepseekV3Config(hidden_size=16))
+    warpfit.accelerate(torch.nn.Sequential(router), force=True)
+    assert type(router) is DeepseekV3TopkRouter
+    assert "as that is stored" in skipped()["0"]

@@ -37,8 +37,8 @@ def assert_near(actual, expected, what, tolerance=1e-4):
     assert (actual.float() - expected).norm() <= tolerance * expected.norm(), f"{what} differs"
 
 
-def assert_ours(forward, *ops, routers=0):
-    """Every product and attention call of `forward` is warpfit's, but for the routers'."""
+def assert_ours(forward, *ops):
+    """Every product and attention call of `forward` is warpfit's."""
     warpfit.reset_report()
     functional = torch.nn.functional
     with (
@@ -46,7 +46,7 @@ def assert_ours(forward, *ops, routers=0):
         mock.patch.object(functional, "scaled_dot_product_attention", side_effect=AssertionError),
     ):
         forward()
-    assert linear.call_count <= routers
+    assert linear.call_count == 0
     assert set(ops) <= {entry.op for entry in warpfit.report().entries}
 
 
@@ -133,9 +133,7 @@ def loaded_in_shards(name, experts=False):
     sizes = {each.itemsize for each in model.parameters() if isinstance(each, DTensor)}
     assert min(sizes) == (4 if name.startswith("plain") else 1)
     assert_trains_like(stock, model)
-    assert_ours(
-        lambda: model(IDS), "linear", "attention", *["grouped_linear"] * (name != "blocks"), routers=name != "blocks"
-    )
+    assert_ours(lambda: model(IDS), "linear", "attention", *["grouped_linear"] * (name != "blocks"))
     if not experts:
         return  # gloo has no FP8, and torch cannot gather the halves of a gate and its up.
     model.save_pretrained(again := FOLDER / name / "again")

@@ -5,7 +5,7 @@ Importing them must not import transformers.
 
 from collections.abc import Callable
 
-from . import attention, decoder, encoder, experts, linear, loss, mlp, multihead, norms, quantized, saving
+from . import attention, decoder, encoder, experts, linear, loss, mlp, multihead, norms, quantized, routers, saving
 from .job import Job
 
 # In order: a rewriter sees what those before it made.
@@ -16,6 +16,7 @@ REWRITERS: tuple[Callable[[Job], None], ...] = (
     saving.rewrite,
     mlp.rewrite,
     norms.rewrite,
+    routers.rewrite,
     experts.rewrite,
     attention.rewrite,
     decoder.rewrite,

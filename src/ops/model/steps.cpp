@@ -111,7 +111,11 @@ class Walk {
     project(parts.out, {.residual = true});
     if (parts.mlp) mlp(*parts.mlp);
     if (!parts.experts) return;
-    calls_.torch_linear(*parts.router, rows_);
+    if (model_.latent) {  // DeepSeek's routers widen their operands to FP32 first.
+      calls_.torch_linear(*parts.router, rows_);
+    } else {
+      project(*parts.router);
+    }
     calls_.experts(*parts.experts, rows_);
     calls_.unplanned("residuals", 3 * values(model_.hidden));
   }
