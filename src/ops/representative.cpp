@@ -3,6 +3,7 @@
 #include "ops/attention/describe.hpp"
 #include "ops/attention/families.hpp"
 #include "ops/linear/work.hpp"
+#include "ops/moe/check.hpp"
 #include "ops/norm/problem.hpp"
 #include "ops/quantize/work.hpp"
 #include "ops/rotary/problem.hpp"
@@ -144,6 +145,19 @@ std::vector<RotaryProblem> rotary_problems() {
           {kWidth, 12, 64, 32, dense(DType::fp16), dense(DType::fp16), true, false}};
 }
 
+/// Few pairs are sorted in one kernel, and many in two. Rounded rows take their scales along.
+std::vector<MoeShape> moe_shapes() {
+  return {{.tokens = 3, .experts = 40, .top_k = 4, .hidden = 136, .intermediate = 72, .bias = true},
+          {.tokens = 701,
+           .experts = 5,
+           .top_k = 3,
+           .hidden = 256,
+           .intermediate = 128,
+           .dtype = DType::fp16,
+           .format = Format::fp8,
+           .quantize_input = true}};
+}
+
 AttentionProblem attention_of(DType dtype, std::int64_t head_size, bool backward = false) {
   const AttentionShape shape{.heads = 8,
                              .kv_heads = 2,
@@ -195,6 +209,7 @@ std::vector<planning::Request> representative_requests(const Device& device, con
     std::erase_if(requests.emplace_back(linear_request(problem, device, toolchain)).contenders,
                   [](const planning::Contender& family) { return family.origin != planning::Origin::in_module; });
   }
+  for (const MoeShape& shape : moe_shapes()) requests.push_back(moe_check(shape, device, toolchain));
   for (const AttentionProblem& problem : attention_problems()) {
     requests.push_back(attention_request(problem, device, toolchain));
   }

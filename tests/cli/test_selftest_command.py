@@ -9,7 +9,7 @@ def test_without_a_gpu_it_says_so_and_checks_the_cpu():
     assert report["no_gpu"]
     (device,) = report["devices"]
     operations = {"linear", "grouped_linear", "quantize", "dequantize", "attention", "attention_backward"}
-    operations |= {"rms_norm", "layer_norm", "rms_norm_backward", "layer_norm_backward", "rotary"}
+    operations |= {"rms_norm", "layer_norm", "rms_norm_backward", "layer_norm_backward", "rotary", "moe"}
     assert {kernel["op"] for kernel in device["kernels"]} == operations
     assert {(kernel["family"], kernel["verdict"]) for kernel in device["kernels"]} == {("cpu", "passed")}
 
