@@ -301,3 +301,15 @@ def test_modes_on_a_gpu(mode):
     assert not warpfit.report().skipped
     if mode == "max-autotune-no-cudagraphs":
         assert all(entry.measured_us for entry in warpfit.report().entries)
+
+
+@pytest.mark.gpu
+def test_tunes_on_fewer_sms_than_inductor_does():
+    inputs = [torch.randn(shape, device="cuda", dtype=torch.float16) / 8 for shape in [(200, 192), (320, 192)]]
+    compiled = torch.compile(F.linear, backend="warpfit", mode="max-autotune-no-cudagraphs", fullgraph=True)
+    with warpfit.rehearse("t4"):
+        out = compiled(*inputs)
+    torch.testing.assert_close(out.double(), inputs[0].double() @ inputs[1].double().T, rtol=2e-3, atol=2e-3)
+    (entry,) = warpfit.report().entries
+    assert (entry.sms, entry.family) == (40, "mma")
+    assert entry.measured_us

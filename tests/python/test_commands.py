@@ -1,4 +1,4 @@
-"""Attention, experts and whole models in `tune` and `precompile`, as far as they go with no GPU."""
+"""Attention, experts and whole models in `tune` and `precompile`."""
 
 import json
 import os
@@ -63,3 +63,15 @@ def test_a_models_attention_and_experts_follow_a_tuning_file():
     Path("tuning.json").write_text(json.dumps({"format": "warpfit tuning", "version": 1, "results": results}))
     tuned = [plan["chosen"] for plan in plans(WARPFIT_TUNING="tuning.json")]
     assert [(each["family"], each["measured_us"]) for each in tuned] == [("simt", 1.5)] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limit", ["", "--sms 16"])
+@pytest.mark.parametrize("work", WORK.values(), ids=WORK)
+def test_tune_measures_the_work(work, limit):
+    problems = answer(f"tune {work} {limit} -o tuning.json")["problems"]
+    assert problems
+    for problem in problems:
+        assert 0 < problem["best"]["time_us"] <= problem["untuned"]["time_us"]
+        assert not [it for it in problem["candidates"] if it["failure"] and it["family"] not in ("cublaslt", "cudnn")]
+    assert len(json.loads(Path("tuning.json").read_text())["results"]) == len(problems)
