@@ -65,6 +65,7 @@ int splits_of(const BackwardKernel& kernel, const BackwardSizes& sizes, const At
 
 double estimate_us(const BackwardKernel& kernel, bool splits_queries, const AttentionProblem& p, const Device& device) {
   constexpr double kBlockCycles = 5000;
+  constexpr double kStallFactor = 1.2;
   constexpr double kUnevenSizesFactor = 1.12;
   constexpr double kSharpness = 6;
   const BackwardConfig& c = kernel.config;
@@ -85,8 +86,8 @@ double estimate_us(const BackwardKernel& kernel, bool splits_queries, const Atte
 
   const double per_sm = std::ceil(blocks / device.sms);
   const int together = static_cast<int>(std::min<double>(per_sm, kernel.blocks_per_sm));
-  const double cycles =
-      (std::max(per_sm * steps, longest) * step_cycles(c, together, p, device)) + (per_sm / together * kBlockCycles);
+  const double loop = std::max(per_sm * steps, longest) * step_cycles(c, together, p, device);
+  const double cycles = kStallFactor * (loop + (per_sm / together * kBlockCycles));
   const double partial_bytes = c.out == kernels::Type::fp32 ? 8 * blocks * c.outer * (c.depth + c.width) : 0;
   const double bytes_per_us = device.bandwidth_gbs * 0.9e3;
   return (c.has.dependent_launch ? 1 : 2) + (partial_bytes / bytes_per_us) +

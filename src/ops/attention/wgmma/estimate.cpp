@@ -31,7 +31,7 @@ double steps_of(const AttentionProblem& problem, const kernels::Tiling& tiling) 
 /// The work for each pair outside the tensor cores, as a multiple of a plain softmax's.
 double pair_work(const AttentionProblem& problem) {
   return 1 + (problem.softcap ? 0.7 : 0) + (problem.alibi || problem.score_mod ? 0.5 : 0) + (problem.dropout ? 3 : 0) +
-         (problem.mask == MaskKind::additive ? 2 : 0) + (problem.unmapped ? 2.5 : 0);
+         (problem.mask == MaskKind::additive ? 2 : 0) + (problem.unmapped ? 4.5 : 0);
 }
 
 struct Load {
