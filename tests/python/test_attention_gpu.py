@@ -35,7 +35,9 @@ def test_random_combinations_are_as_exact_as_pytorch(family, seed):
         assert_right(ours, reference.attention, **on_gpu(call))
 
 
-@pytest.mark.parametrize(("seed", "gpu"), list(enumerate(["v100", "t4", "a100", "a10", "l4", "rtx5090"] * 2, 12)))
+@pytest.mark.parametrize(
+    ("seed", "gpu"), list(enumerate(["v100", "t4", "a100", "a10", "l4", "rtx5090"] * 2 + ["b300", "rubin"], 12))
+)
 def test_random_combinations_in_rehearsal(seed, gpu):
     with rehearsed(gpu):
         assert_right(ours, reference.attention, **on_gpu(random_call_for_tensor_cores(seed)))

@@ -5,6 +5,7 @@ import torch
 
 import experts_reference as reference
 import warpfit
+from attention_gpu import rehearsed
 from experts_reference import FORMATS, SIZES, grouped_rows, int32, matrices
 from reference import K, N, assert_best_family, assert_close, assert_gradients, fp8_exact, randn
 
@@ -47,6 +48,19 @@ def test_uneven_groups(device, layout, sizes, format):
     weight = matrices(len(sizes), device, format, n=16, k=128)
     out = warpfit.grouped_linear(x, weight, **groups, zero_padding=True)
     assert_close(out, reference.grouped_linear(x, weight, **groups))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", [None, *FORMATS])
+@pytest.mark.parametrize("gpu", ["v100", "t4", "a100", "a10", "l4", "b300", "rubin", "rtx5090"])
+def test_every_format_in_every_rehearsal(gpu, format):
+    for layout, sizes in (("offsets", [300]), ("counts", [0, 0, 290]), ("offsets", [1, 0, 2, 0] * 128)):
+        x, groups = grouped_rows(layout, sizes, "cuda", k=128, dtype=torch.float16, make=fp8_exact)
+        weight = matrices(len(sizes), "cuda", format, n=16, k=128, dtype=torch.float16)
+        with rehearsed(gpu):
+            out = warpfit.grouped_linear(x, weight, **groups, zero_padding=True, quantize_input=False)
+        assert_close(out, reference.grouped_linear(x, weight, **groups))
+    assert {entry.family for entry in warpfit.report().entries if entry.op == "grouped_linear"} == {"mma"}
 
 
 @layouts
