@@ -303,6 +303,12 @@ def test_routers_multiply_on_our_kernels_and_still_give_their_logits(kind):
     torch.testing.assert_close(ours.router_logits, theirs.router_logits, rtol=1e-4, atol=1e-4)
 
 
+def test_a_router_follows_its_class_when_that_is_patched_later(monkeypatch):
+    stock, model = pair("qwen3_moe", "cpu")
+    monkeypatch.setattr(type(stock.model.layers[0].mlp.gate), "forward", lambda self, x: x + 1)
+    assert model.model.layers[0].mlp.gate(torch.ones(1)) == 2
+
+
 def test_a_router_that_widens_its_weight_is_listed():
     from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3Config, DeepseekV3TopkRouter
 

@@ -20,13 +20,16 @@ class Router(Extension):
     """Runs the stock code, in which `F.linear` is ours. Routers differ too much in the rest to be written again."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():  # It looks a function's globals up by their module's name.
-            return super().forward(*args, **kwargs)
-        return _with_our_linear(super().forward.__func__)(self, *args, **kwargs)  # type: ignore[attr-defined]
+        stock = super().forward
+        # Dynamo looks a function's globals up by their module's name.
+        ours = None if is_dynamo_compiling() else _with_our_linear(getattr(stock, "__func__", None))
+        return stock(*args, **kwargs) if ours is None else ours(self, *args, **kwargs)
 
 
 @cache
-def _with_our_linear(forward: FunctionType) -> FunctionType:
+def _with_our_linear(forward: Any) -> FunctionType | None:
+    if not _multiplies_by_its_weight(forward):
+        return None
     names = forward.__globals__ | {"F": SimpleNamespace(**vars(torch.nn.functional) | {"linear": product})}
     rebound = FunctionType(forward.__code__, names, argdefs=forward.__defaults__, closure=forward.__closure__)
     rebound.__kwdefaults__ = forward.__kwdefaults__
