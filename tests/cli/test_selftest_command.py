@@ -1,4 +1,5 @@
-from command import answer, refusal, warpfit
+import pytest
+from command import answer, linear, refusal, warpfit
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -12,6 +13,14 @@ def test_without_a_gpu_it_says_so_and_checks_the_cpu():
     operations |= {"rms_norm", "layer_norm", "rms_norm_backward", "layer_norm_backward", "rotary", "moe"}
     assert {kernel["op"] for kernel in device["kernels"]} == operations
     assert {(kernel["family"], kernel["verdict"]) for kernel in device["kernels"]} == {("cpu", "passed")}
+
+
+@pytest.mark.parametrize("options", [(), ("--as", "v100")], ids=str)
+def test_the_built_in_kernels_and_a_whole_expert_layer_pass_on_a_gpu(options):
+    if answer("run", *linear(1, 1, 1))["sms"] is None:
+        pytest.skip("there is no GPU")
+    report = answer("selftest", *options, WARPFIT_DISABLE="wgmma,mma,cutlass")
+    assert [each["verdict"] for each in report["devices"][0]["kernels"] if each["op"] == "moe"] == ["passed"] * 2
 
 
 def test_checking_nothing_is_no_pass():

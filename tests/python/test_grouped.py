@@ -114,6 +114,25 @@ def test_rows_and_groups_past_2_to_the_31_elements(device, far):
     assert_close(warpfit.grouped_linear(**call), expected)
 
 
+@layouts
+@pytest.mark.parametrize("start", [1, 2, 3])
+def test_tensors_that_start_inside_a_buffer(device, layout, start):
+    def moved(tensor):
+        return tensor.new_empty(tensor.numel() + start)[start:].view(tensor.shape).copy_(tensor)
+
+    x, groups = grouped_rows(layout, SIZES, device)
+    call = {"x": x, "weight": matrices(len(SIZES), device), "bias": randn(len(SIZES), N, device=device), **groups}
+    out = warpfit.grouped_linear(**{name: moved(each) for name, each in call.items()}, zero_padding=True)
+    assert_close(out, reference.grouped_linear(**call))
+
+
+def test_the_most_groups(device):
+    x, weight = randn(65536, 1, 8, device=device), matrices(65536, device, n=8, k=8)
+    counts = torch.randint(2, (65536,), dtype=torch.int32).to(device)
+    out = warpfit.grouped_linear(x, weight, counts=counts, zero_padding=True)
+    assert_close(out, x.double() @ weight.double().mT * counts[:, None, None])
+
+
 def test_weights_that_the_previous_call_wrote(device):
     x, groups = grouped_rows("offsets", SIZES, device)
     mixer, counts = matrices(len(SIZES), device, n=K), int32([N] * len(SIZES), device)
