@@ -27,10 +27,8 @@ WARPFIT_VECTORS(int, int)
 WARPFIT_VECTORS(uint, unsigned)
 
 __device__ int __syncthreads_or(int);
-__device__ float erfcf(float);
 __device__ float exp2f(float);
 __device__ float log2f(float);
-__device__ float expf(float);
 __device__ float copysignf(float, float);
 __device__ float fabsf(float);
 __device__ float sqrtf(float);
@@ -52,7 +50,6 @@ __device__ unsigned long __cvta_generic_to_shared(const void*);
 __device__ void* __cvta_shared_to_generic(unsigned long);
 __device__ void __syncwarp(unsigned mask = ~0U);
 __device__ float __log2f(float), __sinf(float), __cosf(float);
-__device__ unsigned __activemask();
 __device__ unsigned __ballot_sync(unsigned mask, bool predicate);
 __device__ int __any_sync(unsigned mask, bool predicate), __all_sync(unsigned mask, bool predicate);
 __device__ void* memcpy(void*, const void*, unsigned long);
