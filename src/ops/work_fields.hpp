@@ -18,12 +18,14 @@ namespace warpfit::ops {
 class WorkFields {
  public:
   /// The JSON that `list_fields(fields, problem)` writes. The problem is a copy, since that function also reads.
+  // NOLINTBEGIN(performance-unnecessary-value-param, misc-const-correctness): `list_fields` may change both.
   template <class Problem, class List>
   [[nodiscard]] static std::string written(std::string_view op, Problem problem, const List& list_fields) {
     WorkFields fields = writing(op);
     list_fields(fields, problem);
     return fields.json();
   }
+  // NOLINTEND(performance-unnecessary-value-param, misc-const-correctness)
   [[nodiscard]] static WorkFields reading(std::string_view json);
 
   void size(const std::string& name, std::int64_t& value, std::int64_t least, std::int64_t most = kLargestSize);
