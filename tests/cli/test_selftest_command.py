@@ -1,5 +1,6 @@
 import pytest
-from command import answer, linear, refusal, warpfit
+from command import answer, refusal, warpfit
+from here import needs_gpu
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -15,10 +16,9 @@ def test_without_a_gpu_it_says_so_and_checks_the_cpu():
     assert {(kernel["family"], kernel["verdict"]) for kernel in device["kernels"]} == {("cpu", "passed")}
 
 
+@needs_gpu
 @pytest.mark.parametrize("options", [(), ("--as", "v100")], ids=str)
 def test_the_built_in_kernels_and_a_whole_expert_layer_pass_on_a_gpu(options):
-    if answer("run", *linear(1, 1, 1))["sms"] is None:
-        pytest.skip("there is no GPU")
     report = answer("selftest", *options, WARPFIT_DISABLE="wgmma,mma,cutlass")
     assert [each["verdict"] for each in report["devices"][0]["kernels"] if each["op"] == "moe"] == ["passed"] * 2
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 from command import answer, linear, refusal, warpfit
+from here import HERE, needs_gpu
 
 SHAPE = linear(16, 1024, 1024, "--dtype", "fp16")
 VERSION_1 = Path(__file__).parents[1] / "tuning/version_1.json"
-HERE = answer("run", *linear(1, 1, 1))
-needs_gpu = pytest.mark.skipif(HERE["sms"] is None, reason="there is no GPU")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -1,11 +1,11 @@
 """Attention, experts and whole models in `tune` and `precompile`."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
+import command
 import pytest
+from here import needs_gpu
 
 WORK = {
     "attention": "attention --heads 8 --seq 1024 --head-dim 32 --causal",
@@ -23,11 +23,8 @@ def _beside_a_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def answer(words, status=0, **environment):
-    command = [Path(__file__).parents[2] / "build/bin/warpfit", *words.split(), "--dtype", "fp16", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | environment)
-    assert done.returncode == status, done.stdout + done.stderr
-    return json.loads(done.stdout)
+def answer(words, **options):
+    return command.answer(*words.split(), "--dtype", "fp16", **options)
 
 
 @pytest.mark.parametrize("work", WORK.values(), ids=WORK)
@@ -65,7 +62,7 @@ def test_a_models_attention_and_experts_follow_a_tuning_file():
     assert [(each["family"], each["measured_us"]) for each in tuned] == [("simt", 1.5)] * 3
 
 
-@pytest.mark.gpu
+@needs_gpu
 @pytest.mark.parametrize("limit", ["", "--sms 16"])
 @pytest.mark.parametrize("work", WORK.values(), ids=WORK)
 def test_tune_measures_the_work(work, limit):
