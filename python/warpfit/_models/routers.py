@@ -50,7 +50,7 @@ def rewrite(job: Job) -> None:
 
 
 def _why_unrecognised(router: torch.nn.Module, weight: Tensor) -> str | None:
-    if not _multiplies_by_its_weight(own_class(router).forward) or weight.dim() != 2 or not can_hold(local(weight)):
+    if _with_our_linear(own_class(router).forward) is None or weight.dim() != 2 or not can_hold(local(weight)):
         return "its product is not F.linear on its weight as that is stored"
     return HOOKED if is_foreign_hooked(router) else None
 
